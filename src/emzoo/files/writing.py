@@ -1,0 +1,160 @@
+"""Write outputs whole or not at all, never over an input, and with the input's cells as they were."""
+
+import csv
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..errors import DataError
+from .cells import TEXT, is_number, matches, stored_numbers
+from .excel import EXACT_DIGITS, write_sheet
+from .kinds import is_numeric
+from .table import Table, unused_name
+
+FilePath = str | os.PathLike[str]
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+FORMULA = re.compile(r"\s*[-+=@].*\S|[\t\r]", re.DOTALL)
+# Digits that would not survive as a number: a leading zero or plus, or more than Excel keeps.
+CODE = rf"0\d.*|\+\d+|-?\d{{{EXACT_DIGITS + 1},}}"
+
+
+def check_output(path: FilePath, inputs: Iterable[FilePath] = ()) -> Path:
+    """The real location of an output. Call it before long work, to refuse early what cannot be written.
+
+    >>> check_output("data.csv", inputs=["./data.csv"])  # doctest: +SKIP
+    Traceback (most recent call last):
+    DataError: Writing data.csv would change the input ./data.csv. Choose another output.
+    """
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    # The folders above count too, since a Parquet input can be a folder.
+    existing = [place for place in (target, *target.parents) if os.path.exists(place)]
+    for source in inputs:
+        location = Path(source).expanduser()
+        if location.exists() and any(map(location.samefile, existing)):
+            raise DataError(f"Writing {path} would change the input {source}. Choose another output.")
+    if target in existing and not target.is_file():
+        raise DataError(f"Cannot write {path}: it is not a regular file.")
+    if not os.path.isdir(target.parent):
+        raise DataError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    return target
+
+
+@contextmanager
+def atomic_write(path: FilePath, *, inputs: Iterable[FilePath] = ()) -> Iterator[Path]:
+    """Yield a temporary path, which replaces `path` if the block ends well and vanishes if it does not.
+
+    >>> with atomic_write("report.html", inputs=["people.csv"]) as draft:  # doctest: +SKIP
+    ...     draft.write_text("<p>Done</p>")
+    """
+    target = check_output(path, inputs)
+    # Beside the target, for an atomic rename; with its suffix, for writers that choose a format by it.
+    draft = target.with_name(f".emzoo-{secrets.token_hex(8)}{Path(path).suffix}")
+    try:
+        draft.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, draft)
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        if os.path.exists(draft):
+            draft.unlink()
+
+
+def write_table(
+    path: FilePath, table: Table | pd.DataFrame, added: pd.DataFrame, *, inputs: Iterable[FilePath] = ()
+) -> None:
+    """Write a table with `added` columns, whose index gives positions in it; other rows get empty cells.
+
+    The suffix chooses the format. The table's own file counts among the `inputs`.
+
+    >>> added = pd.DataFrame({"component": [1, 0]}, index=choice.frame.index)  # doctest: +SKIP
+    >>> write_table("labelled.xlsx", table, added)  # doctest: +SKIP
+    """
+    if isinstance(table, pd.DataFrame):
+        table = Table.from_frame(table)
+    suffix = Path(path).suffix.lower()
+    if suffix not in SUFFIXES:
+        raise DataError(f"Cannot write {path}: the name must end in one of {', '.join(SUFFIXES)}.")
+    added = _aligned(added, table)
+    headings = [*table.headings, *added.columns]
+    with atomic_write(path, inputs=[*inputs, table.path] if table.path else inputs) as draft:
+        if suffix == ".parquet":
+            columns = {name: _parquet_column(table, name) for name in table.cells}
+            pd.DataFrame(columns).join(added).to_parquet(draft, index=False)
+        elif suffix == ".xlsx":
+            columns = {name: _excel_column(table, name) for name in table.cells}
+            write_sheet(draft, [headings, *_rows(pd.DataFrame(columns).join(added))])
+        else:
+            separator = "\t" if suffix == ".tsv" else _csv_separator(table)
+            _write_text(draft, [headings, *_rows(table.cells.join(added))], separator, table.decimal)
+
+
+def _aligned(added: pd.DataFrame, table: Table) -> pd.DataFrame:
+    """The added columns under unused names, with a row for each of the table's."""
+    names = list(table.cells)
+    for name in added.columns:
+        names.append(unused_name(str(name), names))
+    added = added.set_axis(names[table.cells.shape[1] :], axis=1)
+    # Nullable types, so that the gaps do not turn component 1 into 1.0.
+    nullable = dict.fromkeys(added.select_dtypes("integer"), "Int64")
+    return added.astype(nullable).reindex(table.cells.index)
+
+
+def _rows(frame: pd.DataFrame) -> list[list[Any]]:
+    return frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+
+
+def _csv_separator(table: Table) -> str:
+    """Semicolons stay, so that the output opens in the spreadsheet that saved the input."""
+    return ";" if table.separator == ";" or (table.decimal == "," and table.separator != ",") else ","
+
+
+def _write_text(path: Path, rows: list[list[Any]], separator: str, decimal: str) -> None:
+    lines = [[_text_cell(value, decimal) for value in row] for row in rows]
+    # Excel needs the byte-order mark to recognise UTF-8.
+    encoding = "ascii" if all("".join(line).isascii() for line in lines) else "utf-8-sig"
+    with path.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, delimiter=separator).writerows(lines)
+
+
+def _text_cell(value: Any, decimal: str) -> str:
+    if isinstance(value, float):
+        return str(value).replace(".", decimal)
+    text = "" if value is None else str(value)
+    return f"'{text}" if FORMULA.match(text) and not is_number(text) else text
+
+
+def _holds_quantities(table: Table, name: str) -> bool:
+    """Whether a column of a text file holds numbers that lose nothing by being stored as such."""
+    text = table.text[name]
+    return text.notna().any() and is_numeric(text, table.numbers[name]) and not matches(text, CODE).any()
+
+
+def _excel_column(table: Table, name: str) -> pd.Series:
+    cells, numbers = table.cells[name], table.numbers[name]
+    if cells.dtype == TEXT and _holds_quantities(table, name):
+        cells = cells.astype(object).mask(numbers.notna(), numbers)
+    return cells.mask(cells.astype(object).map(lambda cell: isinstance(cell, str) and not cell))
+
+
+def _parquet_column(table: Table, name: str) -> pd.Series:
+    """Parquet gives a column one type: numbers or dates if every cell is one, and otherwise text."""
+    cells, text, numbers = table.cells[name], table.text[name], table.numbers[name]
+    if cells.dtype not in (TEXT, object):
+        return cells
+    may_convert = cells.dtype == TEXT or stored_numbers(cells).count() == text.count()
+    if may_convert and numbers.count() == text.count() and _holds_quantities(table, name):
+        return numbers.astype("Int64") if matches(text.dropna(), r"-?\d+").all() else numbers
+    values = cells.mask(cells == "")
+    return values if values.dropna().map(type).nunique() == 1 else values.astype(TEXT)
