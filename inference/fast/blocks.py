@@ -1,0 +1,135 @@
+"""What both kernels do with a block of data: read it into factors, and exponentiate its scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .compiling import subroutine
+from .products import BLOCK, PITCH, TILE_WIDTH
+from .recipe import EQUALS, PRESENT, PRODUCT, VALUE, Recipe
+from .simd import LANES, exp, gather, lane_numbers, load, log, splat, store, where
+
+# The first rows of a block's factors. The recipe's own come after them.
+ONE, WEIGHT, RESTART = range(3)
+_RESERVED = 3
+
+# The rows of `Block.scales`.
+PEAK, TOTAL = range(2)
+
+
+class Layout(NamedTuple):
+    """A recipe in which every feature is the product of two factors, each read from one column."""
+
+    columns: np.ndarray  # The columns to read.
+    ends: np.ndarray  # Factors are in order of column; those of columns[i] end at ends[i].
+    kind: np.ndarray  # PRESENT, VALUE or EQUALS, for each factor.
+    origin: np.ndarray  # The centre of a VALUE, or the category of an EQUALS.
+    inverse_scale: np.ndarray
+    pairs: np.ndarray  # [features, 2], rows of a block's factors.
+
+
+def lay_out(recipe: Recipe, extra: list[int]) -> Layout:
+    """The recipe's features, then one for each reserved factor in `extra`, then padding."""
+    kind, first, second = recipe.kind, recipe.first, recipe.second
+    is_product = kind == PRODUCT
+    column = np.concatenate([first, second[is_product]])
+    kind = np.concatenate([np.where(is_product, VALUE, kind), np.full(is_product.sum(), VALUE)])
+    category = np.where(kind == EQUALS, np.resize(second, len(kind)), 0)
+
+    order = np.lexsort([category, kind, column])
+    wanted = np.stack([column, kind, category])[:, order]
+    is_new = np.ones(len(order), dtype=bool)
+    is_new[1:] = (wanted[:, 1:] != wanted[:, :-1]).any(axis=0)
+    rows = np.empty_like(order)
+    rows[order] = _RESERVED + is_new.cumsum() - 1
+    column, kind, category = wanted[:, is_new]
+
+    count = len(first)
+    pairs = blank_pairs(count + len(extra))
+    pairs[:count, 0] = rows[:count]
+    pairs[:count, 1][is_product] = rows[count:]
+    pairs[count : count + len(extra), 0] = extra
+    columns, factor_counts = np.unique(column, return_counts=True)
+    origin = np.where(kind == EQUALS, category, recipe.centre[column])
+    return Layout(columns, factor_counts.cumsum(), kind.copy(), origin, 1 / recipe.scale[column], pairs)
+
+
+def blank_pairs(features: int) -> np.ndarray:
+    """Pairs for so many constant features, and as many more as fill the last tile."""
+    return np.full((features + -features % TILE_WIDTH, 2), ONE, dtype=np.int64)
+
+
+def aligned_zeros(rows: int, columns: int = PITCH) -> np.ndarray:
+    """A matrix whose vectors do not straddle cache lines."""
+    spacious = np.zeros(rows * columns + LANES)
+    skip = -spacious.ctypes.data // spacious.itemsize % LANES
+    return spacious[skip : skip + rows * columns].reshape(rows, columns)
+
+
+class Block(NamedTuple):
+    """One thread's scratch space. Each array has a column for each row of data in the block."""
+
+    factors: np.ndarray
+    scores: np.ndarray  # [states]: log densities, then their exponentials, then responsibilities.
+    scales: np.ndarray  # The PEAK taken out of the scores, and the TOTAL that normalises them.
+
+
+def new_block(layout: Layout, states: int) -> Block:
+    factors = aligned_zeros(_RESERVED + len(layout.kind))
+    factors[ONE] = 1.0
+    return Block(factors, aligned_zeros(states), aligned_zeros(2))
+
+
+@subroutine
+def read_block(
+    data: np.ndarray,
+    weights: np.ndarray,
+    layout: Layout,
+    first: int,
+    step: int,
+    gap: int,
+    factors: np.ndarray,
+) -> None:
+    """Fill lane l of the factors' vector v from row `first + v * step + l * gap`. Past the end, rows weigh 0."""
+    columns, ends, kind, origin, inverse_scale, _ = layout
+    row = first
+    for at in range(0, BLOCK, LANES):
+        exists = lane_numbers() * gap + row < len(data)
+        store(factors, WEIGHT, at, where(exists, gather(weights, row, 0, gap), 0.0))
+        factor = 0
+        for index in range(len(columns)):
+            x = gather(data, row, columns[index], gap)
+            while factor < ends[index]:
+                if kind[factor] == EQUALS:
+                    value = where(x == origin[factor], 1.0, 0.0)
+                elif kind[factor] == PRESENT:
+                    value = where(x == x, 1.0, 0.0)
+                else:
+                    value = where(x == x, (x - origin[factor]) * inverse_scale[factor], 0.0)
+                store(factors, _RESERVED + factor, at, value)
+                factor += 1
+        row += step
+
+
+@subroutine
+def exponentiate(scores: np.ndarray, scales: np.ndarray) -> None:
+    """Replace scores by exp(scores - PEAK), so that the largest for each row of data is 1."""
+    for at in range(0, BLOCK, LANES):
+        peak = splat(-np.inf)
+        for state in range(len(scores)):
+            candidate = load(scores, state, at)
+            peak = where(candidate > peak, candidate, peak)
+        store(scales, PEAK, at, peak)
+    for state in range(len(scores)):
+        for at in range(0, BLOCK, LANES):
+            store(scores, state, at, exp(load(scores, state, at) - load(scales, PEAK, at)))
+
+
+@subroutine
+def add_log_likelihood(block: Block, log_likelihood: np.ndarray, member: int) -> None:
+    """Add the weighted sum of PEAK + log(TOTAL) to the lanes of log_likelihood[member]."""
+    factors, _, scales = block
+    total = splat(0.0)
+    for at in range(0, BLOCK, LANES):
+        total += load(factors, WEIGHT, at) * (load(scales, PEAK, at) + log(load(scales, TOTAL, at)))
+    store(log_likelihood, member, 0, load(log_likelihood, member, 0) + total)

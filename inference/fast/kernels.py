@@ -1,0 +1,167 @@
+"""Compiled E-steps for any model with log p(row, state) = bias[state] + natural[state] . T(row).
+
+Parameters come as a batch of B members, for K states and F features. These functions arrange the arrays and
+share out the work; the kernels that they call hold no lock and no state, so any threads may call them at once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .blocks import ONE, RESTART, Layout, lay_out, new_block
+from .log_kernel import fill_messages
+from .mixture_kernel import sum_rows
+from .products import BLOCK
+from .recipe import PRODUCT, Recipe
+from .simd import EXP_FLOOR, LANES
+from .stretches import Chain, sum_chain
+from .threads import map_in_threads, split
+
+# Work is counted in features, for one row and one state. Less than this does not repay starting a thread.
+_WORK_PER_THREAD = 4_000_000
+_WORK_OF_NORMALISING = 20
+_WORK_OF_RECURSIONS = 100
+
+
+class MixtureSums(NamedTuple):
+    log_likelihood: np.ndarray  # [B]
+    counts: np.ndarray  # [B, K]
+    sums: np.ndarray  # [B, K, F]
+
+
+class ChainSums(NamedTuple):
+    log_likelihood: np.ndarray  # [B]
+    counts: np.ndarray  # [B, K]
+    sums: np.ndarray  # [B, K, F]
+    start_counts: np.ndarray  # [B, K]
+    transition_counts: np.ndarray  # [B, K, K]
+    exact: np.ndarray  # [B]; where False, scaling may have lost mass and the other values are not to be used.
+
+
+def mixture_sums(
+    columns: np.ndarray,
+    recipe: Recipe,
+    natural: np.ndarray,
+    bias: np.ndarray,
+    weights: np.ndarray | None,
+    hard: bool,
+    threads: int,
+) -> MixtureSums:
+    """The weighted sums, over independent rows, of the log likelihood, responsibilities, and those times T.
+
+    With `hard`, each row belongs wholly to its first most probable state.
+    """
+    members, states, features = natural.shape
+    _check_shapes(columns, recipe, features)
+    if weights is not None and weights.shape != (len(columns),):
+        raise ValueError(f"Expected a weight for each of {len(columns)} rows, not shape {weights.shape}.")
+    data = _read_only(columns)
+    layout = lay_out(recipe, extra=[ONE])
+    coefficients = _coefficients(layout, natural, bias)
+
+    def sum_share(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        log_likelihood, sums = np.zeros((members, LANES)), np.zeros(coefficients.shape)
+        row_weights = _weight_column(None if weights is None else weights[rows])
+        block = new_block(layout, states)
+        sum_rows(data[rows], row_weights, layout, coefficients, bool(hard), block, log_likelihood, sums)
+        return log_likelihood.sum(axis=1), sums
+
+    threads = _useful_threads(threads, len(data) * members * states * (features + _WORK_OF_NORMALISING))
+    parts = map_in_threads(sum_share, split(len(data), threads, multiple=BLOCK))
+    log_likelihood, sums = (np.sum(arrays, axis=0) for arrays in zip(*parts, strict=True))
+    return MixtureSums(log_likelihood, sums[:, features].copy(), sums[:, :features].swapaxes(1, 2).copy())
+
+
+def chain_sums(
+    columns: np.ndarray,
+    recipe: Recipe,
+    natural: np.ndarray,
+    bias: np.ndarray,
+    log_start: np.ndarray,
+    log_transitions: np.ndarray,
+    lengths: np.ndarray,
+    weights: np.ndarray | None,
+    threads: int,
+) -> ChainSums:
+    """The same sums by forward-backward, over sequences of the given `lengths` and `weights` laid end to end.
+
+    `log_transitions` is indexed [member, from, to]. Neither it nor `log_start` need be normalised.
+    """
+    members, states, features = natural.shape
+    steps = len(columns)
+    _check_shapes(columns, recipe, features)
+    if lengths.sum() != steps:
+        raise ValueError(f"The sequences' lengths add up to {lengths.sum()}, but there are {steps} rows.")
+    restarts = np.zeros((steps + 1, 1), dtype=np.uint8)
+    restarts[0] = restarts[lengths.cumsum()] = 1
+    step_weights = _weight_column(None if weights is None else np.repeat(weights, lengths))
+    layout = lay_out(recipe, extra=[ONE, RESTART])
+    chain = Chain(_read_only(columns), step_weights, restarts, layout)
+    coefficients = _coefficients(layout, natural, bias, log_start)
+    transitions = np.exp(np.where(log_transitions < EXP_FLOOR, -np.inf, log_transitions), dtype=np.float64)
+    transitions = np.broadcast_to(transitions, (members, states, states)).copy()
+
+    threads = _useful_threads(threads, steps * members * states * (features + _WORK_OF_RECURSIONS))
+    log_likelihood, sums, transition_counts, exact = sum_chain(chain, coefficients, transitions, threads)
+    counts, start_counts = sums[:, features].copy(), sums[:, features + 1].copy()
+    sums = sums[:, :features].swapaxes(1, 2).copy()
+    return ChainSums(log_likelihood, counts, sums, start_counts, transition_counts, exact)
+
+
+def log_messages(
+    first: np.ndarray,
+    log_transitions: np.ndarray,
+    log_emissions: np.ndarray,
+    restarts: np.ndarray,
+    hard: bool,
+) -> np.ndarray:
+    """Forward messages [B, steps, K] in log space; with `hard`, Viterbi's.
+
+    m[t, j] = log_emissions[t, j] + (first[j] if restarts[t] else logsumexp_i(m[t-1, i] + log_transitions[i, j]))
+    """
+    members, steps, states = log_emissions.shape
+    messages = np.empty((members, steps, states))
+    fill_messages(
+        _read_only(np.broadcast_to(first, (members, states))),
+        _read_only(np.broadcast_to(log_transitions, (members, states, states))),
+        _read_only(log_emissions),
+        _read_only(np.broadcast_to(restarts, steps), dtype=np.bool_),
+        bool(hard),
+        messages,
+    )
+    return messages
+
+
+def _check_shapes(columns: np.ndarray, recipe: Recipe, features: int) -> None:
+    """The kernels check no index, so a mismatch has to be caught here."""
+    if len(recipe.kind) != features:
+        raise ValueError(f"The recipe has {len(recipe.kind)} features, but the parameters have {features}.")
+    used = np.concatenate([recipe.first, recipe.second[recipe.kind == PRODUCT]])
+    if columns.ndim != 2 or (used < 0).any() or (used >= columns.shape[1]).any():
+        raise ValueError(f"The recipe reads columns that data of shape {columns.shape} do not have.")
+
+
+def _read_only(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    """To numba, writable and read-only arrays are different types, each of which it would compile for."""
+    view = np.ascontiguousarray(array, dtype=dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def _weight_column(weights: np.ndarray | None) -> np.ndarray:
+    """A single 1 will do for no weights, because the kernels repeat an array's last row."""
+    return _read_only(np.ones(1) if weights is None else weights).reshape(-1, 1)
+
+
+def _coefficients(layout: Layout, natural: np.ndarray, *extra: np.ndarray) -> np.ndarray:
+    """[B, the layout's features, K]. The sums that come back for the extra features are their counts."""
+    members, states, features = natural.shape
+    coefficients = np.zeros((members, len(layout.pairs), states))
+    coefficients[:, :features] = natural.swapaxes(1, 2)
+    for feature, values in enumerate(extra, start=features):
+        coefficients[:, feature] = values
+    return coefficients
+
+
+def _useful_threads(threads: int, work: int) -> int:
+    return max(1, min(threads, work // _WORK_PER_THREAD))

@@ -1,0 +1,56 @@
+"""The E-step for independent rows. Eight consecutive rows share a vector."""
+
+import numpy as np
+
+from .blocks import PEAK, TOTAL, WEIGHT, Block, Layout, add_log_likelihood, exponentiate, read_block
+from .compiling import kernel, subroutine
+from .products import BLOCK, accumulate, score
+from .simd import LANES, load, splat, store, where
+
+
+@subroutine
+def _keep_first_maximum(scores: np.ndarray, scales: np.ndarray) -> None:
+    """Hard EM's stand-in for `exponentiate`: 1 for the first of the highest scores, 0 for the others."""
+    for at in range(0, BLOCK, LANES):
+        peak, winner = splat(-np.inf), splat(0.0)
+        for state in range(len(scores)):
+            candidate = load(scores, state, at)
+            winner = where(candidate > peak, state, winner)
+            peak = where(candidate == candidate, where(candidate > peak, candidate, peak), candidate)
+        store(scales, PEAK, at, peak)
+        for state in range(len(scores)):
+            store(scores, state, at, where(winner == state, 1.0, 0.0))
+
+
+@kernel
+def sum_rows(
+    data: np.ndarray,
+    weights: np.ndarray,
+    layout: Layout,
+    natural: np.ndarray,
+    hard: bool,
+    block: Block,
+    log_likelihood: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Add to log_likelihood[member, lane] and sums[member, feature, state], which is shaped like `natural`."""
+    factors, scores, scales = block
+    for first in range(0, len(data), BLOCK):
+        read_block(data, weights, layout, first, LANES, 1, factors)
+        for member in range(len(natural)):
+            score(factors, layout.pairs, natural[member], scores)
+            if hard:
+                _keep_first_maximum(scores, scales)
+            else:
+                exponentiate(scores, scales)
+
+            for at in range(0, BLOCK, LANES):
+                total = splat(0.0)
+                for state in range(len(scores)):
+                    total += load(scores, state, at)
+                store(scales, TOTAL, at, total)
+                share = load(factors, WEIGHT, at) / total
+                for state in range(len(scores)):
+                    store(scores, state, at, load(scores, state, at) * share)
+            add_log_likelihood(block, log_likelihood, member)
+            accumulate(factors, layout.pairs, sums[member], scores)
