@@ -1,0 +1,111 @@
+"""The log density of any Pyro distribution, with missing cells integrated out and exact zeros kept."""
+
+import math
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from ...distributions import IMPOSSIBLE, HiddenChain, log_matrix_product, safe_log
+from ...errors import DataError
+from ..reading.tracing import is_discrete, unwrap
+from ..tensors import FLOAT, LOG_2PI, has_nan, outer, unbroadcast, whitener
+from .catalogue import family_of
+
+LARGEST_SHAPE = 1e7
+"""Past this, the log-gamma differences in a shape parameter are rounding noise, which an optimiser climbs."""
+
+_SHAPES = {
+    dist.StudentT: "df",
+    dist.MultivariateStudentT: "df",
+    dist.NegativeBinomial: "total_count",
+    dist.GammaPoisson: "concentration",
+}
+
+
+def hide(value: Tensor, mask: Any, event_dim: int) -> Tensor:
+    """A masked cell is a missing cell."""
+    return value if mask is None else value.to(FLOAT).where(mask[(..., *[None] * event_dim)], math.nan)
+
+
+def log_density(distribution: Any, value: Tensor, mask: Any = None, complete: bool = False) -> Tensor:
+    """Like `distribution.log_prob(value)`. `complete` promises that the value holds no NaN."""
+    base, extra, mask = unwrap(distribution, mask)
+    gaps = not complete and has_nan(value)
+    if mask is not None and value.numel() and not complete:
+        value, gaps = hide(value, mask, len(base.event_shape)), True
+    logs = (_log_prob_with_gaps if gaps else _log_prob)(base, value).clamp(min=IMPOSSIBLE)
+    if type(base) in _SHAPES:
+        logs = logs.where(getattr(base, _SHAPES[type(base)]) < LARGEST_SHAPE, math.nan)
+    logs = logs if mask is None else logs.where(mask, 0)
+    if extra:
+        events = distribution.event_shape[:extra]
+        logs = logs.expand(torch.broadcast_shapes(logs.shape, events)).flatten(-extra).sum(-1)
+    return logs
+
+
+def _log_prob(base: Any, value: Tensor) -> Tensor:
+    if isinstance(base, HiddenChain | dist.DiscreteHMM):
+        return _chain(base, value)
+    family = family_of(base)
+    if family is None or family.form == "gaussian":
+        return base.log_prob(value.to(FLOAT) if family or not is_discrete(base) else value)
+    # Torch would round a zero probability up to 1e-16, and give a zero rate a NaN gradient.
+    arguments, (cells, log_base) = family.arguments(base), family.observe(base, value.to(FLOAT))
+    if "rate" in arguments:
+        logs = cells[..., 0] * safe_log(arguments["rate"]) - cells[..., 1] * arguments["rate"]
+    elif family.form == "counts":
+        logs = (cells * safe_log(arguments["probs"])).sum(-1)
+    else:
+        logs = pick(safe_log(arguments["probs"]), cells)[..., 0]
+    return logs if log_base is None else logs + log_base
+
+
+def pick(table: Tensor, codes: Tensor) -> Tensor:
+    """Index the last axis by `codes` [..., 1], broadcasting the axes before it."""
+    shape = torch.broadcast_shapes(table.shape[:-1], codes.shape[:-1])
+    return table.expand(*shape, -1).gather(-1, codes.long().expand(*shape, 1))
+
+
+def _chain(chain: Any, value: Tensor) -> Tensor:
+    emission = chain.emission if isinstance(chain, HiddenChain) else chain.observation_dist
+    log_emissions = log_density(emission, value.unsqueeze(-1 - emission.event_dim))
+    if isinstance(chain, HiddenChain):
+        return chain.log_marginal(log_emissions)
+    steps = chain.transition_logits.clamp(min=IMPOSSIBLE) + log_emissions[..., None, :]
+    return (chain.initial_logits.clamp(min=IMPOSSIBLE) + log_matrix_product(steps).logsumexp(-1)).logsumexp(-1)
+
+
+def _log_prob_with_gaps(base: Any, value: Tensor) -> Tensor:
+    if isinstance(base, HiddenChain | dist.DiscreteHMM):
+        return _chain(base, value)
+    if type(base) in (dist.MultivariateNormal, dist.MultivariateStudentT):
+        return _elliptical(base, value)
+    seen = ~value.isnan()
+    if not base.event_shape:
+        filler = 0.0 if is_discrete(base) else value.nanmedian().nan_to_num(0.5)
+        return _log_prob(base, value.where(seen, filler)).where(seen, 0)
+    axes = tuple(range(-len(base.event_shape), 0))
+    whole = seen.all(axes)
+    if (seen.any(axes) & ~whole).any() or not whole.any():
+        raise DataError(
+            f"A {type(base).__name__} observation has missing cells, which it cannot integrate out. "
+            "Drop those rows, or make each of them missing altogether."
+        )
+    return _log_prob(base, value.where(seen, value[whole][0])).where(whole, 0)
+
+
+def _elliptical(base: Any, value: Tensor) -> Tensor:
+    """The marginal of a normal or Student vector keeps the rows and columns that were seen."""
+    seen = ~value.isnan()
+    factor = unbroadcast(base.scale_tril, 2)
+    eye = torch.eye(value.shape[-1], dtype=FLOAT)
+    whiten, log_det = whitener((factor @ factor.mT).where(outer(seen, seen), eye))
+    residual = (value.nan_to_num() - base.loc) * seen
+    distance, d = (whiten * residual[..., None, :]).sum(-1).square().sum(-1), seen.sum(-1, dtype=FLOAT)
+    if type(base) is dist.MultivariateNormal:
+        return -0.5 * (distance + log_det + d * LOG_2PI)
+    df = base.df
+    normaliser = ((df + d) / 2).lgamma() - (df / 2).lgamma() - (d * (df * math.pi).log() + log_det) / 2
+    return normaliser - (df + d) / 2 * (distance / df).log1p()

@@ -1,0 +1,133 @@
+"""Variable elimination over nested plates, for any structure that is neither a mixture nor a chain.
+
+Factors are broadcast, added and only then reduced, so the sums stay exact however much the factors
+disagree. Each factor's posterior weights are the gradient of the log marginal with respect to it.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...errors import ModelError
+from .mixture import Latents, Posterior, Potentials
+
+LARGEST_TABLE = 2**27
+
+
+class Piece(NamedTuple):
+    """One site's rows within a factor, and the latents and plates that its axes stand for."""
+
+    factor: int
+    rows: slice
+    latents: tuple[str, ...]
+    plates: tuple[str, ...]
+
+
+class Table(NamedTuple):
+    logs: Tensor  # [batch, *latents, *plates]
+    latents: tuple[str, ...]
+    plates: tuple[str, ...]
+
+
+@dataclass
+class Graph(Latents):
+    pieces: list[Piece]
+    factor_rows: list[int]
+    sizes: dict[str, int]  # of every latent site
+    plate_sizes: dict[str, int]  # outermost first
+    homes: dict[str, tuple[str, ...]]  # the plates around every latent site, in program order
+    root: tuple[str, ...]  # the plate of independent units, if there is one
+
+    def per_row(self, per_unit: Tensor, latent: str) -> Tensor:
+        steps = len(self.latents[latent].steps) or 1
+        return per_unit.repeat_interleave(self.latents[latent].rows // steps // self.units).repeat(steps)
+
+    def _table(self, logs: Tensor, latents: tuple[str, ...], plates: tuple[str, ...]) -> Table:
+        shape = [self.sizes[name] for name in latents] + [self.plate_sizes[name] for name in plates]
+        return Table(logs.reshape(len(logs), *shape), latents, plates)
+
+    def _tables(self, logs: list[Tensor], potentials: Potentials) -> list[Table]:
+        lengths = defaultdict(list)
+        for piece in self.pieces:
+            lengths[piece.factor].append(piece.rows.stop - piece.rows.start)
+        chunks = [iter(x.split(lengths[i], 2)) for i, x in enumerate(logs)]
+        tables = [self._table(next(chunks[piece.factor]), piece.latents, piece.plates) for piece in self.pieces]
+        for name, potential in potentials.items():
+            steps = self.latents[name].steps or (name,)
+            for step, chunk in zip(steps, potential.chunk(len(steps), 2), strict=True):
+                tables.append(self._table(chunk, (step,), self.homes[step]))
+        return tables
+
+    def _leave_plates(self, table: Table) -> Table:
+        """Multiply over the plates that none of the table's latents lives in."""
+        homes = [self.homes[name] for name in table.latents]
+        kept = max(homes, key=len, default=self.root)
+        if not all(set(home) <= set(kept) for home in homes):
+            raise ModelError(
+                f"The latents {', '.join(table.latents)} lie in crossed plates, so they cannot be summed out. "
+                "Nest one plate inside the other."
+            )
+        axes = [i - len(table.plates) for i, plate in enumerate(table.plates) if plate not in kept]
+        return Table(table.logs.sum(axes), table.latents, kept) if axes else table
+
+    def _add(self, tables: list[Table], last: str) -> Table:
+        """The sum of the tables, with the latent `last` on the first axis after the batch."""
+        latents = tuple(dict.fromkeys([last, *(name for table in tables for name in table.latents)]))
+        plates = self.homes[last]
+        size = math.prod(self.sizes[n] for n in latents) * math.prod(self.plate_sizes[n] for n in plates)
+        if size > LARGEST_TABLE:
+            raise ModelError(
+                f"Summing out '{last}' takes a table of {size:,} cells, over the limit of {LARGEST_TABLE:,}. "
+                "Let each site depend on fewer latents."
+            )
+        aligned = []
+        for logs, own, own_plates in tables:
+            order = [1 + own.index(name) for name in latents if name in own]
+            shape = [self.sizes[name] if name in own else 1 for name in latents]
+            shape += [self.plate_sizes[name] if name in own_plates else 1 for name in plates]
+            aligned.append(logs.permute(0, *order, *range(1 + len(own), logs.dim())).reshape(len(logs), *shape))
+        return Table(sum(aligned[1:], aligned[0]), latents, plates)
+
+    def _eliminate(self, logs: list[Tensor], potentials: Potentials, hard: bool) -> Tensor:
+        order = sorted(reversed(self.homes), key=lambda name: -len(self.homes[name]))
+        turn = {name: i for i, name in enumerate(order)}
+        buckets: list[list[Table]] = [[] for _ in range(len(order) + 1)]
+
+        def file(table: Table) -> None:
+            buckets[min((turn[n] for n in table.latents), default=-1)].append(self._leave_plates(table))
+
+        for table in self._tables(logs, potentials):
+            file(table)
+        for name, bucket in zip(order, buckets, strict=False):
+            joint = self._add(bucket, name)
+            reduced = joint.logs.max(1).values if hard else joint.logs.logsumexp(1)
+            file(Table(reduced, joint.latents[1:], joint.plates))
+        first, *rest = [table.logs.reshape(-1, self.units) for table in buckets[-1]]
+        return sum(rest, first)
+
+    def _expanded(self, logs: list[Tensor], batch: int) -> list[Tensor]:
+        states = {p.factor: math.prod(self.sizes[name] for name in p.latents) for p in self.pieces}
+        return [x.expand(batch, states[i], self.factor_rows[i]) for i, x in enumerate(logs)]
+
+    def log_marginal(self, logs: list[Tensor], potentials: Potentials) -> Tensor:
+        return self._eliminate(self._expanded(logs, max(map(len, logs))), potentials, hard=False)
+
+    def posterior(
+        self, logs: list[Tensor], potentials: Potentials, unit_weights: Tensor | None, hard: bool
+    ) -> Posterior:
+        batch = max(map(len, [*logs, *potentials.values()]))
+        leaves = [x.detach().requires_grad_() for x in self._expanded(logs, batch)]
+        probes = {
+            name: (logs[0].new_zeros(batch, size, rows) + potentials.get(name, 0)).requires_grad_()
+            for name, (size, rows, _) in self.latents.items()
+        }
+        with torch.enable_grad():
+            log_marginal = self._eliminate(leaves, probes, hard)
+            total = (log_marginal if unit_weights is None else log_marginal * unit_weights).sum()
+            gradients = torch.autograd.grad(total, leaves + list(probes.values()))
+        marginals = dict(zip(probes, gradients[len(leaves) :], strict=True))
+        return Posterior(log_marginal.detach(), list(gradients[: len(leaves)]), marginals)

@@ -1,0 +1,201 @@
+"""The parameters of a program, laid end to end in one vector.
+
+A site is stored as the quantity that its update estimates: a `scale` as a variance, `logits` as
+probabilities. Its `Link` converts between the two.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from ..distributions import safe_log
+from .tensors import FLOAT, inverse, whitener
+
+Kind = Literal["location", "probability", "simplex", "rate", "covariance", "other"]
+
+
+class Link(NamedTuple):
+    kind: Kind
+    name: str
+    store: Callable[[Tensor], Tensor]
+    restore: Callable[[Tensor], Tensor]
+
+
+def _same(x: Tensor) -> Tensor:
+    return x
+
+
+def _log(x: Tensor) -> Tensor:
+    return x.clamp(min=1e-300).log()
+
+
+PLAIN = Link("other", "identity", _same, _same)
+
+LINKS: dict[str, list[Link]] = {
+    "real": [
+        Link("location", "identity", _same, _same),
+        Link("probability", "sigmoid", torch.sigmoid, lambda p: _log(p) - _log(1 - p)),
+        Link("simplex", "softmax", lambda x: x.softmax(-1), _log),
+        Link("rate", "exp", torch.exp, _log),
+        Link("rate", "exp of minus", lambda x: (-x).exp(), lambda r: -_log(r)),
+        Link("covariance", "exp", torch.exp, _log),
+        Link("covariance", "exp of twice", lambda x: (2 * x).exp(), lambda v: _log(v) / 2),
+        Link("covariance", "exp of minus", lambda x: (-x).exp(), lambda v: -_log(v)),
+    ],
+    "positive": [
+        Link("rate", "identity", _same, _same),
+        Link("rate", "inverse", torch.reciprocal, torch.reciprocal),
+        Link("covariance", "identity", _same, _same),
+        Link("covariance", "square", torch.square, torch.sqrt),
+        Link("covariance", "inverse", torch.reciprocal, torch.reciprocal),
+    ],
+    "unit": [Link("probability", "identity", _same, _same)],
+    "simplex": [Link("simplex", "identity", _same, _same)],
+    "definite": [Link("covariance", "identity", _same, _same), Link("covariance", "inverse", inverse, inverse)],
+    "cholesky": [Link("covariance", "Cholesky", lambda x: x @ x.mT, lambda v: torch.linalg.cholesky_ex(v).L)],
+    "bounded": [],
+    "other": [],
+}
+"""For each domain, the links whose every estimate lies inside it."""
+
+
+def domain_of(support: constraints.Constraint) -> str:
+    """The key of `LINKS` that describes a constraint."""
+    if isinstance(support, type(constraints.positive_definite)):
+        return "definite"
+    named = {constraints.real: "real", constraints.simplex: "simplex", constraints.lower_cholesky: "cholesky"}
+    if support in named:
+        return named[support]
+    if support.event_dim:
+        return "other"
+    lower = torch.as_tensor(getattr(support, "lower_bound", -math.inf))
+    upper = torch.as_tensor(getattr(support, "upper_bound", math.inf))
+    if (lower == 0).all() and upper.isinf().all():
+        return "positive"
+    return "unit" if (lower == 0).all() and (upper == 1).all() else "bounded"
+
+
+@dataclass(frozen=True)
+class Site:
+    """A parameter: a continuous `pyro.sample` or a `pyro.param`."""
+
+    name: str
+    shape: torch.Size
+    offset: int
+    support: constraints.Constraint
+    domain: str
+    has_prior: bool
+    link: Link = PLAIN
+
+    @property
+    def cells(self) -> slice:
+        return slice(self.offset, self.offset + self.shape.numel())
+
+    @property
+    def side(self) -> int:
+        """The side of each matrix in the site; 1 for any other site."""
+        return self.shape[-1] if self.domain in ("definite", "cholesky") else 1
+
+    def view(self, vector: Tensor) -> Tensor:
+        return vector[..., self.cells].reshape(vector.shape[:-1] + self.shape)
+
+    def matrices(self, vector: Tensor) -> Tensor:
+        return vector[..., self.cells].unflatten(-1, (-1, self.side, self.side))
+
+
+@dataclass(frozen=True)
+class Point:
+    """What an E-step needs to know of the parameters, for a batch of starts.
+
+    `natural` holds log θ for every cell, then log(1 - θ) for a probability or -θ for a rate, then 0.
+    Under variational Bayes these are expectations, and `penalties` holds what the uncertainty in its
+    mean and covariance costs each Gaussian factor.
+    """
+
+    value: Tensor  # [batch, cells]
+    natural: Tensor  # [batch, 2 cells + 1]
+    penalties: dict[str, Tensor] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+
+@dataclass(frozen=True)
+class Space:
+    sites: dict[str, Site]
+    pinned: Tensor  # the values of `fixed`, NaN where a cell is free
+
+    @property
+    def size(self) -> int:
+        return len(self.pinned)
+
+    @cached_property
+    def free(self) -> Tensor:
+        return self.pinned.isnan()
+
+    def is_fixed(self, name: str) -> bool:
+        return not self.free[self.sites[name].cells].any()
+
+    def having(self, *kinds: Kind) -> list[Site]:
+        return [site for site in self.sites.values() if site.link.kind in kinds]
+
+    def mask(self, sites: list[Site]) -> Tensor:
+        mask = torch.zeros(self.size, dtype=torch.bool)
+        for site in sites:
+            mask[site.cells] = True
+        return mask
+
+    @cached_property
+    def is_a(self) -> dict[Kind, Tensor]:
+        """For each kind, which cells are of it."""
+        kinds: list[Kind] = ["location", "probability", "simplex", "rate", "covariance"]
+        return {kind: self.mask(self.having(kind)) for kind in kinds}
+
+    def flatten(self, values: Mapping[str, Tensor]) -> Tensor:
+        """Site-shaped tensors, with any leading batch axes, as one vector."""
+        flat = [values[name] for name in self.sites]
+        flat = [x.reshape(*x.shape[: x.dim() - len(s.shape)], -1) for x, s in zip(flat, self.sites.values())]  # noqa: B905
+        return torch.cat(flat, -1) if flat else torch.zeros(0, dtype=FLOAT)
+
+    def store(self, values: Mapping[str, Tensor]) -> Tensor:
+        return self.flatten({name: site.link.store(values[name]) for name, site in self.sites.items()})
+
+    def restore(self, vector: Tensor) -> dict[str, Tensor]:
+        """The values of the program's own sites."""
+        return {name: site.link.restore(site.view(vector)) for name, site in self.sites.items()}
+
+    def point(self, vector: Tensor) -> Point:
+        second = torch.where(self.is_a["rate"], -vector, safe_log(1 - vector))
+        return Point(vector, torch.cat([safe_log(vector), second, vector.new_zeros(len(vector), 1)], -1))
+
+    def is_valid(self, vector: Tensor) -> Tensor:
+        """For each start, whether it is finite with positive-definite covariances."""
+        valid = vector.isfinite().all(-1)
+        for site in self.having("covariance"):
+            valid &= whitener(site.matrices(vector))[1].isfinite().all(-1)
+        return valid
+
+    @cached_property
+    def simplex_rows(self) -> Tensor:
+        """For each cell, the first cell of the simplex that it belongs to; itself outside any."""
+        rows = torch.arange(self.size)
+        for site in self.having("simplex"):
+            site.view(rows).copy_(site.view(rows)[..., :1].clone())
+        return rows
+
+    def simplex_totals(self, vector: Tensor) -> Tensor:
+        """For each cell, the sum over the free cells of its simplex."""
+        rows = self.simplex_rows
+        return torch.zeros_like(vector).index_add_(-1, rows, vector.where(self.free, 0))[..., rows]
+
+    @cached_property
+    def simplex_mass(self) -> Tensor:
+        """For each cell, what the fixed cells of its simplex leave to the free ones."""
+        rows = self.simplex_rows
+        return 1 - torch.zeros_like(self.pinned).index_add_(0, rows, self.pinned.nan_to_num())[rows]

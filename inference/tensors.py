@@ -1,0 +1,89 @@
+"""Small tensor helpers that the whole engine shares."""
+
+import dataclasses
+import math
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+FLOAT = torch.float64
+LOG_2PI = math.log(2 * math.pi)
+
+Record = TypeVar("Record")
+
+
+def unbroadcast(x: Tensor, event_dim: int = 0) -> Tensor:
+    """Undo `expand` on the batch axes, so that later arithmetic is done once and not once per row."""
+    for axis in range(x.dim() - event_dim):
+        if x.shape[axis] > 1 and x.stride(axis) == 0:
+            x = x.narrow(axis, 0, 1)
+    return x
+
+
+def has_nan(x: Tensor) -> bool:
+    """Whether any cell is NaN. The sum settles the common case without a mask of the data's size."""
+    return x.is_floating_point() and bool(x.sum().isnan()) and bool(x.isnan().any())
+
+
+def whitener(covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """W with Wᵀ W = Σ⁻¹, and log det Σ. The log determinant is NaN unless Σ is positive definite."""
+    d = covariance.shape[-1]
+    if d == 1:
+        return covariance.rsqrt(), 2 * covariance.sqrt().log()[..., 0, 0]
+    factor, failed = torch.linalg.cholesky_ex(covariance)
+    eye = torch.eye(d, dtype=FLOAT, device=covariance.device)
+    log_det = 2 * factor.diagonal(0, -2, -1).log().sum(-1)
+    return torch.linalg.solve_triangular(factor, eye, upper=False), log_det.masked_fill(failed > 0, math.nan)
+
+
+def inverse(covariance: Tensor) -> Tensor:
+    """The inverse of a positive-definite matrix."""
+    whiten, _ = whitener(covariance)
+    return whiten.mT @ whiten
+
+
+def outer(x: Tensor, y: Tensor) -> Tensor:
+    return x[..., :, None] * y[..., None, :]
+
+
+def ratio(top: Tensor, bottom: Tensor) -> Tensor:
+    """top / bottom for a non-negative bottom, with 0 / 0 = 0."""
+    return top / bottom.clamp(min=1e-300)
+
+
+def generator(seed: int) -> torch.Generator:
+    """A private source of random numbers, so that the caller's stays as it was."""
+    return torch.Generator().manual_seed(seed)
+
+
+def normal(random: torch.Generator, *shape: int) -> Tensor:
+    return torch.randn(shape, dtype=FLOAT, generator=random)
+
+
+def uniform(random: torch.Generator, *shape: int) -> Tensor:
+    return torch.rand(shape, dtype=FLOAT, generator=random)
+
+
+def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each distinct key first occurs, in order of occurrence, and each key's number in that list."""
+    values, codes = keys.unique(return_inverse=True)
+    first = torch.full((len(values),), len(keys)).scatter_reduce(0, codes, torch.arange(len(keys)), "amin")
+    first, order = first.sort()
+    return first, order.argsort()[codes]
+
+
+def map_tensors(function: Any, record: Record) -> Record:
+    """Apply a function to every tensor in a nest of dataclasses, tuples, lists and dicts."""
+    item: Any = record
+    if isinstance(item, Tensor):
+        item = function(item)
+    elif isinstance(item, dict):
+        item = {key: map_tensors(function, value) for key, value in item.items()}
+    elif isinstance(item, list | tuple):
+        values = [map_tensors(function, value) for value in item]
+        item = type(item)(*values) if hasattr(item, "_fields") else type(item)(values)
+    elif dataclasses.is_dataclass(item) and not isinstance(item, type):
+        names = [field.name for field in dataclasses.fields(item)]
+        item = dataclasses.replace(item, **{n: map_tensors(function, getattr(item, n)) for n in names})
+    return item

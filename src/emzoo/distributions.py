@@ -1,0 +1,168 @@
+"""What Pyro lacks: an inverse-Wishart that works under every engine, and a textbook hidden chain."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import biject_to, constraints, transform_to
+
+IMPOSSIBLE = -1e30
+"""Stands in for log 0, so that a zero count times an impossible event is 0 and not NaN."""
+
+
+def safe_log(x: Tensor) -> Tensor:
+    """log x, with `IMPOSSIBLE` and a zero gradient at 0."""
+    return torch.where(x <= 0, IMPOSSIBLE, x.clamp(min=1e-308).log())
+
+
+class _CovarianceMatrix(type(constraints.positive_definite)):  # type: ignore[misc]
+    """Positive definite. A class of its own, so that torch's registry for the stock one is untouched."""
+
+
+covariance_matrix = _CovarianceMatrix()
+
+
+class LogCholeskyTransform(torch.distributions.Transform):
+    """From d(d+1)/2 free numbers to L Lᵀ. The first d are log diag(L); the rest lie below the diagonal."""
+
+    domain = constraints.real_vector
+    codomain = covariance_matrix
+    bijective = True
+
+    def _call(self, x: Tensor) -> Tensor:
+        d = self.forward_shape(x.shape)[-1]
+        rows, columns = torch.tril_indices(d, d, -1)
+        below = x.new_zeros(*x.shape[:-1], d * d).index_copy(-1, rows * d + columns, x[..., d:])
+        factor = below.unflatten(-1, (d, d)) + torch.diag_embed(x[..., :d].exp())
+        return factor @ factor.mT
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        factor = torch.linalg.cholesky_ex(y).L
+        rows, columns = torch.tril_indices(*y.shape[-2:], -1)
+        return torch.cat([factor.diagonal(0, -2, -1).log(), factor[..., rows, columns]], -1)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        d = y.shape[-1]
+        return d * math.log(2) + (x[..., :d] * torch.arange(d + 1, 1, -1)).sum(-1)
+
+    def forward_shape(self, shape: Sequence[int]) -> torch.Size:
+        d = (math.isqrt(8 * shape[-1] + 1) - 1) // 2
+        return torch.Size((*shape[:-1], d, d))
+
+    def inverse_shape(self, shape: Sequence[int]) -> torch.Size:
+        return torch.Size((*shape[:-2], shape[-1] * (shape[-1] + 1) // 2))
+
+
+for _registry in (biject_to, transform_to):
+    _registry.register(covariance_matrix, lambda _: LogCholeskyTransform())
+
+
+class InverseWishart(dist.TorchDistribution):
+    """The conjugate prior of a covariance matrix: p(Σ) ∝ |Σ|^-(df+d+1)/2 exp(-tr(scale Σ⁻¹)/2).
+
+    >>> prior = InverseWishart(4.0, torch.eye(2, dtype=torch.float64))
+    >>> round(prior.log_prob(torch.eye(2, dtype=torch.float64)).item(), 4)
+    -4.2242
+    """
+
+    arg_constraints = {"df": constraints.positive, "scale": constraints.positive_definite}
+    support = covariance_matrix
+
+    def __init__(self, df: float | Tensor, scale: Tensor, validate_args: bool | None = None) -> None:
+        df = torch.as_tensor(df, dtype=scale.dtype)
+        batch_shape = torch.broadcast_shapes(df.shape, scale.shape[:-2])
+        self.df = df.expand(batch_shape)
+        self.scale = scale.expand(batch_shape + scale.shape[-2:])
+        super().__init__(batch_shape, scale.shape[-2:], validate_args=validate_args)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "InverseWishart":
+        return InverseWishart(self.df.expand(torch.Size(batch_shape)), self.scale, validate_args=False)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        d = self.event_shape[-1]
+        factor, scale_factor = torch.linalg.cholesky_ex(value).L, torch.linalg.cholesky(self.scale)
+        whitened = torch.linalg.solve_triangular(factor, scale_factor, upper=False)
+        return (
+            self.df * (scale_factor.diagonal(0, -2, -1).log().sum(-1) - d * math.log(2) / 2)
+            - torch.special.multigammaln(self.df / 2, d)
+            - (self.df + d + 1) * factor.diagonal(0, -2, -1).log().sum(-1)
+            - whitened.square().sum((-2, -1)) / 2
+        )
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        # Bartlett: A Aᵀ is a standard Wishart draw.
+        shape, d = self._extended_shape(torch.Size(sample_shape)), self.event_shape[-1]
+        diagonal = dist.Chi2(self.df[..., None] - torch.arange(d)).sample(torch.Size(sample_shape)).sqrt()
+        bartlett = torch.randn(shape, dtype=self.scale.dtype).tril(-1) + torch.diag_embed(diagonal)
+        root = torch.linalg.solve_triangular(bartlett, torch.linalg.cholesky(self.scale).mT, upper=False)
+        return root.mT @ root
+
+
+def log_matrix_product(steps: Tensor) -> Tensor:
+    """log(exp(M₁) exp(M₂) ⋯) for matrices stacked along axis -3, halving the stack each round."""
+    while steps.shape[-3] > 1:
+        even = steps.shape[-3] // 2 * 2
+        pairs = (steps[..., 0:even:2, :, :, None] + steps[..., 1:even:2, None, :, :]).logsumexp(-2)
+        steps = torch.cat([pairs, steps[..., even:, :, :]], -3)
+    return steps.squeeze(-3)
+
+
+class HiddenChain(dist.TorchDistribution):
+    """A hidden Markov chain with its states summed out. `start` is the law of the first observed step.
+
+    `emission` has one batch entry per state, or the batch shape (steps, states). The value holds
+    the sequences end to end, and `lengths` says where each stops.
+
+    >>> emission = dist.Categorical(torch.tensor([[0.9, 0.1], [0.2, 0.8]]))
+    >>> chain = HiddenChain(torch.tensor([0.9, 0.1]), torch.tensor([[0.2, 0.8], [0.6, 0.4]]), emission, [4])
+    >>> round(chain.log_prob(torch.tensor([0, 1, 1, 0])).item(), 4)
+    -2.105
+    """
+
+    arg_constraints = {"start": constraints.simplex, "transitions": constraints.simplex}
+
+    def __init__(
+        self,
+        start: Tensor,
+        transitions: Tensor,
+        emission: dist.TorchDistribution,
+        lengths: Sequence[int] | Tensor,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.start, self.transitions, self.emission = start, transitions, emission
+        self.lengths = torch.as_tensor(lengths, dtype=torch.long)
+        batch = torch.broadcast_shapes(start.shape[:-1], transitions.shape[:-2], emission.batch_shape[:-2])
+        event = torch.Size((int(self.lengths.sum()), *emission.event_shape))
+        super().__init__(batch, event, validate_args=validate_args)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.independent(self.emission.support, 1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.log_marginal(self.emission.log_prob(value.unsqueeze(-1 - self.emission.event_dim)))
+
+    def log_marginal(self, log_emissions: Tensor) -> Tensor:
+        """Sum over all paths, given the log density of each step under each state."""
+        restarts = torch.zeros(self.event_shape[0], 1, 1, dtype=torch.bool)
+        restarts[self.lengths.cumsum(0) - self.lengths] = True
+        moves = torch.where(restarts, self.start[..., None, None, :], self.transitions[..., None, :, :])
+        return log_matrix_product(safe_log(moves) + log_emissions[..., None, :])[..., 0, :].logsumexp(-1)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        if self.batch_shape:
+            raise NotImplementedError("A batch of hidden chains cannot be sampled; sample each in turn.")
+        if sample_shape:
+            return torch.stack([self.sample(sample_shape[1:]) for _ in range(sample_shape[0])])
+        steps, k = self.event_shape[0], len(self.start)
+        # Draw each step's successor for every state at once; the walk then only looks them up.
+        successors = dist.Categorical(self.transitions).sample(torch.Size([steps])).tolist()
+        path: list[int] = []
+        for length in self.lengths.tolist():
+            path.append(int(dist.Categorical(self.start).sample()))
+            for _ in range(length - 1):
+                path.append(successors[len(path)][path[-1]])
+        return self.emission.expand(torch.Size([steps, k])).sample()[torch.arange(steps), torch.tensor(path)]
