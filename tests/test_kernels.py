@@ -13,6 +13,7 @@ from scipy.special import logsumexp
 
 from emzoo.inference.fast import kernels, simd
 from emzoo.inference.fast.chain_kernel import sum_stretches
+from emzoo.inference.fast.compiling import kernel
 from emzoo.inference.fast.kernels import chain_sums, log_messages, mixture_sums
 from emzoo.inference.fast.mixture_kernel import sum_rows
 from emzoo.inference.fast.recipe import EQUALS, PRESENT, PRODUCT, VALUE, Recipe
@@ -163,6 +164,18 @@ def test_impossible_states_get_exactly_nothing():
 
 
 @pytest.mark.parametrize("hard", [False, True])
+def test_a_row_that_no_state_allows_counts_only_if_it_has_weight(hard):
+    columns = np.array([[1.0], [0.0], [np.nan]])
+    recipe = Recipe(np.zeros(1), np.ones(1), np.full(2, EQUALS), np.zeros(2, dtype=int), np.arange(2))
+    problem = columns, recipe, np.array([[[-1, IMPOSSIBLE], [-2, IMPOSSIBLE]]]), np.array([[-1.0, -3.0]])
+    found = mixture_sums(*problem, np.array([0.0, 1, 1]), hard, 1)
+    assert_all_close(found, plain_mixture_sums(columns[1:], *problem[1:], hard=hard))
+    found = mixture_sums(*problem, None, hard, 1)
+    assert_allclose(found.log_likelihood, IMPOSSIBLE)
+    assert_allclose(found.counts.sum(), 3)
+
+
+@pytest.mark.parametrize("hard", [False, True])
 @pytest.mark.parametrize("state", range(3))
 def test_nan_stays_in_its_member_of_a_mixture(rng, hard, state):
     problem = *_, natural, _ = random_problem(rng, 300, 3, 6, members=3)
@@ -199,6 +212,23 @@ def test_chain_is_right_however_slowly_it_forgets(rng, threads):
     log_transitions = np.log(np.where(np.eye(3), 1 - 2 * leaving, leaving))
     problem = columns, recipe, natural / 100, bias / 1000, bias, log_transitions, np.array([3000])
     assert_chain_matches(problem, threads=threads)
+
+
+def test_chain_with_impossible_emissions_and_weightless_sequences(rng):
+    columns, recipe, natural, bias = random_problem(rng, 900, 3, 8)
+    natural[:, 0, recipe.kind == EQUALS] = IMPOSSIBLE
+    log_start, log_transitions = random_dynamics(rng, 3)
+    log_start[0, 1] = log_transitions[1, 0, 2] = IMPOSSIBLE
+    problem = columns, recipe, natural, bias, log_start, log_transitions, np.array([300, 1, 500, 99])
+    assert_chain_matches(problem, weights=np.array([0, 2, 0.5, 0]))
+
+
+def test_thread_count_changes_nothing_but_rounding(rng):
+    problem = random_problem(rng, 20_000, 4, 8, members=3)
+    dynamics = *random_dynamics(rng, 4, members=3), np.array([15_000, 5000])
+    for function, rest in (mixture_sums, [None, False]), (chain_sums, [*dynamics, None]):
+        for threads in 2, 3, 7:
+            assert_all_close(function(*problem, *rest, threads), function(*problem, *rest, 1), 1e-11)
 
 
 def test_chain_may_start_in_a_state_that_explains_the_first_step_badly(rng):
@@ -273,6 +303,14 @@ def test_callers_in_several_threads_do_not_disturb_each_other(rng):
         results = pool.map(lambda problem: mixture_sums(*problem, None, False, 2), problems)
     for problem, found in zip(problems, results, strict=True):
         assert_all_close(found, mixture_sums(*problem, None, False, 2), tolerance=0)
+
+
+def test_a_kernel_with_nowhere_to_be_cached_still_runs():
+    namespace = {}
+    exec("def set_first(array): array[0] = 1", namespace)  # Numba finds no cache folder without a file.
+    array = np.zeros(1)
+    kernel(namespace["set_first"])(array)
+    assert array[0] == 1
 
 
 RUN_EVERY_KERNEL = """

@@ -1,5 +1,6 @@
 """What both kernels do with a block of data: read it into factors, and exponentiate its scores."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from .compiling import subroutine
 from .products import BLOCK, PITCH, TILE_WIDTH
 from .recipe import EQUALS, PRESENT, PRODUCT, VALUE, Recipe
-from .simd import LANES, exp, gather, lane_numbers, load, log, splat, store, where
+from .simd import LANES, exp, gather, lane_numbers, load, log, prefetch, splat, store, where
 
 # The first rows of a block's factors. The recipe's own come after them.
 ONE, WEIGHT, RESTART = range(3)
@@ -59,11 +60,12 @@ def blank_pairs(features: int) -> np.ndarray:
     return np.full((features + -features % TILE_WIDTH, 2), ONE, dtype=np.int64)
 
 
-def aligned_zeros(rows: int, columns: int = PITCH) -> np.ndarray:
-    """A matrix whose vectors do not straddle cache lines."""
-    spacious = np.zeros(rows * columns + LANES)
-    skip = -spacious.ctypes.data // spacious.itemsize % LANES
-    return spacious[skip : skip + rows * columns].reshape(rows, columns)
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """An array with cache lines of its own, so that no vector straddles two and no other thread shares one."""
+    size = math.prod(shape)
+    spacious = np.zeros(size + 4 * LANES)
+    skip = -spacious.ctypes.data // spacious.itemsize % LANES + LANES
+    return spacious[skip : skip + size].reshape(shape)
 
 
 class Block(NamedTuple):
@@ -75,9 +77,9 @@ class Block(NamedTuple):
 
 
 def new_block(layout: Layout, states: int) -> Block:
-    factors = aligned_zeros(_RESERVED + len(layout.kind))
+    factors = aligned_zeros(_RESERVED + len(layout.kind), PITCH)
     factors[ONE] = 1.0
-    return Block(factors, aligned_zeros(states), aligned_zeros(2))
+    return Block(factors, aligned_zeros(states, PITCH), aligned_zeros(2, PITCH))
 
 
 @subroutine
@@ -90,25 +92,36 @@ def read_block(
     gap: int,
     factors: np.ndarray,
 ) -> None:
-    """Fill lane l of the factors' vector v from row `first + v * step + l * gap`. Past the end, rows weigh 0."""
-    columns, ends, kind, origin, inverse_scale, _ = layout
-    row = first
-    for at in range(0, BLOCK, LANES):
-        exists = lane_numbers() * gap + row < len(data)
-        store(factors, WEIGHT, at, where(exists, gather(weights, row, 0, gap), 0.0))
-        factor = 0
+    """Fill lane l of vector v of the factors from row `first + v * step + l * gap`.
+
+    Rows past the end weigh 0. A single weight stands for all.
+    """
+    columns, ends, kinds, origins, inverse_scales, _ = layout
+
+    # Each column waits in the place of its last factor, which is the last to need it.
+    for vector in range(BLOCK // LANES):
+        row, at = first + vector * step, vector * LANES
+        weight = gather(weights, row, 0, gap) if len(weights) > 1 else splat(weights[0, 0])
+        store(factors, WEIGHT, at, where(lane_numbers() * gap + row < len(data), weight, 0.0))
         for index in range(len(columns)):
-            x = gather(data, row, columns[index], gap)
-            while factor < ends[index]:
-                if kind[factor] == EQUALS:
-                    value = where(x == origin[factor], 1.0, 0.0)
-                elif kind[factor] == PRESENT:
-                    value = where(x == x, 1.0, 0.0)
-                else:
-                    value = where(x == x, (x - origin[factor]) * inverse_scale[factor], 0.0)
-                store(factors, _RESERVED + factor, at, value)
-                factor += 1
-        row += step
+            prefetch(data, row + BLOCK, index * LANES)
+            store(factors, _RESERVED + ends[index] - 1, at, gather(data, row, columns[index], gap))
+
+    index = 0
+    for factor in range(len(kinds)):
+        if factor == ends[index]:
+            index += 1
+        waiting = _RESERVED + ends[index] - 1
+        kind, origin, inverse_scale = kinds[factor], origins[factor], inverse_scales[factor]
+        for at in range(0, BLOCK, LANES):
+            x = load(factors, waiting, at)
+            if kind == EQUALS:
+                value = where(x == origin, 1.0, 0.0)
+            elif kind == PRESENT:
+                value = where(x == x, 1.0, 0.0)
+            else:
+                value = where(x == x, (x - origin) * inverse_scale, 0.0)
+            store(factors, _RESERVED + factor, at, value)
 
 
 @subroutine

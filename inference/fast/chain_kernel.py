@@ -25,7 +25,7 @@ from .blocks import (
     read_block,
 )
 from .compiling import kernel, subroutine
-from .products import BLOCK, accumulate, score
+from .products import BLOCK, PITCH, accumulate, score
 from .simd import LANES, gather, load, splat, store, where
 
 STEPS = BLOCK // LANES  # Steps of each stretch in a block.
@@ -53,14 +53,14 @@ class Messages(NamedTuple):
 
 
 def new_messages(states: int, stretches: Stretches) -> Messages:
-    forward = aligned_zeros(1 + states)
+    forward = aligned_zeros(1 + states, PITCH)
     forward[0] = 1.0
     pairs = blank_pairs(states)
     pairs[:states, 0] = 1 + np.arange(states)
     blocks = (stretches.length + 2 * stretches.margin) // STEPS
     checkpoints = aligned_zeros(states, (blocks + 1) * LANES)
     checkpoints[:, :LANES] = 1 / states
-    return Messages(forward, pairs, aligned_zeros(states), aligned_zeros(states, LANES), checkpoints)
+    return Messages(forward, pairs, aligned_zeros(states, PITCH), aligned_zeros(states, LANES), checkpoints)
 
 
 class Sums(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .blocks import ONE, RESTART, Layout, lay_out, new_block
+from .blocks import ONE, RESTART, Layout, aligned_zeros, lay_out, new_block
 from .log_kernel import fill_messages
 from .mixture_kernel import sum_rows
 from .products import BLOCK
@@ -60,7 +60,7 @@ def mixture_sums(
     coefficients = _coefficients(layout, natural, bias)
 
     def sum_share(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        log_likelihood, sums = np.zeros((members, LANES)), np.zeros(coefficients.shape)
+        log_likelihood, sums = aligned_zeros(members, LANES), aligned_zeros(*coefficients.shape)
         row_weights = _weight_column(None if weights is None else weights[rows])
         block = new_block(layout, states)
         sum_rows(data[rows], row_weights, layout, coefficients, bool(hard), block, log_likelihood, sums)
@@ -149,7 +149,7 @@ def _read_only(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
 
 
 def _weight_column(weights: np.ndarray | None) -> np.ndarray:
-    """A single 1 will do for no weights, because the kernels repeat an array's last row."""
+    """A single 1 will do for no weights, because the kernels take a single weight to stand for all."""
     return _read_only(np.ones(1) if weights is None else weights).reshape(-1, 1)
 
 

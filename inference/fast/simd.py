@@ -142,11 +142,12 @@ def where(condition: Vector, if_true: Vector | float, if_false: Vector | float) 
     )
 
 
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
-    result = x * coefficients[-1] + coefficients[-2]
-    for coefficient in reversed(coefficients[:-2]):
-        result = result * x + coefficient
-    return result
+def _polynomial(x: Vector, coefficients: Sequence[Vector | float]) -> Vector:
+    """By Estrin's scheme, whose chains of dependent steps are much shorter than Horner's."""
+    terms = [x * odd + even for even, odd in zip(coefficients[::2], coefficients[1::2], strict=False)]
+    if len(coefficients) == 2:
+        return terms[0]
+    return _polynomial(x * x, [*terms, *coefficients[2 * len(terms) :]])
 
 
 @_lanewise
@@ -154,7 +155,6 @@ def exp(x: Vector) -> Vector:
     """For x below 700. With x = n log 2 + r and |r| <= log(2) / 2, exp(x) is 2**n times a short series."""
     builder = x.builder
     vanishes = x.compare("<", EXP_FLOOR)
-    x = where(vanishes, 0.0, x)
     # Adding so large a number rounds to an integer, and leaves n's biased exponent in the lowest bits.
     rounder = 1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS
     shifted = x * (1 / math.log(2)) + rounder
@@ -227,22 +227,47 @@ def store(
 def gather(
     typing_context: Any, matrix: types.Array, row: types.Type, column: types.Type, gap: types.Type
 ) -> Any:
-    """matrix[row + gap * lane, column] as floats. A row beyond either end stands for the row at that end."""
+    """matrix[row + gap * lane, column] as floats. Row 0 stands in for rows beyond either end."""
 
     def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
         array, first, column, gap = values
-        zero, one = first.type(0), first.type(1)
-        last = builder.sub(
-            builder.extract_value(context.make_array(matrix)(context, builder, array).shape, 0), one
-        )
-        result = FLOATS(None)
-        for lane in range(LANES):
-            row = builder.add(first, builder.mul(gap, gap.type(lane)))
-            row = builder.select(builder.icmp_signed("<", row, zero), zero, row)
-            row = builder.select(builder.icmp_signed(">", row, last), last, row)
-            cell = builder.load(_address(context, builder, signature, [array, row, column]))
-            cell = context.cast(builder, cell, matrix.dtype, types.float64)
-            result = builder.insert_element(result, cell, cgutils.int32_t(lane))
-        return result
+        count = builder.extract_value(context.make_array(matrix)(context, builder, array).shape, 0)
+        rows = [builder.add(first, builder.mul(gap, gap.type(lane))) for lane in range(LANES)]
+        result = cgutils.alloca_once(builder, FLOATS)
+
+        def exists(row: ir.Value) -> ir.Value:
+            return builder.icmp_unsigned("<", row, count)
+
+        def read(rows: list[ir.Value]) -> None:
+            vector = FLOATS(None)
+            for lane, row in enumerate(rows):
+                cell = builder.load(_address(context, builder, signature, [array, row, column]))
+                cell = context.cast(builder, cell, matrix.dtype, types.float64)
+                vector = builder.insert_element(vector, cell, cgutils.int32_t(lane))
+            builder.store(vector, result)
+
+        with builder.if_else(builder.and_(exists(rows[0]), exists(rows[-1])), likely=True) as (
+            inside,
+            outside,
+        ):
+            with inside:
+                read(rows)
+            with outside:
+                read([builder.select(exists(row), row, row.type(0)) for row in rows])
+        return builder.load(result)
 
     return _floats(matrix, types.intp, types.intp, types.intp), lower
+
+
+@intrinsic
+def prefetch(typing_context: Any, matrix: types.Array, row: types.Type, column: types.Type) -> Any:
+    """Start to bring matrix[row, column] into the second-level cache. Harmless beyond the matrix's end."""
+
+    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
+        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
+        for_reading, locality, as_data = map(cgutils.int32_t, (0, 2, 1))
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + [cgutils.int32_t] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, locality, as_data])
+
+    return types.none(matrix, types.intp, types.intp), lower
