@@ -223,6 +223,13 @@ def test_chain_with_impossible_emissions_and_weightless_sequences(rng):
     assert_chain_matches(problem, weights=np.array([0, 2, 0.5, 0]))
 
 
+def test_an_empty_chain_sums_to_nothing(rng):
+    problem = *random_problem(rng, 0, 3, 4), *random_dynamics(rng, 3), np.zeros(0, dtype=int)
+    *found, exact = chain_sums(*problem, np.zeros(0), 2)
+    assert exact.all()
+    assert_all_close(found, map(np.zeros, [2, (2, 3), (2, 3, 4), (2, 3), (2, 3, 3)]), tolerance=0)
+
+
 def test_thread_count_changes_nothing_but_rounding(rng):
     problem = random_problem(rng, 20_000, 4, 8, members=3)
     dynamics = *random_dynamics(rng, 4, members=3), np.array([15_000, 5000])

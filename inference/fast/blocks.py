@@ -31,7 +31,9 @@ class Layout(NamedTuple):
 
 def lay_out(recipe: Recipe, extra: list[int]) -> Layout:
     """The recipe's features, then one for each reserved factor in `extra`, then padding."""
-    kind, first, second = recipe.kind, recipe.first, recipe.second
+    # Any other types would have the kernels compiled again.
+    centre, scale = np.array([recipe.centre, recipe.scale], dtype=np.float64)
+    kind, first, second = np.array([recipe.kind, recipe.first, recipe.second], dtype=np.int64)
     is_product = kind == PRODUCT
     column = np.concatenate([first, second[is_product]])
     kind = np.concatenate([np.where(is_product, VALUE, kind), np.full(is_product.sum(), VALUE)])
@@ -51,8 +53,8 @@ def lay_out(recipe: Recipe, extra: list[int]) -> Layout:
     pairs[:count, 1][is_product] = rows[count:]
     pairs[count : count + len(extra), 0] = extra
     columns, factor_counts = np.unique(column, return_counts=True)
-    origin = np.where(kind == EQUALS, category, recipe.centre[column])
-    return Layout(columns, factor_counts.cumsum(), kind.copy(), origin, 1 / recipe.scale[column], pairs)
+    origin = np.where(kind == EQUALS, category, centre[column])
+    return Layout(columns, factor_counts.cumsum(), kind.copy(), origin, 1 / scale[column], pairs)
 
 
 def blank_pairs(features: int) -> np.ndarray:
@@ -61,7 +63,7 @@ def blank_pairs(features: int) -> np.ndarray:
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:
-    """An array with cache lines of its own, so that no vector straddles two and no other thread shares one."""
+    """An array with cache lines of its own: no vector straddles two, and no other thread shares one."""
     size = math.prod(shape)
     spacious = np.zeros(size + 4 * LANES)
     skip = -spacious.ctypes.data // spacious.itemsize % LANES + LANES

@@ -2,7 +2,7 @@
 
 Each step waits for the one before, so a single stretch would leave the processor idle. But a chain forgets:
 messages started from a guess, a margin outside a stretch, are usually the true ones to rounding when they
-reach it. The kernel records them at both ends of each stretch, for the caller to check against its neighbours.
+reach it. The kernel records them at both ends of each stretch, for the caller to compare with its neighbours.
 
 Only the forward message into each block is kept. The way back computes the block again, which is cheaper
 than writing every message to memory and fetching it.
@@ -31,7 +31,8 @@ from .simd import LANES, gather, load, splat, store, where
 STEPS = BLOCK // LANES  # Steps of each stretch in a block.
 
 # The messages recorded at the ends of a stretch: those of the step before its first, and of its last.
-FORWARD_AT_START, BACKWARD_AT_START, FORWARD_AT_END, BACKWARD_AT_END = range(4)
+RECORDS = 4
+FORWARD_AT_START, BACKWARD_AT_START, FORWARD_AT_END, BACKWARD_AT_END = range(RECORDS)
 
 
 class Stretches(NamedTuple):
@@ -70,7 +71,7 @@ class Sums(NamedTuple):
     features: np.ndarray  # [members, features, states]
     flows: np.ndarray  # [members, from, to]: transition counts divided by transition probabilities.
     lowest_prediction: np.ndarray  # [members, LANES]
-    ends: np.ndarray  # [members, states, 4 * LANES]: the recorded messages.
+    ends: np.ndarray  # [members, states, RECORDS * LANES]: the recorded messages.
 
 
 def new_sums(groups: int, natural: np.ndarray) -> Sums:
@@ -81,7 +82,7 @@ def new_sums(groups: int, natural: np.ndarray) -> Sums:
         features=np.zeros((groups, members, features, states)),
         flows=np.zeros((groups, members, len(blank_pairs(states)), states)),
         lowest_prediction=np.ones((groups, members, LANES)),
-        ends=np.zeros((groups, members, states, 4 * LANES)),
+        ends=np.zeros((groups, members, states, RECORDS * LANES)),
     )
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+from numba import extending, njit
 
 # Kernels allocate nothing, so they can do without numba's reference counts, which threads would fight over.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _FINGERPRINT = hashlib.sha256(_SOURCES).hexdigest()[:12]
@@ -26,4 +26,10 @@ def kernel(function: Callable[..., None]) -> Any:
 
 def subroutine(function: Callable[..., Any]) -> Any:
     """Make `function` callable from kernels, and from nowhere else."""
-    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    options: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+    return njit(**options)(function)
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """Numba's decorator, without its annotations, which describe the code generator and not the call."""
+    return extending.intrinsic(function)

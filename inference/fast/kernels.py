@@ -1,7 +1,7 @@
 """Compiled E-steps for any model with log p(row, state) = bias[state] + natural[state] . T(row).
 
 Parameters come as a batch of B members, for K states and F features. These functions arrange the arrays and
-share out the work; the kernels that they call hold no lock and no state, so any threads may call them at once.
+share out the work. The kernels hold no lock and no state, so any threads may call them at once.
 """
 
 from typing import NamedTuple
@@ -117,7 +117,8 @@ def log_messages(
 ) -> np.ndarray:
     """Forward messages [B, steps, K] in log space; with `hard`, Viterbi's.
 
-    m[t, j] = log_emissions[t, j] + (first[j] if restarts[t] else logsumexp_i(m[t-1, i] + log_transitions[i, j]))
+    m[t, j] is log_emissions[t, j], plus first[j] where restarts[t] or t = 0, and elsewhere plus
+    logsumexp_i(m[t-1, i] + log_transitions[i, j]).
     """
     members, steps, states = log_emissions.shape
     messages = np.empty((members, steps, states))
@@ -143,7 +144,7 @@ def _check_shapes(columns: np.ndarray, recipe: Recipe, features: int) -> None:
 
 def _read_only(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """To numba, writable and read-only arrays are different types, each of which it would compile for."""
-    view = np.ascontiguousarray(array, dtype=dtype).view()
+    view: np.ndarray = np.ascontiguousarray(array, dtype=dtype).view()
     view.flags.writeable = False
     return view
 

@@ -33,7 +33,7 @@ def sum_rows(
     log_likelihood: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Add to log_likelihood[member, lane] and sums[member, feature, state], which is shaped like `natural`."""
+    """Add to log_likelihood[member, lane] and sums[member, feature, state], shaped like `natural`."""
     factors, scores, scales = block
     for first in range(0, len(data), BLOCK):
         read_block(data, weights, layout, first, LANES, 1, factors)

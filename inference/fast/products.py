@@ -11,16 +11,19 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
 
-from .simd import FLOATS, LANES, Vector
+from .compiling import intrinsic
+from .simd import LANES, Vector
 
 BLOCK = 256  # Rows of data in a block.
 PITCH = BLOCK + LANES  # Row length of a block's arrays. A power of two would crowd them into few cache sets.
 
-# A tile of running sums has up to this many states by this many vectors (or features), to fill the registers.
+# A tile of running sums, _TILE_HEIGHT states by TILE_WIDTH vectors (or features), just fills the registers.
+# Without AVX-512 its vectors are shorter than elsewhere, which leaves room to use each load twice.
 _HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[-1]
-_TILE_HEIGHT, TILE_WIDTH = (10, 2) if _HAS_AVX512 else (5, 1)
+_TILE_HEIGHT, _TILE_LANES = (10, 8) if _HAS_AVX512 else (6, 4)
+TILE_WIDTH = 2
+_TILE_FLOATS = ir.VectorType(ir.DoubleType(), _TILE_LANES)
 
 _index = cgutils.intp_t
 
@@ -42,7 +45,7 @@ class _Tiles:
         self.features, self.states = cgutils.unpack_tuple(builder, by_feature.shape)
 
     def cover_states(self, emit_tile: Callable[[ir.Value, int], None]) -> None:
-        """Cut the states into the fewest tiles, as equal as can be, and jump to the code for each's height."""
+        """Cut the states into the fewest tiles, as equal as can be, and run the code for each height."""
         builder = self.builder
         count = builder.udiv(builder.add(self.states, _index(_TILE_HEIGHT - 1)), _index(_TILE_HEIGHT))
         with cgutils.for_range(builder, count) as tile:
@@ -62,19 +65,19 @@ class _Tiles:
 
     def score(self, first_state: ir.Value, height: int) -> None:
         builder = self.builder
-        for row in self._loop(_index(BLOCK), TILE_WIDTH * LANES):
+        for row in self._loop(_index(BLOCK), TILE_WIDTH * _TILE_LANES):
             sums = self._zeros(height)
             for feature in self._loop(self.features, 1):
                 left, right = self._factors_of(feature, 0)
                 values = [self._load(left, row, at) * self._load(right, row, at) for at in self._vectors()]
                 natural = self._cell(self.by_feature, feature, self.states, first_state)
                 for state in range(height):
-                    coefficient = Vector.repeat(builder, builder.load(builder.gep(natural, [_index(state)])))
-                    self._add_products(sums[state], coefficient, values)
+                    coefficient = builder.load(builder.gep(natural, [_index(state)]))
+                    self._add_products(sums[state], Vector.repeat(builder, coefficient, _TILE_FLOATS), values)
             scores = self._cell(self.by_row, first_state, _index(PITCH), row)
             for state in range(height):
                 for at, total in zip(self._vectors(), sums[state], strict=True):
-                    Vector.load(builder, total).store(builder.gep(scores, [_index(state * PITCH + at)]))
+                    self._read(total).store(builder.gep(scores, [_index(state * PITCH + at)]))
 
     def accumulate(self, first_state: ir.Value, height: int) -> None:
         builder = self.builder
@@ -82,7 +85,7 @@ class _Tiles:
         for feature in self._loop(self.features, TILE_WIDTH):
             sums = self._zeros(height)
             pairs = [self._factors_of(feature, offset) for offset in range(TILE_WIDTH)]
-            for row in self._loop(_index(BLOCK), LANES):
+            for row in self._loop(_index(BLOCK), _TILE_LANES):
                 values = [self._load(left, row, 0) * self._load(right, row, 0) for left, right in pairs]
                 for state in range(height):
                     self._add_products(sums[state], self._load(shares, row, state * PITCH), values)
@@ -90,10 +93,8 @@ class _Tiles:
                 target = self._cell(
                     self.by_feature, builder.add(feature, _index(offset)), self.states, first_state
                 )
-                for state in range(0, height, LANES):
-                    totals = _totals(
-                        [Vector.load(builder, row[offset]) for row in sums[state : state + LANES]]
-                    )
+                for state in range(0, height, _TILE_LANES):
+                    totals = _totals([self._read(row[offset]) for row in sums[state : state + _TILE_LANES]])
                     address = builder.gep(target, [_index(state)])
                     (Vector.load(builder, address, totals.value.type) + totals).store(address)
 
@@ -104,20 +105,23 @@ class _Tiles:
 
     @staticmethod
     def _vectors() -> range:
-        return range(0, TILE_WIDTH * LANES, LANES)
+        return range(0, TILE_WIDTH * _TILE_LANES, _TILE_LANES)
 
     def _zeros(self, height: int) -> list[list[ir.Value]]:
         """A tile of local variables, which LLVM keeps in registers."""
         return [
-            [cgutils.alloca_once(self.builder, FLOATS, zfill=True) for _ in range(TILE_WIDTH)]
+            [cgutils.alloca_once(self.builder, _TILE_FLOATS, zfill=True) for _ in range(TILE_WIDTH)]
             for _ in range(height)
         ]
 
     def _cell(self, matrix: ir.Value, row: ir.Value, pitch: ir.Value, column: ir.Value) -> ir.Value:
         return self.builder.gep(matrix, [self.builder.add(self.builder.mul(row, pitch), column)])
 
+    def _read(self, address: ir.Value) -> Vector:
+        return Vector.load(self.builder, address, _TILE_FLOATS)
+
     def _load(self, array: ir.Value, index: ir.Value, offset: int) -> Vector:
-        return Vector.load(self.builder, self.builder.gep(self.builder.gep(array, [index]), [_index(offset)]))
+        return self._read(self.builder.gep(self.builder.gep(array, [index]), [_index(offset)]))
 
     def _factors_of(self, feature: ir.Value, offset: int) -> list[ir.Value]:
         """The addresses of the two factors of feature number `feature + offset`."""
@@ -126,16 +130,17 @@ class _Tiles:
 
     def _add_products(self, sums: list[ir.Value], common: Vector, values: list[Vector]) -> None:
         for total, value in zip(sums, values, strict=True):
-            (common * value + Vector.load(self.builder, total)).store(total)
+            (common * value + self._read(total)).store(total)
 
 
 def _totals(vectors: list[Vector]) -> Vector:
-    """The sum across the lanes of each of up to eight vectors, as the lanes of one short vector."""
+    """The sum across the lanes of each of up to _TILE_LANES vectors, as the lanes of one short vector."""
     count = len(vectors)
-    for _ in range(LANES.bit_length() - 1):
+    for _ in range(_TILE_LANES.bit_length() - 1):
         padded = [*vectors, vectors[-1]]
         vectors = [
-            left.shuffle(right, range(0, 2 * LANES, 2)) + left.shuffle(right, range(1, 2 * LANES, 2))
+            left.shuffle(right, range(0, 2 * _TILE_LANES, 2))
+            + left.shuffle(right, range(1, 2 * _TILE_LANES, 2))
             for left, right in zip(padded[::2], padded[1::2], strict=False)
         ]
     return vectors[0].shuffle(vectors[0], range(count))
@@ -157,5 +162,5 @@ def score(typing_context: Any, factors: Any, pairs: Any, natural: Any, scores: A
 
 @intrinsic
 def accumulate(typing_context: Any, factors: Any, pairs: Any, sums: Any, shares: Any) -> Any:
-    """sums[f, state] += sum over rows of shares[state, row] * T[f, row], for a multiple of TILE_WIDTH features."""
+    """sums[f, state] += sum over rows of shares[state, row] * T[f, row], for whole tiles of features."""
     return _tiled(_Tiles.accumulate, factors, pairs, sums, shares)

@@ -16,14 +16,16 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing import templates
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
+
+from .compiling import intrinsic
 
 LANES = 8
 
 # exp is 0 below this, about 1e-282, which leaves room to multiply by it before reaching slow denormals.
 EXP_FLOOR = -650.0
 
-FLOATS = ir.VectorType(ir.DoubleType(), LANES)
+_FLOATS = ir.VectorType(ir.DoubleType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(64), LANES)
 _SHORT_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _FLAGS = ir.VectorType(ir.IntType(1), LANES)
@@ -43,12 +45,12 @@ class Vector:
     value: ir.Value
 
     @classmethod
-    def repeat(cls, builder: ir.IRBuilder, scalar: ir.Value) -> Vector:
-        first_lane = cls(builder, builder.insert_element(FLOATS(None), scalar, cgutils.int32_t(0)))
-        return first_lane.shuffle(first_lane, [0] * LANES)
+    def repeat(cls, builder: ir.IRBuilder, scalar: ir.Value, kind: ir.VectorType = _FLOATS) -> Vector:
+        first_lane = cls(builder, builder.insert_element(kind(None), scalar, cgutils.int32_t(0)))
+        return first_lane.shuffle(first_lane, [0] * kind.count)
 
     @classmethod
-    def load(cls, builder: ir.IRBuilder, address: ir.Value, kind: ir.VectorType = FLOATS) -> Vector:
+    def load(cls, builder: ir.IRBuilder, address: ir.Value, kind: ir.VectorType = _FLOATS) -> Vector:
         return cls(builder, builder.load(builder.bitcast(address, kind.as_pointer()), align=8))
 
     def store(self, address: ir.Value) -> None:
@@ -81,7 +83,7 @@ class Vector:
 
 
 def _value(operand: Vector | float) -> ir.Value:
-    return operand.value if isinstance(operand, Vector) else FLOATS([operand] * LANES)
+    return operand.value if isinstance(operand, Vector) else _FLOATS([operand] * LANES)
 
 
 class _VectorType(types.Type):
@@ -94,7 +96,7 @@ _floats, _flags = _VectorType("float_lanes"), _VectorType("flag_lanes")
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: _VectorType) -> None:
-        super().__init__(manager, numba_type, FLOATS if numba_type == _floats else _FLAGS)
+        super().__init__(manager, numba_type, _FLOATS if numba_type == _floats else _FLAGS)
 
 
 def _define(function: Callable[..., Any], emit: Callable[..., Vector], result: _VectorType) -> None:
@@ -162,7 +164,7 @@ def exp(x: Vector) -> Vector:
     r = x - n * _LOG_2_HEAD - n * _LOG_2_TAIL
     bits = builder.shl(builder.bitcast(shifted.value, _INTEGERS), _INTEGERS([_MANTISSA_BITS] * LANES))
     series = _polynomial(r, [1 / math.factorial(power) for power in range(13)])
-    return where(vanishes, 0.0, series * Vector(builder, builder.bitcast(bits, FLOATS)))
+    return where(vanishes, 0.0, series * Vector(builder, builder.bitcast(bits, _FLOATS)))
 
 
 @_lanewise
@@ -172,8 +174,8 @@ def log(x: Vector) -> Vector:
     shift = _INTEGERS([_MANTISSA_BITS] * LANES)
     bits = builder.bitcast(x.value, _INTEGERS)
     exponent = builder.ashr(builder.sub(bits, builder.bitcast(_value(math.sqrt(0.5)), _INTEGERS)), shift)
-    m = Vector(builder, builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), FLOATS))
-    n = Vector(builder, builder.sitofp(builder.trunc(exponent, _SHORT_INTEGERS), FLOATS))
+    m = Vector(builder, builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), _FLOATS))
+    n = Vector(builder, builder.sitofp(builder.trunc(exponent, _SHORT_INTEGERS), _FLOATS))
     ratio = (m - 1.0) / (m + 1.0)
     series = _polynomial(ratio * ratio, [2 / power for power in range(1, 21, 2)])
     return where(x.compare("==", x), ratio * series + n * math.log(2), x)
@@ -192,7 +194,7 @@ def splat(typing_context: Any, scalar: types.Type) -> Any:
 @intrinsic
 def lane_numbers(typing_context: Any) -> Any:
     """0, 1, ..., 7."""
-    return _floats(), lambda *_: FLOATS([float(lane) for lane in range(LANES)])
+    return _floats(), lambda *_: _FLOATS([float(lane) for lane in range(LANES)])
 
 
 def _address(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
@@ -233,13 +235,13 @@ def gather(
         array, first, column, gap = values
         count = builder.extract_value(context.make_array(matrix)(context, builder, array).shape, 0)
         rows = [builder.add(first, builder.mul(gap, gap.type(lane))) for lane in range(LANES)]
-        result = cgutils.alloca_once(builder, FLOATS)
+        result = cgutils.alloca_once(builder, _FLOATS)
 
         def exists(row: ir.Value) -> ir.Value:
             return builder.icmp_unsigned("<", row, count)
 
         def read(rows: list[ir.Value]) -> None:
-            vector = FLOATS(None)
+            vector = _FLOATS(None)
             for lane, row in enumerate(rows):
                 cell = builder.load(_address(context, builder, signature, [array, row, column]))
                 cell = context.cast(builder, cell, matrix.dtype, types.float64)

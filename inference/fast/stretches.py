@@ -15,6 +15,7 @@ from .chain_kernel import (
     BACKWARD_AT_START,
     FORWARD_AT_END,
     FORWARD_AT_START,
+    RECORDS,
     STEPS,
     Stretches,
     Sums,
@@ -73,10 +74,10 @@ def sum_chain(
             found.log_likelihood.sum(axis=(0, 2)),
             found.features.sum(axis=0),
             found.flows.sum(axis=0)[:, :states] * transitions,
-            found.lowest_prediction.min(axis=(0, 2)) >= _SAFE_PREDICTION,
+            found.lowest_prediction.min(axis=(0, 2), initial=1.0) >= _SAFE_PREDICTION,
         )
         redo = totals.exact & ~np.isnan(totals.log_likelihood) & ~_seams_agree(found.ends)
-    if plan[0].margin and redo.any():
+    if redo.any() and plan[0].margin:
         wider = sum_chain(chain, natural[redo], transitions[redo], threads, plan[0].margin * _MARGIN_GROWTH)
         for array, replacement in zip(totals, wider, strict=True):
             array[redo] = replacement
@@ -85,6 +86,8 @@ def sum_chain(
 
 def _plan(steps: int, groups: int, margin: int) -> list[Stretches]:
     """Up to so many groups of stretches, which cover the chain."""
+    if not steps:
+        return []
     length = _whole_blocks(-(-steps // (groups * LANES)))
     margin = _whole_blocks(max(margin, length // _LENGTH_PER_MARGIN))
     if length + 2 * margin >= steps:
@@ -93,14 +96,14 @@ def _plan(steps: int, groups: int, margin: int) -> list[Stretches]:
 
 
 def _whole_blocks(steps: int) -> int:
-    return max(STEPS, steps + -steps % STEPS)
+    return steps + -steps % STEPS
 
 
 def _seams_agree(ends: np.ndarray) -> np.ndarray:
     """For each member, whether every stretch starts on the messages that the one before it ended on."""
     groups, members, states, _ = ends.shape
-    ends = ends.reshape(groups, members, states, -1, LANES)
-    ends = ends.transpose(1, 3, 2, 0, 4).reshape(members, -1, states, groups * LANES)
+    ends = ends.reshape(groups, members, states, RECORDS, LANES)
+    ends = ends.transpose(1, 3, 2, 0, 4).reshape(members, RECORDS, states, groups * LANES)
     ends = ends / ends.sum(axis=2, keepdims=True)
     before = ends[:, [FORWARD_AT_END, BACKWARD_AT_END], :, :-1]
     after = ends[:, [FORWARD_AT_START, BACKWARD_AT_START], :, 1:]
