@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Protocol
 
 import torch
@@ -53,7 +54,9 @@ class CellChart:
         x = _scatter(u, self.free, torch.zeros_like(self.pinned))
         y, logs = self.transform(x), x.where(self.logged, 0)
         log_jacobian = self.transform.log_abs_det_jacobian(x, y) + logs
-        return logs.exp().where(self.logged, y).where(self.free, self.pinned), _total(log_jacobian * self.free)
+        return logs.exp().where(self.logged, y).where(self.free, self.pinned), _total(
+            log_jacobian * self.free
+        )
 
     def locate(self, value: Tensor) -> Tensor:
         x = value.log().where(self.logged, self.transform.inv(value))
@@ -117,7 +120,9 @@ class PartlyFixedMatrixChart:
                 share, width = x[..., i, j].tanh(), room.where(capped, 1).sqrt()
                 slope = rows[j][j] * (width * (1 - share**2)).where(capped, 1)
                 forced = (known[..., i, j] - sum(rows[i][k] * rows[j][k] for k in range(j))) / rows[j][j]
-                rows[i].append((width * share).where(capped, x[..., i, j]).where(self.free[..., i, j], forced))
+                rows[i].append(
+                    (width * share).where(capped, x[..., i, j]).where(self.free[..., i, j], forced)
+                )
                 log_jacobian = log_jacobian + slope.log().where(self.free[..., i, j], 0)
                 room = room - rows[i][j] ** 2
             rows[i].append(room.where(capped, 1).sqrt().where(capped, x[..., i, i].exp()))
@@ -143,7 +148,9 @@ def _chart(site: Site, pinned: Tensor, anchor: Tensor) -> Chart:
         return TransformChart(site)
     if site.domain == "definite":
         return PartlyFixedMatrixChart(pinned)
-    raise ModelError(f"The cells of '{site.name}' are bound together ({site.support}). Fix all of them or none.")
+    raise ModelError(
+        f"The cells of '{site.name}' are bound together ({site.support}). Fix all of them or none."
+    )
 
 
 class Coordinates:
@@ -160,6 +167,22 @@ class Coordinates:
         self.sizes = [chart.size for chart in self.charts.values()]
         self.size = sum(self.sizes)
         self.owners = [name for name, chart in self.charts.items() for _ in range(chart.size)]
+
+    @cached_property
+    def has_units(self) -> Tensor:
+        """Which coordinates are in the data's units. In the others, logarithms and logits, 1 is a long step."""
+        marks = [torch.zeros(0, dtype=torch.bool)]
+        for name, chart in self.charts.items():
+            site = self.space.sites[name]
+            mark = torch.tensor(site.domain == "real" and site.link.kind in ("location", "other")).repeat(
+                chart.size
+            )
+            if isinstance(chart, TransformChart) and site.domain == "definite":
+                mark = (torch.arange(chart.shape[-1]) >= site.side).expand(chart.shape).flatten()
+            elif isinstance(chart, CellChart) and site.domain == "cholesky":
+                mark = ~chart.logged.expand(site.shape)[chart.free]
+            marks.append(mark)
+        return torch.cat(marks)
 
     def unpack(self, u: Tensor, rest: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The parameter vectors at coordinates `u`, and the log Jacobian of the map to the sites' values."""

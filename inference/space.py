@@ -6,7 +6,7 @@ probabilities. Its `Link` converts between the two.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -57,12 +57,20 @@ LINKS: dict[str, list[Link]] = {
     ],
     "unit": [Link("probability", "identity", _same, _same)],
     "simplex": [Link("simplex", "identity", _same, _same)],
-    "definite": [Link("covariance", "identity", _same, _same), Link("covariance", "inverse", inverse, inverse)],
+    "definite": [
+        Link("covariance", "identity", _same, _same),
+        Link("covariance", "inverse", inverse, inverse),
+    ],
     "cholesky": [Link("covariance", "Cholesky", lambda x: x @ x.mT, lambda v: torch.linalg.cholesky_ex(v).L)],
     "bounded": [],
     "other": [],
 }
 """For each domain, the links whose every estimate lies inside it."""
+
+
+def only_link(domain: str) -> Link:
+    """The link that a site has before it is read. Probabilities can be nothing else."""
+    return LINKS[domain][0] if domain in ("simplex", "unit") else PLAIN
 
 
 def domain_of(support: constraints.Constraint) -> str:
@@ -109,21 +117,34 @@ class Site:
         return vector[..., self.cells].unflatten(-1, (-1, self.side, self.side))
 
 
+class Doubt(NamedTuple):
+    """The spread of a variational posterior about its centre, as far as a Gaussian factor feels it."""
+
+    log_det_gap: Tensor  # [batch, cells + 1]: E log det Σ - log det of the centre
+    covariances: Tensor  # [batch, cells + 1, slot]: of each location with the others of its group
+    slots: Tensor  # [cells + 1]: each location's place in its group
+
+
 @dataclass(frozen=True)
 class Point:
     """What an E-step needs to know of the parameters, for a batch of starts.
 
     `natural` holds log θ for every cell, then log(1 - θ) for a probability or -θ for a rate, then 0.
-    Under variational Bayes these are expectations, and `penalties` holds what the uncertainty in its
-    mean and covariance costs each Gaussian factor.
+    Under variational Bayes these are expectations, and `doubt` holds the rest.
     """
 
     value: Tensor  # [batch, cells]
     natural: Tensor  # [batch, 2 cells + 1]
-    penalties: dict[str, Tensor] = field(default_factory=dict)
+    doubt: Doubt | None = None
 
     def __len__(self) -> int:
         return len(self.value)
+
+    def take(self, members: Tensor | slice) -> "Point":
+        doubt = self.doubt
+        if doubt is not None:
+            doubt = Doubt(doubt.log_det_gap[members], doubt.covariances[members], doubt.slots)
+        return Point(self.value[members], self.natural[members], doubt)
 
 
 @dataclass(frozen=True)
@@ -160,7 +181,10 @@ class Space:
     def flatten(self, values: Mapping[str, Tensor]) -> Tensor:
         """Site-shaped tensors, with any leading batch axes, as one vector."""
         flat = [values[name] for name in self.sites]
-        flat = [x.reshape(*x.shape[: x.dim() - len(s.shape)], -1) for x, s in zip(flat, self.sites.values())]  # noqa: B905
+        flat = [
+            x.reshape(*x.shape[: x.dim() - len(s.shape)], s.shape.numel())
+            for x, s in zip(flat, self.sites.values(), strict=True)
+        ]
         return torch.cat(flat, -1) if flat else torch.zeros(0, dtype=FLOAT)
 
     def store(self, values: Mapping[str, Tensor]) -> Tensor:
@@ -177,8 +201,9 @@ class Space:
     def is_valid(self, vector: Tensor) -> Tensor:
         """For each start, whether it is finite with positive-definite covariances."""
         valid = vector.isfinite().all(-1)
-        for site in self.having("covariance"):
-            valid &= whitener(site.matrices(vector))[1].isfinite().all(-1)
+        for site in self.sites.values():
+            if site.link.kind == "covariance" or site.domain == "definite":
+                valid &= whitener(site.matrices(vector))[1].isfinite().all(-1)
         return valid
 
     @cached_property
@@ -199,3 +224,27 @@ class Space:
         """For each cell, what the fixed cells of its simplex leave to the free ones."""
         rows = self.simplex_rows
         return 1 - torch.zeros_like(self.pinned).index_add_(0, rows, self.pinned.nan_to_num())[rows]
+
+    def pin(self, vector: Tensor) -> Tensor:
+        """Put the fixed cells in, and rescale the free cells of each simplex to what those leave."""
+        rescaled = vector * self.simplex_mass / self.simplex_totals(vector).clamp(min=1e-300)
+        return rescaled.where(self.is_a["simplex"], vector).where(self.free, self.pinned)
+
+    @cached_property
+    def matrix_cells(self) -> tuple[Tensor, Tensor, Tensor]:
+        """For a covariance cell: the diagonal cells of its row and of its column, and its mirror image."""
+        row, column, mirror = torch.arange(self.size).repeat(3, 1)
+        for site in self.having("covariance"):
+            cells = site.matrices(torch.arange(self.size))
+            site.matrices(row).copy_(cells.diagonal(0, -2, -1)[..., None])
+            site.matrices(column).copy_(cells.diagonal(0, -2, -1)[..., None, :])
+            site.matrices(mirror).copy_(cells.mT)
+        return row, column, mirror
+
+    @cached_property
+    def matrix_starts(self) -> Tensor:
+        """For a covariance cell, the first cell of its matrix; for any other cell, itself."""
+        starts = torch.arange(self.size)
+        for site in self.having("covariance"):
+            site.matrices(starts).copy_(site.matrices(starts)[:, :1, :1].clone())
+        return starts

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 FLOAT = torch.float64
 LOG_2PI = math.log(2 * math.pi)
+
+_ODD_CONSTANT = 0x2545F4914F6CDD1D
 
 Record = TypeVar("Record")
 
@@ -68,22 +71,45 @@ def uniform(random: torch.Generator, *shape: int) -> Tensor:
 def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
     """Where each distinct key first occurs, in order of occurrence, and each key's number in that list."""
     values, codes = keys.unique(return_inverse=True)
-    first = torch.full((len(values),), len(keys)).scatter_reduce(0, codes, torch.arange(len(keys)), "amin")
+    places = torch.arange(len(keys), device=keys.device)
+    first = torch.full_like(values, len(keys)).scatter_reduce(0, codes, places, "amin")
     first, order = first.sort()
     return first, order.argsort()[codes]
 
 
-def map_tensors(function: Any, record: Record) -> Record:
-    """Apply a function to every tensor in a nest of dataclasses, tuples, lists and dicts."""
+def fingerprints(columns: Iterable[Tensor]) -> Tensor:
+    """A 64-bit hash of each row of a table that is given column by column. Equal bits hash equally."""
+    hashes = torch.zeros((), dtype=torch.long)
+    for column in columns:
+        hashes = (hashes + (column.view(torch.long) if column.dtype == FLOAT else column)) * _ODD_CONSTANT
+        hashes = hashes ^ ((hashes >> 29) & (2**35 - 1))
+    return hashes
+
+
+def same(x: Tensor, y: Tensor) -> bool:
+    """Equal in shape and in every cell, NaN included."""
+    if x.shape != y.shape:
+        return False
+    is_one_view = x.data_ptr() == y.data_ptr() and x.stride() == y.stride()
+    return is_one_view or bool(((x == y) | (x.isnan() & y.isnan())).all())
+
+
+def map_tensors(function: Any, record: Record, *others: Any) -> Record:
+    """Apply a function to every tensor in a nest of dataclasses, tuples, lists and dicts, or in like nests."""
     item: Any = record
     if isinstance(item, Tensor):
-        item = function(item)
+        item = function(item, *others)
     elif isinstance(item, dict):
-        item = {key: map_tensors(function, value) for key, value in item.items()}
+        item = {key: map_tensors(function, x, *(other[key] for other in others)) for key, x in item.items()}
     elif isinstance(item, list | tuple):
-        values = [map_tensors(function, value) for value in item]
+        values = [map_tensors(function, *xs) for xs in zip(item, *others, strict=True)]
         item = type(item)(*values) if hasattr(item, "_fields") else type(item)(values)
     elif dataclasses.is_dataclass(item) and not isinstance(item, type):
-        names = [field.name for field in dataclasses.fields(item)]
-        item = dataclasses.replace(item, **{n: map_tensors(function, getattr(item, n)) for n in names})
+        nests = [{f.name: getattr(x, f.name) for f in dataclasses.fields(item)} for x in (item, *others)]
+        item = dataclasses.replace(item, **map_tensors(function, *nests))
     return item
+
+
+def merge_members(batch: Record, members: Tensor, replacements: Record) -> Record:
+    """Replace some members of a batch, in every tensor of a nest."""
+    return map_tensors(lambda old, new: old.index_copy(0, members, new), batch, replacements)

@@ -14,7 +14,7 @@ from ..tensors import unbroadcast
 
 Arguments = dict[str, Tensor]
 
-EVENT_DIMS = {"probs": 1, "rate": 0, "mean": 1, "covariance": 2}
+EVENT_DIMS = {"probs": 1, "rate": 0, "mean": 1, "value": 1, "covariance": 2}
 """How many trailing axes of each kind of argument belong to one observation."""
 
 
@@ -84,3 +84,8 @@ FAMILIES: dict[type, Family] = {
 def family_of(distribution: Any) -> Family | None:
     """The exact type decides: a subclass may have another density."""
     return FAMILIES.get(type(distribution))
+
+
+def n_categories(distribution: Any) -> int:
+    """How many unordered values an observation can take; 0 for a number."""
+    return distribution.param_shape[-1] if isinstance(distribution, dist.Categorical) else 0

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from ..space import Point
-from ..tensors import ratio
 from .factor import Factor, Live, one_hot
 
 
@@ -36,9 +35,18 @@ class Lookup(NamedTuple):
 
 
 @dataclass
-class Counts(Factor):
+class Tallied(Factor):
     lookup: Lookup
+
+    def expected(self, point: Point, statistics: Tensor) -> Tensor:
+        varying = self.lookup._replace(constant=torch.zeros_like(self.lookup.constant))
+        return (varying(point) * statistics).flatten(1).sum(1)
+
+
+@dataclass
+class Counts(Tallied):
     log_base: Tensor  # [state or 1, row or 1]
+    measured: int | None  # for a rate, which of the two counts is the observation
 
     ROW_AXES: ClassVar[dict[str, int]] = {**Factor.ROW_AXES, "log_base": 1}
 
@@ -49,22 +57,24 @@ class Counts(Factor):
         weights = self.per_cell(weights)[..., None]
         return self.collect_products(weights, self.value, self.lookup.index.shape[1])[..., 0, :]
 
-    def features(self) -> Tensor:
+    def _fractions(self) -> tuple[Tensor, Tensor]:
         counts = self.value.mean(0)
-        present = counts.sum(-1, keepdim=True) > 0
-        if self.lookup.index.shape[2] != 2:
-            return ratio(counts, counts.sum(-1, keepdim=True)).where(present, torch.nan)
-        # The angle between the two counts: successes against failures, or events against exposure.
-        roots = counts.sqrt()
-        scale = ratio(roots[..., 1:].mean(), roots[..., :1].mean())
-        return torch.atan2(roots[..., 1:], roots[..., :1] * scale).where(present, torch.nan)
+        if self.measured is None:
+            return counts[..., 1 if counts.shape[-1] == 2 else 0 :], counts.sum(-1, keepdim=True)
+        return counts[..., self.measured, None], counts[..., 1 - self.measured, None]
+
+    def level(self) -> tuple[Tensor, Tensor]:
+        top, bottom = self._fractions()
+        return top[0, :, 0], bottom[0, :, 0]
+
+    def features(self) -> Tensor:
+        top, bottom = self._fractions()
+        return (top / bottom).sqrt()  # the root evens out a count's variance; 0 / 0 marks a missing cell
 
 
 @dataclass
-class Categorical(Factor):
+class Categorical(Tallied):
     """The multinomial with one trial, kept as codes so that its cost does not grow with the categories."""
-
-    lookup: Lookup
 
     def _cells(self, batch: int) -> Tensor:
         """Where each code points in the flattened table. Missing codes point one past its end."""

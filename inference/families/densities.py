@@ -21,7 +21,15 @@ _SHAPES = {
     dist.MultivariateStudentT: "df",
     dist.NegativeBinomial: "total_count",
     dist.GammaPoisson: "concentration",
+    dist.Gamma: "concentration",
+    dist.Beta: "concentration0",
+    dist.BetaBinomial: "concentration0",
 }
+
+
+def has_moving_support(base: Any) -> bool:
+    """Whether a continuous distribution's support depends on its arguments, as a uniform's does."""
+    return isinstance(base, dist.Uniform | dist.Pareto | dist.MaskedMixture)
 
 
 def hide(value: Tensor, mask: Any, event_dim: int) -> Tensor:
@@ -38,6 +46,8 @@ def log_density(distribution: Any, value: Tensor, mask: Any = None, complete: bo
     logs = (_log_prob_with_gaps if gaps else _log_prob)(base, value).clamp(min=IMPOSSIBLE)
     if type(base) in _SHAPES:
         logs = logs.where(getattr(base, _SHAPES[type(base)]) < LARGEST_SHAPE, math.nan)
+    if isinstance(base, dist.Pareto):
+        logs = logs.where(~(value < base.scale), IMPOSSIBLE)
     logs = logs if mask is None else logs.where(mask, 0)
     if extra:
         events = distribution.event_shape[:extra]
@@ -74,7 +84,9 @@ def _chain(chain: Any, value: Tensor) -> Tensor:
     if isinstance(chain, HiddenChain):
         return chain.log_marginal(log_emissions)
     steps = chain.transition_logits.clamp(min=IMPOSSIBLE) + log_emissions[..., None, :]
-    return (chain.initial_logits.clamp(min=IMPOSSIBLE) + log_matrix_product(steps).logsumexp(-1)).logsumexp(-1)
+    return (chain.initial_logits.clamp(min=IMPOSSIBLE) + log_matrix_product(steps).logsumexp(-1)).logsumexp(
+        -1
+    )
 
 
 def _log_prob_with_gaps(base: Any, value: Tensor) -> Tensor:

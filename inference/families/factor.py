@@ -46,6 +46,15 @@ class Factor:
         """Sufficient statistics under weights [batch, state, row]. Those of two blocks add with `+`."""
         raise NotImplementedError
 
+    def expected(self, point: Point, statistics: Any) -> Tensor:
+        """[batch]: the expected log density under the statistics' weights, up to a constant."""
+        raise NotImplementedError
+
+    def level(self) -> tuple[Tensor, Tensor]:
+        """Per row, the numerator and denominator of the first column's mean. It orders the components."""
+        first = self.value[:, 0, :, 0].nanmean(0)
+        return first.nan_to_num(), (~first.isnan()).to(first.dtype)
+
     def features(self) -> Tensor:
         """[position, row, feature]: numbers by which similar rows lie close, to draw starts from."""
         return self.value.nanmean(0) if len(self.value) > 1 else self.value[0]
@@ -105,9 +114,12 @@ class Opaque(Factor):
 
     is_continuous: bool
     n_categories: int
+    logs: Tensor | None  # [state or 1, row or 1], if no free parameter feeds the site
+
+    ROW_AXES: ClassVar[dict[str, int]] = {**Factor.ROW_AXES, "logs": 1}
 
     def log_density(self, point: Point, live: Live) -> Tensor:
-        return live[self.name]
+        return live[self.name] if self.logs is None else self.logs.expand(len(point), -1, -1)
 
     def statistics(self, point: Point, live: Live, weights: Tensor) -> None:
         return None
@@ -117,7 +129,7 @@ class Opaque(Factor):
 
     @property
     def is_live(self) -> bool:
-        return True
+        return self.logs is None
 
 
 def one_hot(codes: Tensor, n_categories: int) -> Tensor:

@@ -14,8 +14,8 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from ..space import Point
-from ..tensors import LOG_2PI, has_nan, outer, ratio, whitener
+from ..space import Doubt, Point
+from ..tensors import LOG_2PI, distinct, fingerprints, has_nan, outer, ratio, whitener
 from .factor import Factor, Live
 
 
@@ -53,13 +53,15 @@ class Moments:
     count: Tensor
     mean: Tensor
     scatter: Tensor
-    covariance: Tensor  # the one in force when these were taken
+    coefficients: Tensor | None  # those in force when the moments were taken
+    covariance: Tensor
 
     def __add__(self, other: "Moments") -> "Moments":
         count, gap = self.count + other.count, other.mean - self.mean
         share = ratio(other.count, count)[..., None]
         between = outer(self.count[..., None] * share * gap, gap)
-        return Moments(count, self.mean + share * gap, self.scatter + other.scatter + between, self.covariance)
+        scatter = self.scatter + other.scatter + between
+        return Moments(count, self.mean + share * gap, scatter, self.coefficients, self.covariance)
 
     def normal_equations(self) -> tuple[Tensor, Tensor]:
         """With u = (1, design) and r the residual: the sums of u uᵀ and of u rᵀ."""
@@ -68,8 +70,11 @@ class Moments:
         raw = torch.nn.functional.pad(self.scatter, (1, 0, 1, 0)) + outer(self.count[..., None] * mean, mean)
         return raw[..., :-d, :-d], raw[..., :-d, -d:]
 
-    def squares(self, change: Tensor | None) -> Tensor:
-        """The sum of r rᵀ once the coefficients have moved by `change`."""
+    def squares(self, coefficients: Tensor | None) -> Tensor:
+        """The sum of r rᵀ for the residuals from other coefficients."""
+        change = (
+            None if coefficients is None or self.coefficients is None else coefficients - self.coefficients
+        )
         d = self.covariance.shape[-1]
         mean, scatter = self.mean[..., -d:], self.scatter[..., -d:, -d:]
         if change is not None:
@@ -108,29 +113,51 @@ class Gaussian(Factor):
     def covariances(self, point: Point, live: Live) -> Tensor:
         return live[self.name] if self.covariance is None else self.covariance(point.value)
 
+    def coefficients(self, vector: Tensor) -> Tensor | None:
+        return None if self.mean is None else self.mean(vector)
+
+    def means(self, point: Point) -> Tensor:
+        assert self.mean is not None
+        coefficients = self.mean(point.value)
+        intercepts = self.spread(coefficients[..., 0, :])
+        return (
+            intercepts
+            if self.design is None
+            else intercepts + self.multiply(self.design, coefficients[..., 1:, :])
+        )
+
+    def penalty(self, doubt: Doubt, covariance: Tensor) -> Tensor:
+        """What uncertain parameters add to a row's cost, as a quadratic form in (1, design)."""
+        assert self.mean is not None and self.covariance is not None
+        cells, slope = self.mean.cells, self.mean.slope
+        spread = doubt.covariances[:, cells[..., None], doubt.slots[cells][..., None, :]]
+        whitened = whitener(covariance)[0][:, :, :, None] @ slope
+        form = (whitened @ spread[:, :, :, None]).flatten(-2) @ whitened.flatten(-2).mT
+        form[..., 0, 0] += doubt.log_det_gap[:, self.covariance.cells[..., 0, 0]]
+        return form
+
     def residuals(self, point: Point, live: Live) -> Tensor:
         """[batch, state, position, row, cell], 0 where the cell is missing."""
-        if self.mean is None:
-            residuals = self.value - live[self.name]
-        else:
-            coefficients = self.mean(point.value)
-            residuals = self.value - self.spread(coefficients[..., 0, :])
-            if self.design is not None:
-                residuals = residuals - self.multiply(self.design, coefficients[..., 1:, :])
+        residuals = self.value - (live[self.name] if self.mean is None else self.means(point))
         return residuals.where(~self.value.isnan(), 0) if self.has_gaps else residuals
 
-    def _by_pattern(self, covariance: Tensor) -> tuple["Gaussian", Tensor, Tensor, Tensor]:
-        """This factor with a context per pattern of gaps; their parents; each one's whitener and log det."""
-        seen, d = ~self.value.isnan().all(0), self.value.shape[-1]
+    @cached_property
+    def _patterns(self) -> tuple["Gaussian", Tensor, Tensor]:
+        """This factor with a context per pattern of gaps; each one's parent; and the cells that it keeps."""
+        seen = ~self.value.isnan().all(0)
         positions = torch.arange(len(seen), device=seen.device)[:, None].expand(seen.shape[:2])
         parents = positions if self.contexts is None else self.contexts
         keys = torch.cat([parents[..., None], seen], -1).flatten(0, 1)
-        patterns, contexts = keys.unique(dim=0, return_inverse=True)
-        kept = outer(patterns[:, 1:], patterns[:, 1:]).bool()
-        eye = torch.eye(d, dtype=covariance.dtype, device=seen.device)
-        whiten, log_det = whitener(covariance[:, :, patterns[:, 0]].where(kept, eye))
+        first, contexts = distinct(fingerprints(keys.T))
         split = dataclasses.replace(self, contexts=contexts.view(seen.shape[:2]))
-        return split, patterns[:, 0], whiten * kept, log_det
+        return split, keys[first, 0], outer(keys[first, 1:], keys[first, 1:]).bool()
+
+    def _by_pattern(self, covariance: Tensor) -> tuple["Gaussian", Tensor, Tensor, Tensor]:
+        """The split factor and its parents, with each pattern's whitener and log determinant."""
+        split, parents, kept = self._patterns
+        eye = torch.eye(kept.shape[-1], dtype=covariance.dtype, device=kept.device)
+        whiten, log_det = whitener(covariance[:, :, parents].where(kept, eye))
+        return split, parents, whiten * kept, log_det
 
     def log_density(self, point: Point, live: Live) -> Tensor:
         covariance, residuals = self.covariances(point, live), self.residuals(point, live)
@@ -140,9 +167,9 @@ class Gaussian(Factor):
         else:
             cells, (whiten, log_det) = self, whitener(covariance)
         cost = cells.multiply(residuals, whiten.mT).square().sum(-1) + cells.spread(log_det)
-        if self.name in point.penalties:
+        if point.doubt is not None:
             u = residuals.new_ones(1) if self.design is None else _with_intercept(self.design)
-            cost = cost + (self.multiply(u, point.penalties[self.name]) * u).sum(-1)
+            cost = cost + (self.multiply(u, self.penalty(point.doubt, covariance)) * u).sum(-1)
         if self.has_gaps:
             seen = (~self.value.isnan()).sum(-1, dtype=cost.dtype)
             return -0.5 * (cost + seen * LOG_2PI).where(seen > 0, 0).sum(2) + self.log_base
@@ -172,7 +199,14 @@ class Gaussian(Factor):
         scatter = self.collect_products(centred * weights[..., None], centred, n_contexts)
         if unseen is not None:
             scatter[..., -d:, -d:] += unseen
-        return Moments(count, mean, scatter, covariance.expand(*count.shape, d, d))
+        return Moments(
+            count, mean, scatter, self.coefficients(point.value), covariance.expand(*count.shape, d, d)
+        )
+
+    def expected(self, point: Point, statistics: Moments) -> Tensor:
+        whiten, log_det = whitener(self.covariances(point, {}))
+        trace = ((whiten @ statistics.squares(self.coefficients(point.value))) * whiten).sum((-2, -1))
+        return -0.5 * (statistics.count * log_det + trace).sum((1, 2))
 
     def features(self) -> Tensor:
         values = super().features()

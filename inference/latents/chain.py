@@ -45,6 +45,10 @@ class Chain(Latents):
         return next(iter(self.latents))
 
     @property
+    def unit_sizes(self) -> Tensor:
+        return self.lengths - int(self.lead_in)
+
+    @property
     def firsts(self) -> Tensor:
         return self.lengths.cumsum(0) - self.lengths
 
@@ -52,6 +56,12 @@ class Chain(Latents):
     def restarts(self) -> Tensor:
         restarts = self.lengths.new_zeros(self.latents[self.name].rows, dtype=torch.bool)
         return restarts.index_fill_(0, self.firsts, True)
+
+    def state_axes(self, factor: int) -> list[str]:
+        return [self.name] * (2 if factor == 1 else 1)
+
+    def shown(self, latent: str) -> Tensor:
+        return ~(self.restarts & self.lead_in)
 
     def per_row(self, per_unit: Tensor, latent: str) -> Tensor:
         return per_unit.repeat_interleave(self.lengths)
@@ -61,7 +71,9 @@ class Chain(Latents):
         (k, steps, _), (start, transitions, emissions) = self.latents[self.name], logs
         emissions = emissions + potentials.get(self.name, 0)
         batch = max(len(start), len(transitions), len(emissions))
-        emissions = emissions.expand(batch, k, steps).index_add(2, self.firsts, start.expand(batch, k, self.units))
+        emissions = emissions.expand(batch, k, steps).index_add(
+            2, self.firsts, start.expand(batch, k, self.units)
+        )
         return transitions.expand(batch, k * k, -1).mT.unflatten(2, (k, k)), emissions.mT
 
     def _segments(self, emissions: Tensor) -> list[slice]:
@@ -81,10 +93,13 @@ class Chain(Latents):
             from ..fast.kernels import log_messages
 
             arrays = (torch.zeros_like(emissions[:, 0]), transitions[:, 0], emissions, restarts)
-            return torch.from_numpy(log_messages(*[x.contiguous().numpy() for x in arrays], hard))  # type: ignore[call-arg,arg-type]
+            first, moves, emitted, starts = (x.contiguous().numpy() for x in arrays)
+            return torch.from_numpy(log_messages(first, moves, emitted, starts, hard))
         messages, last = torch.empty_like(emissions), torch.zeros_like(emissions[:, 0])
         for steps in self._segments(emissions):
-            messages[:, steps] = scan(last, self._moves(transitions, restarts, steps) + emissions[:, steps, None], hard)
+            messages[:, steps] = scan(
+                last, self._moves(transitions, restarts, steps) + emissions[:, steps, None], hard
+            )
             last = messages[:, steps][:, -1]
         return messages
 
@@ -126,7 +141,9 @@ class Chain(Latents):
         weights = forward.new_ones(len(restarts)) if unit_weights is None else self.per_row(unit_weights, "")
         behind, pairs = behind.roll(1, 1), []
         for steps in self._segments(emissions):
-            joint = behind[:, steps, :, None] + self._moves(transitions, restarts, steps) + ahead[:, steps, None]
+            joint = (
+                behind[:, steps, :, None] + self._moves(transitions, restarts, steps) + ahead[:, steps, None]
+            )
             pair = normalise(joint.flatten(2).mT, hard)[1] * weights[steps]
             singles[..., steps] = pair.unflatten(1, joint.shape[2:]).sum(1)
             pair = pair * ~restarts[steps]

@@ -46,16 +46,22 @@ class Graph(Latents):
         steps = len(self.latents[latent].steps) or 1
         return per_unit.repeat_interleave(self.latents[latent].rows // steps // self.units).repeat(steps)
 
+    def state_axes(self, factor: int) -> list[str]:
+        owners = {step: name for name, latent in self.latents.items() for step in latent.steps}
+        return [owners.get(name, name) for name in next(p for p in self.pieces if p.factor == factor).latents]
+
     def _table(self, logs: Tensor, latents: tuple[str, ...], plates: tuple[str, ...]) -> Table:
         shape = [self.sizes[name] for name in latents] + [self.plate_sizes[name] for name in plates]
         return Table(logs.reshape(len(logs), *shape), latents, plates)
 
     def _tables(self, logs: list[Tensor], potentials: Potentials) -> list[Table]:
-        lengths = defaultdict(list)
+        lengths: dict[int, list[int]] = defaultdict(list)
         for piece in self.pieces:
             lengths[piece.factor].append(piece.rows.stop - piece.rows.start)
         chunks = [iter(x.split(lengths[i], 2)) for i, x in enumerate(logs)]
-        tables = [self._table(next(chunks[piece.factor]), piece.latents, piece.plates) for piece in self.pieces]
+        tables = [
+            self._table(next(chunks[piece.factor]), piece.latents, piece.plates) for piece in self.pieces
+        ]
         for name, potential in potentials.items():
             steps = self.latents[name].steps or (name,)
             for step, chunk in zip(steps, potential.chunk(len(steps), 2), strict=True):
@@ -89,7 +95,9 @@ class Graph(Latents):
             order = [1 + own.index(name) for name in latents if name in own]
             shape = [self.sizes[name] if name in own else 1 for name in latents]
             shape += [self.plate_sizes[name] if name in own_plates else 1 for name in plates]
-            aligned.append(logs.permute(0, *order, *range(1 + len(own), logs.dim())).reshape(len(logs), *shape))
+            aligned.append(
+                logs.permute(0, *order, *range(1 + len(own), logs.dim())).reshape(len(logs), *shape)
+            )
         return Table(sum(aligned[1:], aligned[0]), latents, plates)
 
     def _eliminate(self, logs: list[Tensor], potentials: Potentials, hard: bool) -> Tensor:

@@ -33,6 +33,11 @@ class Latents:
     units: int
     """How many independent pieces the data have: rows, groups or sequences."""
 
+    @property
+    def unit_sizes(self) -> Tensor | int:
+        """How many observations each unit counts for in an information criterion."""
+        return 1
+
     def log_marginal(self, logs: list[Tensor], potentials: Potentials) -> Tensor:
         """[batch, unit], differentiable in the factors' log densities."""
         raise NotImplementedError
@@ -42,6 +47,14 @@ class Latents:
     ) -> Posterior:
         """The E-step. With `hard`, all weight goes to the most probable joint assignment."""
         raise NotImplementedError
+
+    def state_axes(self, factor: int) -> list[str]:
+        """The latents behind a factor's state axis, slowest first."""
+        return list(self.latents)
+
+    def shown(self, latent: str) -> Tensor:
+        """Which of a latent's rows are the user's own."""
+        return torch.ones(self.latents[latent].rows, dtype=torch.bool)
 
     def per_row(self, per_unit: Tensor, latent: str) -> Tensor:
         """Repeat a value per unit for each of a latent's rows."""
@@ -89,7 +102,7 @@ def normalise(joint: Tensor, hard: bool) -> tuple[Tensor, Tensor]:
     """Each row's log marginal and responsibilities, from its log joint [batch, state, row]."""
     if hard:
         peak, state = joint.max(1, keepdim=True)
-        return peak[:, 0], torch.zeros_like(joint).scatter_(1, state, 1.0)
+        return peak[:, 0], joint.new_zeros(joint.shape).scatter_(1, state, 1.0)
     peak = joint.amax(1, keepdim=True)
     # Flushing keeps exp and everything after it clear of denormal numbers, which are slow.
     weights = torch.nn.functional.threshold_((joint - peak).clamp_(min=-500).exp_(), 1e-200, 0.0)

@@ -29,8 +29,20 @@ _LOCK = threading.RLock()  # Pyro's handler stack is global
 
 
 @contextmanager
+def precise() -> Iterator[None]:
+    """Work in float64 with torch's validation off, one thread at a time, and put both settings back."""
+    with _LOCK, ExitStack() as undo:
+        stock = torch.distributions.Distribution
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        undo.callback(stock.set_default_validate_args, stock._validate_args)
+        torch.set_default_dtype(FLOAT)
+        stock.set_default_validate_args(False)
+        yield
+
+
+@contextmanager
 def isolated(seed: int = 0) -> Iterator[list[str]]:
-    """Hide from the caller's handlers, work in float64, and put every global setting back afterwards.
+    """As `precise`, and hidden from the caller's handlers and random state.
 
     Plates see all their rows. The names of those that asked for a subsample are yielded.
     """
@@ -41,15 +53,11 @@ def isolated(seed: int = 0) -> Iterator[list[str]]:
             subsampled.append(name)
         return choose_rows(name, size, None, *rest)
 
-    with _LOCK, ExitStack() as undo:
+    with precise(), ExitStack() as undo:
         choose_rows = SubsampleMessenger._subsample
         undo.callback(setattr, SubsampleMessenger, "_subsample", staticmethod(choose_rows))
-        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
-        stock = torch.distributions.Distribution
-        undo.callback(stock.set_default_validate_args, stock._validate_args)
         SubsampleMessenger._subsample = staticmethod(whole_plate)  # type: ignore[method-assign,assignment]
-        torch.set_default_dtype(FLOAT)
         torch.default_generator.manual_seed(seed)
         with pyro.validation_enabled(False), pyro.poutine.block():
             yield subsampled
@@ -224,3 +232,82 @@ def run(
         recorder = handlers.enter_context(_Recorder(values, enumerating=depth is not None))
         program(*args)
     return Trace(recorder.statements, subsampled)
+
+
+class _Forward(Substitute):
+    def __init__(self, values: Mapping[str, Tensor]) -> None:
+        super().__init__(values)
+        self.drawn: dict[str, Tensor] = {}
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if not msg["is_observed"] or site_is_subsample(msg) or msg["infer"].get("_deterministic"):
+            msg["value"] = self.values.get(msg["name"], msg["value"])
+            return
+        distribution, given = msg["fn"], torch.as_tensor(msg["value"])
+        if not given.numel():
+            return
+        if isinstance(distribution, dist.DiscreteHMM) and distribution.duration is None:
+            steps = given.shape[-len(distribution.event_shape)]
+            pieces = (
+                distribution.initial_logits,
+                distribution.transition_logits,
+                distribution.observation_dist,
+            )
+            distribution = dist.DiscreteHMM(*pieces, duration=steps).expand(distribution.batch_shape)
+        shape = torch.broadcast_shapes(
+            distribution.batch_shape, given.shape[: given.dim() - distribution.event_dim]
+        )
+        msg["value"] = self.drawn[msg["name"]] = distribution.expand(shape).sample()
+
+
+def simulate(
+    program: Program, args: Sequence[Any], values: Mapping[str, Tensor], seed: int
+) -> dict[str, Tensor]:
+    """New values for the observed sites, drawn with fresh latents at these parameter values."""
+    with isolated(seed), _Forward(values) as forward:
+        program(*args)
+    return forward.drawn
+
+
+class PriorsOnly(Messenger):
+    """Let only the continuous sites through to the handlers outside, and note the values they come back with."""
+
+    def __init__(self, fixed: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.values = dict(fixed)
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["name"] in self.values:
+            msg.update(value=self.values[msg["name"]], stop=True, done=True)
+        elif msg["is_observed"]:
+            msg["stop"] = True
+        elif not site_is_subsample(msg) and is_discrete(msg["fn"]):
+            msg.update(value=msg["fn"].enumerate_support()[0], stop=True, done=True)
+
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if not msg["stop"] and not site_is_subsample(msg):
+            self.values[msg["name"]] = msg["value"]
+
+    def _pyro_post_param(self, msg: Any) -> None:
+        msg["value"] = self.values.setdefault(msg["name"], msg["value"])
+
+
+class _Replace(Messenger):
+    def __init__(self, observations: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.observations = observations
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["name"] in self.observations:
+            old, new = msg["value"], self.observations[msg["name"]]
+            msg["value"] = old.where(old.isnan(), new.to(old.dtype))
+
+
+def observing(program: Program, observations: Mapping[str, Tensor]) -> Program:
+    """The program with other observations at the same sites. What was missing stays missing."""
+
+    def replaced(*args: Any) -> None:
+        with _Replace(observations):
+            program(*args)
+
+    return replaced

@@ -81,6 +81,10 @@ class InverseWishart(dist.TorchDistribution):
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "InverseWishart":
         return InverseWishart(self.df.expand(torch.Size(batch_shape)), self.scale, validate_args=False)
 
+    @property
+    def mean(self) -> Tensor:
+        return self.scale / (self.df - self.event_shape[-1] - 1).clamp(min=0)[..., None, None]
+
     def log_prob(self, value: Tensor) -> Tensor:
         d = self.event_shape[-1]
         factor, scale_factor = torch.linalg.cholesky_ex(value).L, torch.linalg.cholesky(self.scale)

@@ -7,3 +7,7 @@ class DataError(ValueError):
 
 class ModelError(ValueError):
     """The model or an option cannot be used as given. The message names the cause and a remedy."""
+
+
+class FitWarning(UserWarning):
+    """A finding about a fit: it is returned, but should be read before it is trusted."""

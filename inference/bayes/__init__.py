@@ -1,0 +1,1 @@
+"""Hand-written Bayesian inference for conjugate models, on the same pass as EM."""

@@ -1,0 +1,104 @@
+"""The true posterior of a tiny conjugate model, by summing over every assignment of the latents.
+
+Given an assignment, one variational update is the exact posterior, and its bound the exact evidence.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ...distributions import IMPOSSIBLE
+from ...errors import DataError, ModelError
+from ..families.gaussian import Gaussian
+from ..latents.mixture import Latent, Potentials
+from ..parts import Part, Rule
+from ..problem import Problem
+from ..reading.tracing import isolated
+from ..search.guesses import pooled
+from ..tensors import FLOAT
+from ..updates.curvature import batch_limit
+from .vb import VariationalBayes
+
+MOST_ASSIGNMENTS = 2**20
+
+
+def check_size(latents: dict[str, Latent], copies: float = 1.0) -> None:
+    bits = copies * sum(latent.rows * math.log2(latent.size) for latent in latents.values())
+    if bits > math.log2(MOST_ASSIGNMENTS) + 1e-9:
+        raise DataError(
+            f"Method 'exact' would sum over about 10^{bits * math.log10(2):.0f} assignments; its limit is "
+            f"{MOST_ASSIGNMENTS:,} (20 rows of two components). Use fewer rows, or method='nuts' or 'vb'."
+        )
+
+
+def _repeated(part: Part) -> Part:
+    """Each copy of a row has a latent of its own, so frequencies are spelt out."""
+    if part.weights is None:
+        return part
+    if not part.splits or (part.weights != part.weights.round()).any():
+        raise ModelError(
+            "Method 'exact' takes only whole-number weights on independent rows. Use 'nuts' or 'vb'."
+        )
+    check_size(part.latents.latents, float(part.weights.mean()))
+    rows = torch.arange(part.rows).repeat_interleave(part.weights.long())
+    return part.take(rows, torch.ones(len(rows), dtype=FLOAT))
+
+
+def _check_separable(method: VariationalBayes) -> None:
+    locations, space = method.posteriors.locations, method.problem.space
+    for factor, active, groups in zip(locations.factors, locations.active, locations.groups, strict=True):
+        assert isinstance(factor, Gaussian) and factor.covariance is not None and factor.mean is not None
+        if (
+            factor.value.shape[-1] > 1
+            and (factor.value.isnan().any(-1) & ~factor.value.isnan().all(-1)).any()
+        ):
+            raise ModelError(
+                f"With cells of '{factor.name}' missing, the posterior has no closed form. Use 'nuts'."
+            )
+        loose = active.any(-1) & (factor.covariance.cells[..., 0, 0] < space.size)
+        if loose.any() and not method.posteriors.is_coupled[groups[loose]].all():
+            cell = int(factor.mean.cells[loose].min())
+            name = next(name for name, site in space.sites.items() if site.offset <= cell < site.cells.stop)
+            raise ModelError(
+                f"The prior of '{name}' is conjugate only given the variance, so there is no exact evidence. "
+                "Scale its variance by the component's own, or use method='vb', 'svi' or 'nuts'."
+            )
+
+
+def _assignments(latents: dict[str, Latent], numbers: Tensor) -> Potentials:
+    potentials = {}
+    for name, (size, rows, _) in latents.items():
+        digits = numbers[:, None] // size ** torch.arange(rows) % size
+        potentials[name] = (digits[:, None] != torch.arange(size)[:, None]).to(FLOAT) * IMPOSSIBLE
+        numbers = numbers // size**rows
+    return potentials
+
+
+def sum_over_assignments(
+    problem: Problem, draws: int, seed: int, on_step: Callable[[], None]
+) -> tuple[float, Tensor, int]:
+    """The log evidence, exact posterior draws, and how many assignments there were."""
+    problem = problem.with_parts([_repeated(part) for part in problem.parts])
+    check_size(problem.latents)
+    method, anchor = VariationalBayes(problem), pooled(problem)
+    _check_separable(method)
+
+    def given(numbers: Tensor) -> tuple[Tensor, Tensor]:
+        guesses = _assignments(problem.latents, numbers)
+        state = method.m_step(
+            problem.expect(problem.space.point(anchor.expand(len(numbers), -1)), Rule(False, guesses, True))
+        )
+        on_step()
+        return method.bound(state, problem.expect(method.point(state), Rule(False, guesses))), state
+
+    total, size = (
+        math.prod(latent.size**latent.rows for latent in problem.latents.values()),
+        min(8192, batch_limit(problem)),
+    )
+    log_joint = torch.cat([given(numbers)[0] for numbers in torch.arange(total).split(size)])
+    with isolated(seed):
+        chosen = torch.multinomial(log_joint.softmax(0), draws, replacement=True)
+        vectors = torch.cat([method.posteriors.draw(given(numbers)[1]) for numbers in chosen.split(size)])
+    return float(log_joint.logsumexp(0)), vectors, total

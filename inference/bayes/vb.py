@@ -1,0 +1,122 @@
+"""Mean-field variational Bayes by coordinate ascent. It is EM with two changes.
+
+E-step   uses the expected log density under q(θ), in place of the log density at a point
+M-step   keeps the whole conjugate posterior, in place of its mode
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ...errors import ModelError
+from ..families.gaussian import Moments
+from ..problem import Expected, Problem
+from ..reading.structure import Structure
+from ..space import Point
+from ..tensors import ratio
+from ..updates.closed import locations_of, shares, tally
+from ..updates.locations import Locations, invert
+from .posterior import Posteriors
+
+
+def not_conjugate(structure: Structure) -> str | None:
+    """Why the model has no conjugate posterior, if it has none."""
+    priors = structure.runner.layout.outlines[-1].terms
+    for name in structure.space.sites:
+        if not structure.space.is_fixed(name) and name not in priors:
+            return f"'{name}' has no prior"
+    return next(
+        (f"'{name}' has no conjugate update: {why}" for name, why in structure.gradient.items()), None
+    )
+
+
+def check_conjugate(structure: Structure, method: str) -> None:
+    if cause := not_conjugate(structure):
+        raise ModelError(f"{cause}. Method '{method}' needs conjugate priors throughout; use method='svi'.")
+
+
+@dataclass
+class VariationalBayes:
+    problem: Problem
+    hard: bool = False
+
+    @cached_property
+    def posteriors(self) -> Posteriors:
+        return Posteriors(self.problem)
+
+    def point(self, state: Tensor) -> Point:
+        return self.posteriors.point(state)
+
+    def e_step(self, state: Tensor) -> Expected:
+        return self.problem.expect(self.point(state))
+
+    def m_step(self, expected: Expected) -> Tensor:
+        problem, posteriors, size = self.problem, self.posteriors, self.problem.space.size
+        locations, moments = locations_of(problem, expected)
+        centre = locations.update(expected.point.value, moments)
+        first, second = tally(problem, centre, expected)
+        # An uncoupled mean's doubt adds to the scatter. A coupled mean instead uses up one row's worth.
+        first = first + self._extra_scatter(locations, moments)
+        spent = centre.new_zeros(size + 1).index_add_(0, locations.owner, posteriors.coupled_vectors)
+        second = second - spent[problem.space.matrix_starts]
+        is_matrix, is_rate = posteriors.is_a["covariance"], posteriors.is_a["rate"]
+        first = first.where(is_matrix, first + posteriors.shift)
+        estimate, total = shares(problem, first, second.where(is_rate, second + posteriors.shift))
+        is_updated = problem.space.free & ~posteriors.is_a["location"]
+        centre, strength = (
+            estimate.where(is_updated, centre),
+            first.where(is_rate, total).where(is_updated, 1),
+        )
+        spread = centre.new_zeros(len(centre), 0)
+        if locations.n_groups:
+            covariances = [
+                factor.covariances(problem.space.point(centre), {}) for factor in locations.factors
+            ]
+            spread = locations.basis @ invert(locations.system(moments, covariances)[0]) @ locations.basis.mT
+        return torch.cat([centre, strength, spread.flatten(1)], 1)
+
+    def _extra_scatter(self, locations: Locations, moments: list[Moments]) -> Tensor | float:
+        if self.posteriors.is_coupled.all():
+            return 0.0
+        spread = invert(locations.system(moments, [each.covariance for each in moments])[0])
+        spread = spread * ~self.posteriors.is_coupled[:, None, None]
+        scatter = spread.new_zeros(len(spread), locations.size + 1)
+        for factor, slope, groups, each in zip(
+            locations.factors, locations.slopes, locations.groups, moments, strict=True
+        ):
+            assert factor.covariance is not None
+            squares = _doubt_squares(each, slope, spread[:, groups])
+            scatter.index_add_(
+                1, factor.covariance.cells.flatten(), ratio(squares, factor.covariance.multiplier).flatten(1)
+            )
+        return scatter[:, :-1]
+
+    @cached_property
+    def log_normaliser(self) -> float:
+        """Fixing a parameter conditions on it, so the prior's own evidence for that value is taken out."""
+        problem = self.problem
+        if problem.space.free.all() or not problem.data:
+            return 0.0
+        priors = VariationalBayes(
+            Problem(problem.structure, [part for part in problem.parts if part.role == "prior"])
+        )
+        state = priors.m_step(priors.problem.expect(problem.space.point(problem.structure.typical[None])))
+        for _ in range(30):
+            bound, state = priors.step(state)
+        return float(bound)
+
+    def bound(self, state: Tensor, expected: Expected) -> Tensor:
+        return expected.objective + self.posteriors.entropy(state) - self.log_normaliser
+
+    def step(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The ELBO at `state`, and a state at which it is no lower."""
+        expected = self.e_step(state)
+        return self.bound(state, expected), self.m_step(expected)
+
+
+def _doubt_squares(moments: Moments, slope: Tensor, spread: Tensor) -> Tensor:
+    """The sum over rows of the covariance that the coefficients' `spread` gives each row's mean."""
+    mixed = (moments.normal_equations()[0] @ slope.flatten(-2)).unflatten(-1, slope.shape[-2:])
+    return (slope @ spread[:, :, :, None] @ mixed.mT).sum(3)

@@ -1,0 +1,131 @@
+"""When there is no answer to give, find out why from the data, and say what to do."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..distributions import IMPOSSIBLE
+from ..errors import DataError, ModelError
+from .families.factor import Factor
+from .families.gaussian import Gaussian
+from .problem import Problem
+from .search.guesses import standardise
+from .tensors import FLOAT, fingerprints
+
+PRIOR = "method='map-em', whose prior keeps every variance positive"
+
+
+def is_continuous(factor: Factor) -> bool:
+    return factor.is_observed and (isinstance(factor, Gaussian) or getattr(factor, "is_continuous", False))
+
+
+def list_rows(rows: Tensor) -> str:
+    shown = ", ".join(map(str, rows[:8].tolist()))
+    return (
+        f"row {shown}" if len(rows) == 1 else f"rows {shown}" + f" and {len(rows) - 8} more" * (len(rows) > 8)
+    )
+
+
+def _table(factor: Factor) -> Tensor:
+    return factor.value.nanmean(0).transpose(0, 1).flatten(1)
+
+
+def _names(factor: Factor, columns: Sequence[str]) -> list[str]:
+    width = factor.value.shape[1] * factor.value.shape[3]
+    if len(columns) == width:
+        return [f"'{name}'" for name in columns]
+    return [f"'{factor.name}'"] if width == 1 else [f"{i} of '{factor.name}'" for i in range(width)]
+
+
+def _counts(problem: Problem) -> tuple[int, int, int]:
+    """The numbers of components, rows and distinct rows."""
+    part = max(problem.data, key=lambda part: part.rows)
+    tables = [_table(f) for f in part.factors if f.is_observed and f.value.shape[2] == part.rows]
+    distinct = len(fingerprints(column for table in tables for column in table.T).unique())
+    return part.states, part.rows, distinct
+
+
+def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) -> str | None:
+    x, names = _table(factor), _names(factor, columns)
+    (k, rows, distinct), d = _counts(problem), factor.value.shape[3]
+    z = standardise(x, x, torch.ones(len(x), dtype=FLOAT))
+    constant = [name for name, column in zip(names, z.T, strict=True) if not column.any()]
+    if constant and distinct > 1:
+        return f"Column {' and '.join(constant)} is constant, so its variance is 0. Drop the column, or use {PRIOR}."
+    if distinct < k * (d + 1):
+        return (
+            f"{k} component(s) over {len(names)} column(s) need at least {k * (d + 1)} distinct rows, but the data "
+            f"have {rows} rows, {distinct} of them distinct (in {', '.join(names[:3])}{', …' * (len(names) > 3)}). "
+            f"Use fewer components or columns, or {PRIOR}."
+        )
+    complete = x[~x.isnan().any(1)]
+    if d == len(names) > 1 and len(complete) > d:
+        z = standardise(complete, complete, torch.ones(len(complete), dtype=FLOAT))
+        values, axes = torch.linalg.eigh(z.T @ z / len(z))
+        tied = axes[:, values < 1e-11].norm(dim=1) > 1e-4
+        if tied.any():
+            listed = " and ".join(name for name, is_tied in zip(names, tied, strict=True) if is_tied)
+            return (
+                f"Columns {listed} are collinear, so every covariance is singular. Drop one, or use {PRIOR}."
+            )
+    return None
+
+
+def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], from_init: bool) -> ValueError:
+    """`vector` is the last point at which the best start still had a likelihood."""
+    conjugate, space = problem.structure.conjugate, problem.space
+    for name, site in space.sites.items() if conjugate else ():
+        if conjugate and site.link.kind != "covariance" and (site.view(conjugate.tally) < 0).any():
+            return ModelError(
+                f"The prior of '{name}' is unbounded at the edge of its support, so the posterior has no mode. "
+                "Raise its concentration to 1 or more, or use method='vb'."
+            )
+    continuous = [factor for part in problem.data for factor in part.factors if is_continuous(factor)]
+    for cause in filter(None, (_in_the_columns(problem, factor, columns) for factor in continuous)):
+        return DataError(cause)
+    k, rows, distinct = _counts(problem)
+    answers, where = problem.answers(space.point(vector[None])), ""
+    logs = answers.log_marginal[0]
+    if not continuous:
+        return ModelError(
+            "The likelihood is not finite at any start. Check the model's arguments, or give init."
+        )
+    if logs.isfinite().all() and answers.marginals:
+        responsibilities = next(iter(answers.marginals.values()))[0]
+        spike = (
+            responsibilities[:, logs.argmax()].argmax()
+            if len(logs) == rows
+            else responsibilities.sum(1).argmin()
+        )
+        held = (responsibilities[spike] > 0.5).nonzero()[:, 0]
+        if len(held):
+            first = ", ".join(
+                f"{x:g}" for x in _table(continuous[0])[held[0] % continuous[0].value.shape[2], :4]
+            )
+            where = f" onto {list_rows(held)} (the first holds {first})"
+    start = "The fit from init collapses" if from_init else "Every start collapses"
+    return DataError(
+        f"{start}: a component shrinks{where}, where the likelihood has no maximum. There are {k} component(s) for "
+        f"{rows} rows, {distinct} of them distinct. Use fewer components, correct any stray value, or use {PRIOR}."
+    )
+
+
+def duplicate_error(problem: Problem) -> DataError:
+    k, rows, distinct = _counts(problem)
+    return DataError(
+        f"Every start collapses or ends with identical components: the {rows} rows ({distinct} distinct) do not "
+        f"support {k} components. Use fewer components, or method='map-em'."
+    )
+
+
+def check_possible(problem: Problem, vector: Tensor, objective: float) -> None:
+    if objective > IMPOSSIBLE / 1e10:
+        return
+    rows = (problem.answers(problem.space.point(vector[None])).log_marginal[0] < IMPOSSIBLE / 1e10).nonzero()[
+        :, 0
+    ]
+    raise DataError(
+        f"The model gives probability 0 to {list_rows(rows) if len(rows) else 'its own parameters'}. "
+        "Check the zeros in init and fixed, and any labels."
+    )

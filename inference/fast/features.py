@@ -1,0 +1,134 @@
+"""Each family in its exponential form, log p = natural · T(row) + bias, and back to its own statistics."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..families.counts import Categorical, Counts
+from ..families.factor import Factor
+from ..families.gaussian import Gaussian, Moments
+from ..space import Point
+from ..tensors import FLOAT, LOG_2PI, outer, ratio, whitener
+from .recipe import EQUALS, PRESENT, PRODUCT, VALUE
+
+FARTHEST = 1e6
+"""Raw moments cancel. Up to this squared Mahalanobis distance from the centre, ten digits survive."""
+MOST_CATEGORIES = 32
+
+
+class Features:
+    """The features of one factor. `kind`, `first` and `second` are as in `Recipe`, for its own columns."""
+
+    kind: Tensor
+    first: Tensor
+    second: Tensor
+
+    def __init__(self, factor: Any, columns: Tensor) -> None:
+        self.factor, self.columns = factor, columns.transpose(0, 1).flatten(1)
+        self.centre, self.scale = torch.zeros_like(self.columns[0]), torch.ones_like(self.columns[0])
+
+    def natural(self, point: Point) -> tuple[Tensor, Tensor | float, Any]:
+        """The coefficients [batch, state, feature], the bias, and what `statistics` will need again."""
+        return self.factor.lookup(point).flatten(2), 0.0, None
+
+    def statistics(self, kept: Any, counts: Tensor, sums: Tensor) -> tuple[Any, Tensor | bool]:
+        """The family's own statistics, and for which members too many digits were lost."""
+        return sums.unflatten(2, self.factor.lookup.constant.shape[1:]), False
+
+
+class CountFeatures(Features):
+    def __init__(self, factor: Counts) -> None:
+        super().__init__(factor, factor.value[0])
+        self.first = self.second = torch.arange(self.columns.shape[1])
+        self.kind = torch.full_like(self.first, VALUE)
+
+
+class CodeFeatures(Features):
+    def __init__(self, factor: Categorical) -> None:
+        super().__init__(factor, factor.value[0])
+        _, positions, categories = factor.lookup.constant.shape
+        self.first, self.second = torch.cartesian_prod(torch.arange(positions), torch.arange(categories)).T
+        self.kind = torch.full_like(self.first, EQUALS)
+
+
+class GaussianFeatures(Features):
+    """With u = (1, standardised design and value), the upper triangle of u uᵀ at each position."""
+
+    def __init__(self, factor: Gaussian) -> None:
+        value = factor.value[0]
+        super().__init__(factor, value if factor.design is None else torch.cat([factor.design, value], -1))
+        some = self.columns[:: max(1, len(self.columns) // 4096)]
+        self.centre = some.nanmean(0).nan_to_num()
+        self.scale = (some - self.centre).square().nanmean(0).sqrt()
+        self.scale = self.scale.where(self.scale > 0, 1)
+        positions, self.d = len(value), value.shape[-1]
+        width = len(self.centre) // positions
+        # Without gaps the constant 1 needs no feature: it is the bias, and its sum is the count.
+        self.skip = int(not factor.has_gaps)
+        rows, columns = torch.triu_indices(width + 1, width + 1)
+        self.triangle = torch.zeros(width + 1, width + 1, dtype=torch.long)
+        self.triangle[rows, columns] = self.triangle[columns, rows] = torch.arange(len(rows))
+        self.cells = (rows * (width + 1) + columns).to(value.device)
+        self.halves = torch.where(rows == columns, -0.5, -1.0).to(value)
+        kind = torch.where(rows > 0, PRODUCT, torch.where(columns > 0, VALUE, PRESENT))
+        first, offsets = (
+            (rows.where(rows > 0, columns) - 1).clamp(min=0),
+            torch.arange(positions)[:, None] * width,
+        )
+        self.kind = kind[self.skip :].repeat(positions)
+        self.first, self.second = (
+            (x[self.skip :] + offsets).flatten() for x in (first, (columns - 1).clamp(min=0))
+        )
+        centre, scale = self.centre.view(positions, width, 1), self.scale.view(positions, width)
+        self.raw = torch.cat([centre, torch.diag_embed(scale)], -1)  # (design, value) from u
+
+    def natural(self, point: Point) -> tuple[Tensor, Tensor | float, Any]:
+        d, coefficients = self.d, self.factor.mean(point.value)
+        covariance = self.factor.covariance(point.value)
+        whiten, log_det = whitener(covariance)
+        one = torch.eye(1, self.raw.shape[-1], dtype=FLOAT, device=whiten.device).expand(len(self.raw), 1, -1)
+        predictors = torch.cat([one, self.raw[:, :-d]], 1)
+        residual = self.raw[:, -d:] - coefficients.mT @ predictors
+        whitened = whiten @ residual
+        form = whitened.mT @ whitened
+        too_far = (form.diagonal(0, -2, -1).sum(-1) > FARTHEST).flatten(1).any(1)
+        if point.doubt is not None:
+            form = form + predictors.mT @ self.factor.penalty(point.doubt, covariance) @ predictors
+        natural = form.flatten(-2)[..., self.cells] * self.halves
+        natural[..., 0] -= (log_det + d * LOG_2PI) / 2
+        bias = natural[..., 0].sum(2) if self.skip else 0.0
+        return natural[..., self.skip :].flatten(2), bias, (coefficients, covariance, residual, too_far)
+
+    def statistics(self, kept: Any, counts: Tensor, sums: Tensor) -> tuple[Moments, Tensor]:
+        coefficients, covariance, residual, too_far = kept
+        sums = sums.unflatten(2, (len(self.raw), -1))
+        if self.skip:
+            sums = torch.cat([counts[:, :, None, None].expand(*sums.shape[:3], 1), sums], -1)
+        count, raw = sums[..., 0], sums[..., self.triangle[1:]]
+        mean = ratio(raw[..., 0], count[..., None])
+        scatter = raw[..., 1:] - outer(raw[..., 0], mean)
+        cancelled = scatter.diagonal(0, -2, -1) * FARTHEST < raw[..., 1:].diagonal(0, -2, -1)
+        # A design column may well be constant within a component; only the residual's digits matter.
+        cancelled = (cancelled[..., -self.d :] & (count[..., None] > 1e-6)).flatten(1).any(1)
+        if self.raw.shape[1] == self.d:
+            scale = self.scale.view(-1, self.d)
+            mean, scatter = residual[..., 0] + scale * mean, scatter * outer(scale, scale)
+        else:
+            design = self.raw[:, : -self.d].expand(*residual.shape[:3], -1, -1)
+            shift, slope = torch.cat([design, residual], -2).tensor_split([1], -1)
+            mean, scatter = (shift + slope @ mean[..., None])[..., 0], slope @ scatter @ slope.mT
+        return Moments(count, mean, scatter, coefficients, covariance), too_far | cancelled
+
+
+def features_of(factor: Factor) -> Features | None:
+    """None where the parameters vary by row, the data by state, or the gaps would need a pattern each."""
+    base = getattr(factor, "log_base", factor.value)
+    if factor.contexts is not None or len(factor.value) > 1 or len(base) > 1 or factor.value.shape[2] == 1:
+        return None
+    if isinstance(factor, Gaussian):
+        is_scalar = factor.design is None and factor.value.shape[-1] == 1
+        return GaussianFeatures(factor) if is_scalar or not factor.has_gaps else None
+    if isinstance(factor, Categorical):
+        return CodeFeatures(factor) if factor.lookup.constant.shape[2] <= MOST_CATEGORIES else None
+    return CountFeatures(factor) if isinstance(factor, Counts) else None

@@ -1,0 +1,143 @@
+"""The E-step as two matrix products around a normalisation: in torch for small data, compiled for large."""
+
+import dataclasses
+import os
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..latents.chain import Chain
+from ..latents.mixture import Mixture
+from ..parts import Part, Rule, Sums
+from ..space import Point
+from ..tensors import FLOAT, map_tensors, merge_members
+from .features import Features, features_of
+from .recipe import EQUALS, PRESENT, PRODUCT, Recipe
+
+FEWEST_COMPILED_ROWS = 20_000
+FEWEST_COMPILED_STEPS = 3_000
+MOST_STORED_FEATURES = {"cpu": 2**23, "cuda": 2**29}
+
+
+def is_worth_compiling(part: Part) -> bool:
+    """Small problems never wait for the compiler. EMZOO_COMPILED=always or never overrides the choice."""
+    choice = os.environ.get("EMZOO_COMPILED", "auto")
+    fewest = FEWEST_COMPILED_STEPS if isinstance(part.latents, Chain) else FEWEST_COMPILED_ROWS
+    return choice == "always" or (choice != "never" and part.rows >= fewest)
+
+
+class LinearPass:
+    def __init__(self, part: Part, features: list[Features], compiled: bool) -> None:
+        self.part, self.features, self.compiled = part, features, compiled
+        self.constant = [factor for factor in part.factors if not factor.row_tensors()]
+        self.sizes = [len(each.kind) for each in features]
+        columns = [each.columns for each in features]
+        self.columns = (columns[0] if len(columns) == 1 else torch.cat(columns, 1)).contiguous()
+        bases = [getattr(each.factor, "log_base", self.columns.new_zeros(1, 1))[0] for each in features]
+        base = sum(bases[1:], bases[0]).expand(part.rows)
+        if part.weights is not None:
+            base = base * (part.weights if part.splits else part.latents.per_row(part.weights, ""))
+        self.log_base = base.sum()
+
+    @classmethod
+    def over(cls, part: Part, compiled: bool) -> "LinearPass | None":
+        varying = [factor for factor in part.factors if factor.row_tensors()]
+        is_chain = isinstance(part.latents, Chain) and len(varying) == 1 and varying[0] is part.factors[-1]
+        if part.is_live or not varying or not (is_chain or isinstance(part.latents, Mixture)):
+            return None
+        features = [each for each in map(features_of, varying) if each is not None]
+        return cls(part, features, compiled) if len(features) == len(varying) else None
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        pieces, offset = [], 0
+        for each in self.features:
+            second = each.second.where(each.kind == EQUALS, each.second + offset)
+            pieces.append((each.centre.cpu(), each.scale.cpu(), each.kind, each.first + offset, second))
+            offset += each.columns.shape[1]
+        return Recipe(*(torch.cat(arrays).numpy() for arrays in zip(*pieces, strict=True)))
+
+    @cached_property
+    def stored(self) -> Tensor | None:
+        """T as [feature, row], if it is small enough to keep."""
+        if len(self.columns) * sum(self.sizes) > MOST_STORED_FEATURES[self.columns.device.type]:
+            return None
+        x = self.columns.T
+        centre, scale, kind, first, second = (torch.from_numpy(a).to(x.device) for a in self.recipe)
+        v = ((x - centre[:, None]) / scale[:, None]).nan_to_num()
+        table = v[first].contiguous()
+        table[kind == PRODUCT] *= v[second[kind == PRODUCT]]
+        table[kind == PRESENT] = (~x[first[kind == PRESENT]].isnan()).to(FLOAT)
+        table[kind == EQUALS] = (x[first[kind == EQUALS]] == second[kind == EQUALS, None]).to(FLOAT)
+        return table
+
+    def sums(self, point: Point, rule: Rule) -> Sums:
+        """As `Part.sums`, to which it hands the members whose digits the raw moments would lose."""
+        is_chain = isinstance(self.part.latents, Chain)
+        compiled = self.compiled and not (
+            rule.guesses or rule.blind or self.part.labels or (rule.hard and is_chain)
+        )
+        if not compiled and self.stored is None:
+            return self.part.sums(point, {}, rule)
+        naturals, biases, kept = zip(*(each.natural(point) for each in self.features), strict=True)
+        natural = torch.cat(naturals, 2)
+        bias = sum(biases, natural.new_zeros(natural.shape[:2]))
+        logs = [factor.log_density(point, {}) for factor in self.constant]
+        run = self._torch if not compiled else self._chain if is_chain else self._mixture
+        log_likelihood, weights, counts, sums, lossy = run(logs, natural, bias, rule)
+        found = {f.name: f.statistics(point, {}, w) for f, w in zip(self.constant, weights, strict=True)}
+        for each, its_kept, its_sums in zip(self.features, kept, sums.split(self.sizes, 2), strict=True):
+            found[each.factor.name], lost = each.statistics(its_kept, counts, its_sums)
+            lossy = lossy | lost
+        result = Sums(log_likelihood + self.log_base, [found[f.name] for f in self.part.factors], None)
+        if not lossy.any():
+            return result
+        members = lossy.nonzero()[:, 0]
+        rule = rule._replace(guesses=map_tensors(lambda x: x[members % len(x)], rule.guesses))
+        return merge_members(result, members, self.part.sums(point.take(members), {}, rule))
+
+    def _torch(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> tuple[Any, ...]:
+        assert self.stored is not None
+        emissions = torch.addmm(bias.view(-1, 1), natural.flatten(0, 1), self.stored).view(*bias.shape, -1)
+        posterior = self.part.posterior([*logs, emissions], rule)
+        *others, weights = posterior.weights
+        counts = weights.sum(2)
+        others = [counts[..., None] if each is weights else each for each in others]
+        total = self.part.total(posterior.log_marginal)
+        return total, others, counts, weights @ self.stored.T, torch.zeros_like(total, dtype=torch.bool)
+
+    def _arrays(self, natural: Tensor, bias: Tensor) -> tuple[Any, Recipe, Any, Any]:
+        return self.columns.numpy(), self.recipe, natural.numpy(), bias.numpy()
+
+    @property
+    def _weights(self) -> Any:
+        return None if self.part.weights is None else self.part.weights.numpy()
+
+    def _mixture(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> tuple[Any, ...]:
+        from .kernels import mixture_sums
+
+        arrays = self._arrays(natural, sum((x[..., 0] for x in logs), bias))
+        total, counts, sums = map(
+            torch.from_numpy, mixture_sums(*arrays, self._weights, rule.hard, torch.get_num_threads())
+        )
+        return total, [counts[..., None]] * len(logs), counts, sums, torch.zeros_like(total, dtype=torch.bool)
+
+    def _chain(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> tuple[Any, ...]:
+        from .kernels import chain_sums
+
+        assert isinstance(self.part.latents, Chain)
+        start, moves = logs[0][..., 0].numpy(), logs[1].reshape(*bias.shape, -1).numpy()
+        lengths, threads = self.part.latents.lengths.numpy(), torch.get_num_threads()
+        found = chain_sums(*self._arrays(natural, bias), start, moves, lengths, self._weights, threads)
+        total, counts, sums, starts, moved, exact = map(torch.from_numpy, found)
+        is_valid = (natural.sum((1, 2)) + bias.sum(1) + logs[1].sum((1, 2))).isfinite()
+        return total, [starts[..., None], moved.view(len(moved), -1, 1)], counts, sums, ~exact & is_valid
+
+
+def with_compiled_scan(part: Part, compiled: bool) -> Part:
+    """The reference pass over a long chain, too, takes its recursion from the compiler."""
+    if not isinstance(part.latents, Chain):
+        return part
+    return dataclasses.replace(part, latents=dataclasses.replace(part.latents, compiled=compiled))

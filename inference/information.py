@@ -1,0 +1,103 @@
+"""The observed information at an optimum: standard errors, and the directions that the data leave open."""
+
+import math
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..errors import ModelError
+from .coordinates import Coordinates
+from .problem import Problem
+from .tensors import FLOAT, outer
+from .updates.curvature import MOST_COORDINATES, information
+
+UNIDENTIFIED = 1e-5
+"""A direction is open if the data hold less than this share of what complete data would."""
+EMPTY = 5e-3
+"""A logarithm or logit with less information than this, about its expected count, is on a boundary."""
+
+
+class Information:
+    def __init__(self, problem: Problem, vector: Tensor) -> None:
+        self.space, self.vector = problem.space, vector
+        self.coordinates = coordinates = Coordinates(problem.space, vector, problem.structure.active)
+        if coordinates.size > MOST_COORDINATES:
+            raise ModelError(
+                f"The information of {coordinates.size:,} parameters is past the limit of {MOST_COORDINATES:,}. "
+                "Use method='vb' for their spread, or a smaller model."
+            )
+        complete = observed = torch.zeros(0, 0, dtype=FLOAT)
+        if coordinates.size:
+            complete, steps = information(
+                problem, coordinates, vector, problem.expect(self.space.point(vector[None]))
+            )
+            observed, _ = information(problem, coordinates, vector, None, steps)
+        weights = [float(part.weights.mean()) for part in problem.data if part.weights is not None]
+        diagonal = complete.diagonal().abs()
+        self.kept = diagonal > EMPTY * min([1.0, *weights]) * (~coordinates.has_units).to(FLOAT)
+        # Whiten by the complete information. The observed one's eigenvalues are then shares of it.
+        scale = diagonal[self.kept].rsqrt()
+        complete, observed = (x[self.kept][:, self.kept] * outer(scale, scale) for x in (complete, observed))
+        values, axes = torch.linalg.eigh(complete)
+        is_flat = values.abs() < 1e-9
+        whiten = axes * values.abs().where(~is_flat, 1).rsqrt()
+        self.shares, turn = torch.linalg.eigh((whiten * ~is_flat).T @ observed @ (whiten * ~is_flat))
+        self.directions = scale[:, None] * (whiten @ turn)
+
+    @property
+    def is_saddle(self) -> bool:
+        return bool((self.shares < -100 * UNIDENTIFIED).any())
+
+    @cached_property
+    def _jacobian(self) -> Tensor:
+        """Of the sites' own values in the coordinates: [cell, coordinate]."""
+        size, space = self.space.size, self.space
+        rows = [torch.zeros(0, self.coordinates.size, dtype=FLOAT)]
+        for cells in torch.arange(size).split(256) if self.coordinates.size else ():
+            with torch.enable_grad():
+                u = self.coordinates.locate(self.vector[None]).repeat(len(cells), 1).requires_grad_()
+                values = space.flatten(space.restore(self.coordinates.vector(u)))
+                rows.append(torch.autograd.grad(values[torch.arange(len(cells)), cells].sum(), u)[0])
+        return torch.cat(rows).nan_to_num() if self.coordinates.size else torch.zeros(size, 0, dtype=FLOAT)
+
+    @cached_property
+    def _loadings(self) -> Tensor:
+        return self._jacobian[:, self.kept] @ self.directions
+
+    def _is_open(self) -> Tensor:
+        return self._loadings[:, self.shares < UNIDENTIFIED].norm(dim=1) > 3e-3 * self._loadings.norm(dim=1)
+
+    def _is_uninformed(self) -> Tensor:
+        """The cells that move mostly with coordinates on which there is no information."""
+        if self.kept.all():
+            return torch.zeros(self.space.size, dtype=torch.bool)
+        reach = torch.nn.functional.pad(self._jacobian.abs(), (0, 1))
+        kept = torch.nn.functional.pad(self.kept, (0, 1), value=True)
+        varies = (
+            self.space.mask([self.space.sites[name] for name in set(self.coordinates.owners)])
+            & self.space.free
+        )
+        return varies & (reach[:, kept].amax(1) <= reach[:, ~kept].amax(1))
+
+    def unidentified(self) -> list[str]:
+        """The sites with a cell that could change without changing the likelihood. A boundary is not that."""
+        if self.kept.all() and (self.shares >= UNIDENTIFIED).all():
+            return []
+        kinds, x = self.space.is_a, self.vector
+        is_chance = kinds["simplex"] | kinds["probability"]
+        is_inside = (x.minimum(1 - x) > 0.02).where(is_chance, kinds["location"] | kinds["covariance"])
+        uninformed = self._is_uninformed()
+        cells = (self._is_open() & ~uninformed) | (uninformed & is_inside)
+        return [name for name, site in self.space.sites.items() if cells[site.cells].any()]
+
+    def standard_errors(self) -> dict[str, Tensor]:
+        """0 for a fixed cell; NaN for one on a boundary, not identified, or unused."""
+        sound = self.shares >= UNIDENTIFIED
+        errors = (self._loadings[:, sound].square() / self.shares[sound]).sum(1).sqrt()
+        unused = self.space.free & ~self.space.mask(
+            [self.space.sites[name] for name in self.coordinates.charts]
+        )
+        is_single = self.space.mask([site for site in self.space.having("simplex") if site.shape[-1] == 1])
+        errors = errors.masked_fill(self._is_open() | self._is_uninformed() | (unused & ~is_single), math.nan)
+        return {name: site.view(errors) for name, site in self.space.sites.items()}

@@ -1,0 +1,173 @@
+"""From a posed problem to its optimum: the search or the user's start, the order of components, the findings."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from . import findings
+from .bayes.vb import VariationalBayes
+from .collapse import check_possible, collapse_error, duplicate_error
+from .coordinates import Coordinates
+from .em import EM
+from .latents.mixture import Posterior
+from .problem import Problem
+from .reading.sites import given_values
+from .search.climb import Climb, Limits, Method
+from .search.guesses import pooled
+from .search.soundness import Grade, twins
+from .search.subsample import subsample
+from .search.tournament import SAME_OPTIMUM, Outcome, Search, grade
+from .symmetry import Symmetry, align, favoured_order, find_symmetries, levels, prefers_an_order
+from .task import Options, Task
+from .tensors import generator
+
+
+class Optimiser:
+    def __init__(
+        self, task: Task, rows: Problem, method: Callable[[Problem], Method], options: Options
+    ) -> None:
+        """`rows` is the problem as the user laid it out, by which messages name rows."""
+        self.task, self.rows, self.options = task, rows, options
+        self.problem, self.space = task.whole(rows), rows.space
+        self.method = method(self.problem)
+        self.init = given_values(self.space.sites, options.init, "init")
+
+    @cached_property
+    def sample(self) -> Problem:
+        in_memory = self.problem if self.task.partitions is None else self.rows.compact()
+        return subsample(in_memory, generator(self.options.seed))
+
+    @cached_property
+    def n_params(self) -> int:
+        structure = self.rows.structure
+        return Coordinates(
+            self.space, structure.typical, [n for n in self.space.sites if n in structure.used]
+        ).size
+
+    def _search(self, limits: Limits) -> Search:
+        return Search(self.method, self.sample, limits, self.options.seed)
+
+    def state_at(self, vector: Tensor) -> Tensor:
+        """EM starts at the parameters themselves; variational Bayes from the responsibilities they give."""
+        if isinstance(self.method, EM):
+            return vector[None]
+        return self.method.m_step(self.problem.expect(self.space.point(vector[None])))
+
+    def given_start(self) -> Tensor:
+        """`init`, with the sites that it leaves out taken from the data."""
+
+        def overlaid(vector: Tensor) -> Tensor:
+            return self.space.pin(self.space.store(self.space.restore(vector) | self.init))
+
+        if set(self.rows.structure.active) <= set(self.init):
+            return overlaid(self.rows.structure.typical)
+        start = overlaid(pooled(self.sample))
+        is_complete = not twins(self.sample, start[None]).any()
+        tried = self._search(Limits())
+        if is_complete or not tried.sample.latents:
+            return start
+        return overlaid(self.ordered(tried.run(None).climb.vectors)[0])
+
+    def run(self) -> Outcome:
+        limits = self.options.limits
+        if self.init:
+            climb = Climb(self.method, self.state_at(self.given_start()), limits).advance()
+            outcome = Outcome(climb, Grade(int(grade(climb))))
+        else:
+            outcome = self._search(limits).run(self.options.starts, isinstance(self.method, VariationalBayes))
+        vector = outcome.climb.vectors[0]
+        if outcome.grade == Grade.COLLAPSED:
+            raise collapse_error(self.rows, vector, self.task.columns, bool(self.init))
+        check_possible(self.rows, vector, float(outcome.climb.objective))
+        if outcome.grade == Grade.DUPLICATE and outcome.climb.converged.all():
+            raise duplicate_error(self.rows)
+        return outcome if self.init else self._as_the_prior_prefers(outcome)
+
+    def symmetries(self, vector: Tensor) -> list[Symmetry]:
+        if "symmetries" not in self.problem.cache:
+            self.problem.cache["symmetries"] = find_symmetries(self.sample, vector, self.rows.labels)
+        return self.problem.cache["symmetries"]
+
+    def _as_the_prior_prefers(self, outcome: Outcome) -> Outcome:
+        """Where only the prior tells components apart, each order of them is a local optimum."""
+        vector = start = outcome.climb.vectors[0]
+        for symmetry in self.symmetries(vector) if self.rows.structure.runner.priors else ():
+            if prefers_an_order(self.sample, symmetry, vector):
+                identity = list(range(self.rows.latents[symmetry.latent].size))
+                vector = symmetry.permute(vector, favoured_order(self.sample, symmetry, vector, identity))
+        if torch.equal(vector, start):
+            return outcome
+        climb = Climb(self.method, self.state_at(vector), self.options.limits).advance()
+        found = dataclasses.replace(outcome, climb=climb, grade=Grade(int(grade(climb))))
+        return found if found.beats(outcome) else outcome
+
+    def answers(self, vector: Tensor) -> Posterior:
+        return self.rows.answers(self.space.point(vector[None]))
+
+    def ordered(self, vectors: Tensor, marginals: dict[str, Tensor] | None = None) -> Tensor:
+        """Relabel all the vectors alike, so that the first has its components in the documented order."""
+        for symmetry in self.symmetries(vectors[0]):
+            marginals = marginals or self.answers(vectors[0]).marginals
+            order = symmetry.sorting(levels(self.rows, marginals, symmetry.latent))
+            if prefers_an_order(self.sample, symmetry, vectors[0]):
+                if self.rows.structure.runner.priors:
+                    continue
+                order = favoured_order(self.sample, symmetry, vectors[0], order)
+            vectors = symmetry.permute(vectors, order)
+            marginals[symmetry.latent] = marginals[symmetry.latent][:, order]
+        return vectors
+
+    def aligned(self, draws: Tensor, start: Tensor | None) -> Tensor:
+        """Posterior draws with one meaning for each label: that of `init`, or else the documented order."""
+        anchor = draws[0] if start is None else start
+        for symmetry in self.symmetries(anchor):
+            if not prefers_an_order(self.sample, symmetry, anchor):
+                draws = align(self.sample, symmetry, draws, start)
+        return draws if self.init else self.ordered(torch.cat([draws.mean(0, True), draws]))[1:]
+
+    def settle(
+        self, vector: Tensor, outcome: Outcome | None, converged: bool
+    ) -> tuple[Tensor, list[findings.Finding]]:
+        """Put a point estimate in order, and examine it."""
+        found, is_small = [], self.rows.cost <= findings.INFORMATION_WORK / 20
+        quality = outcome.grade if outcome else Grade.SOUND
+        if self.rows.latents and (not self.init or is_small or quality == Grade.THIN):
+            answers = self.answers(vector)
+            vector = vector if self.init else self.ordered(vector[None], answers.marginals)[0]
+            found += (
+                findings.thin_components(self.rows, vector, quality, answers)
+                if self.task.partitions is None
+                else []
+            )
+        if converged and not self.method.hard:
+            found += self._curvature_findings(vector)
+        return vector, found + (findings.rare_optimum(outcome) if outcome and converged else [])
+
+    def _curvature_findings(self, vector: Tensor) -> list[findings.Finding]:
+        if self.init and twins(self.rows, vector[None]).any():
+            # Between identical components the curvature can vanish, so see whether parting them gains.
+            here = self.problem.expect(self.space.point(vector[None])).objective
+            parted = Search(EM(self.problem), self.sample, Limits(max_iter=200), 0).run(8)
+            if parted.climb.objective > here + SAME_OPTIMUM:
+                return [findings.SADDLE]
+        if self.task.partitions is None and findings.can_examine(self.problem, self.n_params):
+            return findings.from_information(self.problem, vector)
+        if self.init or not findings.can_examine(self.sample, self.n_params):
+            return []
+        climb = Climb(EM(self.sample), vector[None], Limits(max_iter=100)).advance()
+        is_sound = climb.converged.all() and grade(climb) == Grade.SOUND
+        found = findings.from_information(self.sample, climb.state[0]) if is_sound else []
+        return [finding for finding in found if finding != findings.SADDLE]
+
+    def early_point(self, outcome: Outcome) -> tuple[Tensor, int]:
+        """The winning start after the few plain iterations that take it clear of every lesser optimum."""
+        best = float(outcome.climb.objective)
+        climb = Climb(self.method, outcome.climb.origin, Limits(tol=0, accelerate=False))
+        clear = best - min(5.0, (best - outcome.runner_up) / 2)
+        for total in (2, 5, 10, 20, 50, 100, 200, 500):
+            if climb.advance(total - len(climb.history)).objective >= clear:
+                return self.ordered(torch.cat([outcome.climb.vectors, climb.vectors]))[1], total
+        return self.ordered(outcome.climb.vectors)[0], len(outcome.climb.history)

@@ -1,0 +1,184 @@
+"""A part of a model: factors over latents, independent of the other parts. And the reference pass over it."""
+
+import dataclasses
+import operator
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..distributions import IMPOSSIBLE
+from .families.counts import Categorical, Lookup
+from .families.factor import Factor, Live, take_rows
+from .latents.mixture import Latents, Mixture, Posterior, Potentials
+from .space import Point
+from .tensors import FLOAT, distinct, fingerprints, same
+
+BLOCK_CELLS = 2**19
+"""How many numbers the widest array of a block holds, so that a block stays in cache."""
+
+
+class Rule(NamedTuple):
+    """How an E-step weighs the latents' values."""
+
+    hard: bool = False
+    guesses: Potentials | None = None
+    blind: bool = False
+    """Whether the guesses stand in for the model, which then only rules out what is impossible."""
+
+
+class Sums(NamedTuple):
+    log_likelihood: Tensor  # [batch]
+    statistics: list[Any]  # per factor
+    weights: list[Tensor] | None  # per factor, kept only where the M-step must go back to the rows
+
+
+@dataclass
+class Part:
+    role: str
+    latents: Latents
+    factors: list[Factor]
+    weights: Tensor | None = None  # per unit
+    labels: Potentials = field(default_factory=dict)
+
+    @property
+    def is_live(self) -> bool:
+        return any(factor.is_live for factor in self.factors)
+
+    @property
+    def splits(self) -> bool:
+        """Whether any set of rows can be taken on its own."""
+        return isinstance(self.latents, Mixture) and not self.is_live
+
+    @property
+    def states(self) -> int:
+        sizes = [latent.size for latent in self.latents.latents.values()]
+        return self.latents.states if isinstance(self.latents, Mixture) else max(sizes)
+
+    @property
+    def rows(self) -> int:
+        return max([self.latents.units, *(latent.rows for latent in self.latents.latents.values())])
+
+    @property
+    def cost(self) -> int:
+        """Roughly how many numbers one start takes in a pass."""
+        return self.states * sum(factor.cost * factor.value.shape[2] for factor in self.factors)
+
+    @property
+    def n_observations(self) -> float:
+        """The n of BIC: the weighted count of units, or of steps for a chain."""
+        weights = (
+            torch.ones(1, dtype=FLOAT).expand(self.latents.units) if self.weights is None else self.weights
+        )
+        return float((weights * self.latents.unit_sizes).sum())
+
+    def take(self, index: slice | Tensor, weights: Tensor | None = None) -> "Part":
+        assert isinstance(self.latents, Mixture)
+        units = len(range(self.latents.units)[index]) if isinstance(index, slice) else len(index)
+        if weights is None and self.weights is not None:
+            weights = self.weights[index]
+        labels = {name: take_rows(x, index, 2) for name, x in self.labels.items()}
+        return Part(
+            self.role, self.latents.resized(units), [f.take(index) for f in self.factors], weights, labels
+        )
+
+    def blocks(self, batch: int) -> Iterator[tuple[slice, "Part"]]:
+        width = batch * self.states * max(factor.cost for factor in self.factors)
+        size = max(128, BLOCK_CELLS // width)
+        if not self.splits or self.latents.units <= 4 * size:
+            yield slice(None), self
+            return
+        for start in range(0, self.latents.units, size):
+            yield slice(start, start + size), self.take(slice(start, start + size))
+
+    def logs(self, point: Point, live: Live) -> list[Tensor]:
+        return [factor.log_density(point, live) for factor in self.factors]
+
+    def posterior(self, logs: list[Tensor], rule: Rule, rows: slice = slice(None)) -> Posterior:
+        potentials = dict(self.labels)
+        for name, guess in (rule.guesses or {}).items():
+            if name in self.latents.latents:
+                potentials[name] = take_rows(guess, rows, 2) + potentials.get(name, 0)
+        if rule.blind:
+            logs = [(x <= IMPOSSIBLE / 1e10).to(FLOAT) * IMPOSSIBLE for x in logs]
+        return self.latents.posterior(logs, potentials, self.weights, rule.hard)
+
+    def total(self, log_marginal: Tensor) -> Tensor:
+        return log_marginal.sum(1) if self.weights is None else (log_marginal * self.weights).sum(1)
+
+    def sums(self, point: Point, live: Live, rule: Rule) -> Sums:
+        """The E-step, block by block. No array of rows by states outlives its block."""
+
+        def of_block(rows: slice, block: Part) -> Sums:
+            posterior = block.posterior(block.logs(point, live), rule, rows)
+            pairs = zip(block.factors, posterior.weights, strict=True)
+            statistics = [factor.statistics(point, live, weights) for factor, weights in pairs]
+            return Sums(
+                block.total(posterior.log_marginal), statistics, posterior.weights if self.is_live else None
+            )
+
+        def add(left: Sums, right: Sums) -> Sums:
+            pairs = zip(left.statistics, right.statistics, strict=True)
+            return Sums(left[0] + right[0], [x if x is None else operator.add(x, y) for x, y in pairs], None)
+
+        return reduce(add, (of_block(*block) for block in self.blocks(len(point))))
+
+    def answers(self, point: Point, live: Live, hard: bool = False) -> Posterior:
+        """Each unit's log marginal and each latent's posterior, with no row weights."""
+        plain = dataclasses.replace(self, weights=None)
+        found = [
+            block.posterior(block.logs(point, live), Rule(hard)) for _, block in plain.blocks(len(point))
+        ]
+        marginals = {
+            name: torch.cat([each.marginals[name] for each in found], 2) for name in self.latents.latents
+        }
+        return Posterior(torch.cat([each.log_marginal for each in found], 1), [], marginals)
+
+    def compact(self) -> "Part":
+        """The same likelihood with less work: like columns as one factor, and repeated rows counted once."""
+        if not self.splits or self.role != "data":
+            return self
+        part = dataclasses.replace(self, factors=_merge_columns(self.factors))
+        if part.weights is not None and (part.weights == 0).any():
+            part = part.take(part.weights.nonzero()[:, 0])
+        if not part._has_repeats():
+            return part
+        first, codes = distinct(fingerprints(part._columns()))
+        if len(first) > 0.8 * len(codes) or not all(same(x, x[first][codes]) for x in part._columns()):
+            return part
+        weights = torch.ones(len(codes), dtype=FLOAT) if part.weights is None else part.weights
+        return part.take(first, torch.zeros(len(first), dtype=FLOAT).index_add_(0, codes, weights))
+
+    def _columns(self) -> Iterator[Tensor]:
+        varying = [pair for factor in self.factors for pair in factor.row_tensors().values()]
+        for x, axis in varying + [(x, 2) for x in self.labels.values()]:
+            yield from x.movedim(axis, -1).flatten(0, -2)
+
+    def _has_repeats(self) -> bool:
+        """A cheap look at some rows, so that continuous data are never sorted."""
+        units = self.latents.units
+        hashes = fingerprints(self.take(slice(0, units, max(1, units // 5000)))._columns())
+        return hashes.dim() > 0 and len(hashes.unique()) < 0.95 * len(hashes)
+
+
+def _merge_columns(factors: list[Factor]) -> list[Factor]:
+    """Categorical sites of one shape become the positions of one factor."""
+    alike: dict[object, list[Any]] = defaultdict(list)
+    for factor in factors:
+        merges = isinstance(factor, Categorical) and factor.is_observed and factor.contexts is None
+        alike[(factor.value.shape, factor.lookup.index.shape) if merges else factor.name].append(factor)  # type: ignore[attr-defined]
+    merged = []
+    for first, *rest in alike.values():
+        if rest:
+            columns = [first, *rest]
+            lookup = Lookup(
+                *(torch.cat(tables, 1) for tables in zip(*(f.lookup for f in columns), strict=True))
+            )
+            by_row = torch.cat([f.value.transpose(1, 2) for f in columns], 2)
+            first = dataclasses.replace(first, value=by_row.transpose(1, 2), lookup=lookup)
+        merged.append(first)
+    return merged

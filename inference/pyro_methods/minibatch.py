@@ -1,0 +1,39 @@
+"""An unbiased estimate of the log joint from a few random rows."""
+
+import dataclasses
+
+import torch
+from torch import Tensor
+
+from ...errors import ModelError
+from ..problem import Problem
+from ..reading.matching import Values
+from ..search.subsample import rerun_on, slice_rows
+from ..task import Task
+from ..tensors import FLOAT
+from .wrapped import ExactMarginal
+
+
+class Minibatches:
+    def __init__(self, task: Task, problem: Problem, size: int) -> None:
+        self.part, self.args = problem.data[0], problem.structure.runner.args
+        self.size = min(size, self.part.latents.units)
+        rows = torch.arange(self.part.latents.units)[-self.size :]
+        smaller = None if problem.structure.runner.layout.local else rerun_on(problem, rows, None)
+        if smaller is None:
+            raise ModelError(
+                "Minibatches need independent rows with no continuous latent each. Leave out batch_size."
+            )
+        self.marginal = ExactMarginal(dataclasses.replace(task, args=smaller.structure.runner.args), smaller)
+
+    def __call__(self, values: Values) -> Tensor:
+        units = self.part.latents.units
+        rows = torch.randint(units, (self.size,))
+        weights = torch.ones(self.size, dtype=FLOAT) if self.part.weights is None else self.part.weights[rows]
+        self.marginal.structure.runner.args = slice_rows(self.args, rows, units)
+        batch = next(part for part in self.marginal.parts if part.role == "data")
+        batch.weights, batch.labels = (
+            weights * units / self.size,
+            {n: x[..., rows] for n, x in self.part.labels.items()},
+        )
+        return self.marginal(values)

@@ -1,0 +1,185 @@
+"""`svi`: Pyro's stochastic variational inference, with a normal autoguide or the user's own."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pyro
+import torch
+from pyro.infer.autoguide import AutoDiagonalNormal, AutoMultivariateNormal, init_to_value
+from torch import Tensor
+
+from ...errors import ModelError
+from .. import findings
+from ..bayes.vb import VariationalBayes, not_conjugate
+from ..problem import Problem
+from ..reading.matching import Values
+from ..reading.tracing import PriorsOnly
+from ..results import DRAWS, posterior_result
+from ..task import Options, Result, Task
+from ..tensors import FLOAT
+from ..updates.curvature import batch_limit
+from .minibatch import Minibatches
+from .start import Start, early_start
+from .wrapped import SITE, ExactMarginal, Wrapped, private_pyro
+
+GUIDES = {"mean-field": AutoDiagonalNormal, "full-rank": AutoMultivariateNormal}
+WINDOW = 50
+AVERAGED_WINDOWS = 6
+MOST_STEPS = 20_000
+
+
+class Descent:
+    """Adam at falling rates. Each rate holds until the ELBO stops rising; the iterates of the last are averaged."""
+
+    def __init__(self, loss: Callable[[], Tensor], options: Options) -> None:
+        self.loss, self.on_step = loss, options.on_step
+        self.most_steps, self.tol = (
+            options.max_iter or MOST_STEPS,
+            0.01 if options.tol is None else options.tol,
+        )
+        self.history: list[float] = []
+        self.times: list[float] = []
+        loss()  # the parameters come into being on the first call
+        store = pyro.get_param_store()
+        self.leaves = [store[name].unconstrained() for name in list(store)]
+        self.adam = torch.optim.Adam(self.leaves, betas=(0.9, 0.99))
+
+    def _window(self, rate: float) -> list[Tensor]:
+        """Take a window of steps, and return the mean of the iterates."""
+        self.adam.param_groups[0]["lr"] = rate
+        steps = min(WINDOW, self.most_steps - len(self.history))
+        means = [torch.zeros_like(leaf) for leaf in self.leaves]
+        for _ in range(steps):
+            self.adam.zero_grad()
+            loss = self.loss()
+            loss.backward()
+            if all(leaf.grad is None or leaf.grad.isfinite().all() for leaf in self.leaves):
+                self.adam.step()
+            for mean, leaf in zip(means, self.leaves, strict=True):
+                mean += leaf.detach() / steps
+            self.history.append(-float(loss.detach()))
+            self.times.append(time.perf_counter())
+            self.on_step()
+        return means
+
+    def _is_level(self, windows: int) -> bool:
+        """Whether the later half of the last windows beats the earlier by no more than noise and `tol`."""
+        recent = torch.tensor(self.history[-windows * WINDOW :], dtype=FLOAT)
+        earlier, later = recent.chunk(2)
+        return self.tol > 0 and bool(
+            later.mean() - earlier.mean() < self.tol + 2 * later.std() / len(recent) ** 0.5
+        )
+
+    def run(self, rates: tuple[float, ...], patience: int) -> bool:
+        for rate in rates:
+            needed = AVERAGED_WINDOWS * patience // 2 if rate == rates[-1] else patience
+            means: list[list[Tensor]] = []
+            while len(means) < needed or not self._is_level(needed):
+                if len(self.history) >= self.most_steps:
+                    return False
+                means = [*means[1 - needed :], self._window(rate)]
+        for leaf, each in zip(self.leaves, zip(*means, strict=True), strict=True):
+            leaf.data = torch.stack(each).mean(0)
+        return len(self.history) < self.most_steps
+
+
+def _with_autoguide(
+    task: Task, start: Start, options: Options
+) -> tuple[Descent, bool, Tensor, Tensor, float]:
+    name, problem = options.guide or "mean-field", start.optimiser.rows
+    if name not in GUIDES:
+        raise ModelError(f"There is no guide '{name}'. Choose {' or '.join(GUIDES)}, or pass a Pyro guide.")
+    model = Wrapped(task, problem, start.vector, bayesian=True, diagonal=name == "mean-field")
+    if not model.sampled.size:
+        raise ModelError(
+            "No free parameter has a prior, so there is no posterior. Add priors, or use method='mle'."
+        )
+    patience = 8 if model.is_local else 2
+    if options.batch_size is not None:
+        model.marginal, model.is_stock, patience = Minibatches(task, problem, options.batch_size), False, 6
+    origin = init_to_value(values={SITE: torch.zeros(model.sampled.size, dtype=FLOAT)})
+    guide = GUIDES[str(name)](model, init_loc_fn=origin, init_scale=0.1 if model.is_local else 0.8)
+    descent = Descent(lambda: model.elbo.differentiable_loss(model, guide), options)
+    converged = descent.run((0.05, 0.02, 0.007), patience)
+    with torch.no_grad():
+        posterior = guide.get_posterior()
+        v = posterior.sample(torch.Size([max(200, min(DRAWS, 2**22 // problem.space.size))]))
+        vectors, log_jacobian = model.unpack(v, pyro.param("points") if model.points.size else None)
+        return (
+            descent,
+            converged,
+            vectors,
+            posterior.log_prob(v) - log_jacobian - model.log_scale,
+            model.log_scale,
+        )
+
+
+def _with_own_guide(
+    task: Task, start: Start, options: Options
+) -> tuple[Descent, bool, Tensor, Tensor, float]:
+    problem, guide = start.optimiser.rows, options.guide
+    space, runner = problem.space, problem.structure.runner
+    fixed = {name: x for name, x in space.restore(space.pinned).items() if space.is_fixed(name)}
+    if options.batch_size or options.init or len(fixed) != len(task.fixed or {}):
+        raise ModelError(
+            "A guide of your own sets its own start and takes every row and whole sites. Leave out init, batch_size and partly fixed sites."
+        )
+    marginal = ExactMarginal(task, problem)
+    assert callable(guide)
+
+    def values_given(trace: Any) -> Values:
+        with pyro.poutine.replay(trace=trace), PriorsOnly(fixed) as priors:
+            runner.program(*runner.args)
+        missing = [n for n in problem.structure.active if space.sites[n].has_prior and n not in trace.nodes]
+        if missing:
+            raise ModelError(f"The guide does not sample '{missing[0]}'. Give it a site for every parameter.")
+        return {name: priors.values[name].to(FLOAT) for name in space.sites}
+
+    def model(*args: Any) -> None:
+        with PriorsOnly(fixed) as priors:
+            runner.program(*args)
+        pyro.factor("log marginal", marginal(priors.values, priors=False))
+
+    elbo = pyro.infer.Trace_ELBO()
+    values_given(pyro.poutine.trace(guide).get_trace(*runner.args))
+    descent = Descent(lambda: elbo.differentiable_loss(model, guide, *runner.args), options)
+    converged = descent.run((0.1, 0.03, 0.01, 0.003), 4)
+    with torch.no_grad():
+        traces = [pyro.poutine.trace(guide).get_trace(*runner.args) for _ in range(DRAWS // 8)]
+        vectors = torch.stack([space.store(values_given(trace)) for trace in traces])
+        return (
+            descent,
+            converged,
+            vectors,
+            torch.stack([trace.log_prob_sum() for trace in traces]).to(FLOAT),
+            0.0,
+        )
+
+
+def _elbo(problem: Problem, vectors: Tensor, log_q: Tensor) -> tuple[float, float]:
+    count = max(50, min(len(vectors), int(4e8 // problem.cost)))
+    batches = vectors[:count].split(batch_limit(problem))
+    terms = (
+        torch.cat([problem.expect(problem.space.point(batch)).objective for batch in batches]) - log_q[:count]
+    )
+    return float(terms.mean()), float(terms.std() / math.sqrt(len(terms)))
+
+
+def fit_svi(task: Task, options: Options) -> Result:
+    start = early_start(task, options, priors=True, bayesian=True)
+    optimiser, is_own = start.optimiser, callable(options.guide)
+    with private_pyro(options.seed):
+        descent, converged, vectors, log_q, log_scale = (_with_own_guide if is_own else _with_autoguide)(
+            task, start, options
+        )
+    problem = optimiser.problem
+    elbo, error = _elbo(problem, vectors, log_q)
+    given = 0.0 if not_conjugate(problem.structure) else VariationalBayes(problem).log_normaliser
+    draws = optimiser.aligned(vectors, None if is_own else start.vector)
+    history = [value + log_scale - given for value in descent.history]
+    result = posterior_result(optimiser, draws[None], history, descent.times, converged)
+    result.findings += [] if converged else [findings.not_converged(len(history))]
+    return dataclasses.replace(result, elbo=elbo - given, elbo_error=error)

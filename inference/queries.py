@@ -1,0 +1,136 @@
+"""Questions to a model at known parameters: densities, responsibilities, errors, the free energy."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from ..distributions import IMPOSSIBLE
+from ..errors import DataError, ModelError
+from .information import Information
+from .latents.chain import Chain
+from .parts import Part, Rule
+from .problem import Problem, choose_latent, pose
+from .reading.matching import Values
+from .search.subsample import subsample
+from .space import Point
+from .symmetry import align, find_symmetries, prefers_an_order
+from .task import Task
+from .tensors import generator
+from .updates.curvature import batch_limit
+
+
+class Fixed:
+    """A task with every parameter held at a value."""
+
+    @torch.no_grad()
+    def __init__(self, task: Task, params: Mapping[str, object]) -> None:
+        found = dataclasses.replace(task, fixed=params).survey(priors=False)
+        missing = [
+            name for name in found.values if name not in found.fixed or found.fixed[name].isnan().any()
+        ]
+        if missing:
+            raise ModelError(
+                f"No value was given for '{missing[0]}'. Give every parameter: {', '.join(found.values)}."
+            )
+        found.runner.layout.local = []
+        self.problem = pose(found.read(), task.weights, task.labels, task.device)
+        self.point = self.problem.space.point(self.problem.structure.typical[None])
+
+    def part_of(self, site: str | None) -> tuple[Part, str]:
+        name = choose_latent(self.problem.latents, site)
+        return next(part for part in self.problem.data if name in part.latents.latents), name
+
+    def _by_row(self, part: Part, name: str, marginal: Tensor) -> Tensor:
+        rows, steps = marginal[0].T, len(part.latents.latents[name].steps)
+        if steps:
+            return rows.unflatten(0, (steps, -1)).transpose(0, 1).squeeze(0)
+        return rows[part.latents.shown(name)] if isinstance(part.latents, Chain) else rows
+
+    def log_prob(self) -> Tensor:
+        logs = self.problem.answers(self.point).log_marginal[0]
+        return logs.masked_fill(logs < IMPOSSIBLE / 1e10, -torch.inf)
+
+    def probabilities(self, site: str | None, hard: bool = False) -> Tensor:
+        """[row, value]; for the steps of a loop, [row, step, value]."""
+        part, name = self.part_of(site)
+        # One latent of several gets its own most probable value; a chain gets its most probable path.
+        hard = hard and (isinstance(part.latents, Chain) or bool(part.latents.latents[name].steps))
+        answers = self.problem.answers(self.point, hard)
+        impossible = (answers.log_marginal[0] < IMPOSSIBLE / 1e10).nonzero()
+        if len(impossible):
+            raise DataError(
+                f"Row {int(impossible[0])} has probability 0 under every component. Refit with method='map-em'."
+            )
+        return self._by_row(part, name, answers.marginals[name])
+
+    def components(self, site: str | None) -> Tensor:
+        return self.probabilities(site, hard=True).argmax(-1)
+
+    def filtered(self, site: str | None) -> Tensor:
+        part, name = self.part_of(site)
+        if not isinstance(part.latents, Chain):
+            raise ModelError(
+                "Only a HiddenChain or DiscreteHMM has filtered probabilities. Use predict_proba."
+            )
+        chain = dataclasses.replace(part.latents, compiled=self.problem.compiles(part))
+        return self._by_row(part, name, chain.filtered(part.logs(self.point, {})))
+
+    def forecast(self, steps: int, site: str | None) -> Tensor:
+        """[sequence, step ahead, state]."""
+        filtered, (part, _) = self.filtered(site), self.part_of(site)
+        assert isinstance(part.latents, Chain)
+        moves = part.factors[1].log_density(self.point, {})[0]
+        if moves.shape[1] > 1:
+            raise ModelError("The transitions change from step to step, so those to come are unknown.")
+        ahead = [filtered[part.latents.unit_sizes.cumsum(0) - 1]]
+        for _ in range(steps):
+            ahead.append(ahead[-1] @ moves.exp().view(part.states, -1))
+        return torch.stack(ahead[1:], 1)
+
+
+def _posed(task: Task, priors: bool, values: Values) -> tuple[Problem, Tensor]:
+    found = task.survey(priors)
+    problem = task.pose(found, any_sites=True)
+    vectors = problem.space.store(values)
+    first = problem.space.restore(vectors.flatten(0, -2)[0] if vectors.dim() > 1 else vectors)
+    if not problem.structure.holds_at(first):
+        problem = task.pose(found, [first])
+    return problem, problem.space.store(values)
+
+
+@torch.no_grad()
+def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
+    """[chain, draw, unit], with the latents summed out."""
+    problem, vectors = _posed(dataclasses.replace(task, fixed=None), False, draws)
+    points: list[Point] = [problem.space.point(x) for x in vectors.flatten(0, 1).split(batch_limit(problem))]
+    return torch.cat([problem.answers(point).log_marginal for point in points]).unflatten(
+        0, vectors.shape[:2]
+    )
+
+
+@torch.no_grad()
+def standard_errors(task: Task, params: Values, priors: bool) -> Values:
+    problem, vector = _posed(task, priors, params)
+    return Information(task.whole(problem), vector).standard_errors()
+
+
+@torch.no_grad()
+def classification_log_likelihood(task: Task, params: Values) -> float:
+    """log p(x, z) at the most probable z."""
+    problem, vector = _posed(task, False, params)
+    return float(
+        task.whole(problem).expect(problem.space.point(vector[None]), Rule(hard=True)).log_likelihood
+    )
+
+
+@torch.no_grad()
+def relabelled(task: Task, params: Values, reference: Values) -> Values:
+    """The same estimate, with its exchangeable components matched to those of another."""
+    problem, vector = _posed(task, False, params)
+    sample, vectors = subsample(problem.compact(), generator(0)), vector[None]
+    for symmetry in find_symmetries(sample, vector, problem.labels):
+        if not prefers_an_order(sample, symmetry, vector):
+            vectors = align(sample, symmetry, vectors, problem.space.store(reference))
+    return params if vectors[0].equal(vector) else problem.space.restore(vectors[0])

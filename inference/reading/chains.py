@@ -1,0 +1,53 @@
+"""Open up a `HiddenChain` or `DiscreteHMM` site into its start, its transitions and its emissions."""
+
+import math
+
+import pyro.distributions as dist
+import torch
+
+from ...distributions import HiddenChain
+from ..latents.chain import Chain
+from ..latents.mixture import Latent
+from .terms import Axes, Term
+from .tracing import Statement, unwrap
+
+PIECES = ("start", "transitions", "emissions")
+
+
+def is_chain(statement: Statement) -> bool:
+    return statement.role == "observed" and type(unwrap(statement.distribution)[0]) in (
+        HiddenChain,
+        dist.DiscreteHMM,
+    )
+
+
+def chain_terms(statement: Statement) -> list[Term]:
+    chain, extra, mask = unwrap(statement.distribution, statement.mask)
+    lead_in = not isinstance(chain, HiddenChain)
+    if lead_in:
+        emission = chain.observation_dist
+        start, moves = chain.initial_logits.softmax(-1), chain.transition_logits.softmax(-1)
+    else:
+        emission, start, moves = chain.emission, chain.start, chain.transitions[..., None, :, :]
+    batch = (*statement.batch_shape, *statement.distribution.event_shape[:extra])
+    k, n, steps = start.shape[-1], len(batch), statement.value.shape[-1 - emission.event_dim]
+    states, rows = torch.arange(k), tuple(range(n + 1))
+    cells = emission.event_shape[: unwrap(emission)[1]]
+    first = Axes((*batch, k), (n,), (k,), rows[:-1])
+    between = Axes((*batch, steps, k, k), (n + 1, n + 2), (k, k), rows, lead_in)
+    emitted = Axes((*batch, steps, k, *cells), (n + 1,), (k,), rows, lead_in)
+    value = statement.value.unsqueeze(-1 - emission.event_dim)
+    return [
+        Term(dist.Categorical(start[..., None, :], validate_args=False), states, None, first, "latent"),
+        Term(dist.Categorical(moves[..., None, :], validate_args=False), states, None, between, "latent"),
+        Term(emission, value, None if mask is None else mask[..., None, None], emitted, "observed"),
+    ]
+
+
+def chain_latents(statement: Statement) -> Chain:
+    chain, axes = unwrap(statement.distribution)[0], chain_terms(statement)[2].axes
+    *batch, steps = axes.extent(axes.rows)
+    lengths = (torch.tensor([steps + 1]) if axes.lead_in else chain.lengths).repeat(math.prod(batch))
+    return Chain(
+        {statement.name: Latent(axes.sizes[0], int(lengths.sum()))}, len(lengths), lengths, axes.lead_in
+    )

@@ -1,0 +1,133 @@
+"""Refuse data that a program cannot have produced, and programs that no E-step can serve."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from ...errors import DataError, ModelError
+from ..families.densities import has_moving_support
+from ..tensors import has_nan
+from .terms import Term
+from .tracing import Trace, unwrap
+
+
+def check_arguments(args: Sequence[Any]) -> None:
+    for number, x in enumerate(args, 1):
+        if not isinstance(x, Tensor):
+            continue
+        if not x.numel():
+            raise DataError(
+                f"The data have no rows (argument {number} has shape {tuple(x.shape)}). Pass some."
+            )
+        if x.is_floating_point() and not x.sum().isfinite() and x.isinf().any():
+            row = int(torch.atleast_1d(x).isinf().nonzero()[0, 0])
+            raise DataError(
+                f"Row {row} of argument {number} is infinite. Correct it, or write NaN if it is missing."
+            )
+
+
+def check_statements(trace: Trace) -> None:
+    if not any(not site.is_hidden for site in trace.having("observed")):
+        raise ModelError(
+            "The program observes nothing. Pass the data to a site, as pyro.sample(..., obs=data)."
+        )
+    for site in trace.statements.values():
+        if not torch.as_tensor(site.scale).eq(1).all():
+            raise ModelError(
+                f"'{site.name}' is under poutine.scale, which means different things to different engines. "
+                "Remove it, and pass sample_weight to weight the rows."
+            )
+
+
+def signature(trace: Trace) -> dict[str, Any]:
+    """What must be the same in every run of the program."""
+    return {
+        name: site.distribution
+        and (site.role, type(unwrap(site.distribution)[0]), site.batch_shape, _bounds(site))
+        for name, site in trace.statements.items()
+    }
+
+
+def _bounds(site: Any) -> list[Any]:
+    support = getattr(site.support, "base_constraint", site.support)
+    return [torch.as_tensor(getattr(support, side, 0)).tolist() for side in ("lower_bound", "upper_bound")]
+
+
+def check_same_structure(expected: dict[str, Any], trace: Trace) -> None:
+    found = signature(trace)
+    for name in [*expected, *found]:
+        if expected.get(name, "absent") != found.get(name, "absent"):
+            raise changing_structure(
+                f"the site '{name}' does not keep its presence, family, shape and support"
+            )
+
+
+def changing_structure(how: str) -> ModelError:
+    return ModelError(
+        f"The program changes from run to run: {how}. Give every run the same sites, choosing with indexing, "
+        "torch.where or poutine.mask; or fit it with Pyro's own svi (pyro.infer.SVI) and a guide of yours."
+    )
+
+
+def check_term(name: str, term: Term, gaps_in_arguments: bool) -> None:
+    """Name the first observation outside its distribution's support, or the first covariate that is NaN."""
+    base, value = term.base, term.seen()
+    if gaps_in_arguments:
+        tensors = term.arguments().values() if term.family else [term.logs()[:, None]]
+        if hasattr(base, "total_count"):
+            tensors = [*tensors, term.axes.arrange(torch.as_tensor(base.total_count) + 0.0, 0)]
+        for x in filter(has_nan, tensors):
+            raise DataError(
+                f"The distribution of '{name}' is NaN in row {int(x.isnan().nonzero()[0, 2])}: a covariate is "
+                "missing. Only observations may be NaN; fill in or drop that row."
+            )
+    support = base.support
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    if term.role != "observed" or not value.numel() or has_moving_support(base):
+        return
+    if (
+        has_nan(value)
+        and base.event_shape
+        and type(base) not in (dist.MultivariateNormal, dist.MultivariateStudentT)
+    ):
+        term.logs()  # raises if the gaps cannot be integrated out
+    if support is constraints.real and value.sum().isfinite():
+        return
+    if type(base) is dist.Multinomial:
+        support = constraints.nonnegative_integer  # the total is read from the data
+    missing = value.isnan().flatten(-support.event_dim).any(-1) if support.event_dim else value.isnan()
+    wrong = ~support.check(value) & ~missing
+    wrong = wrong | value.isinf() if not support.event_dim else wrong
+    if wrong.any():
+        shown = value.expand(*wrong.shape, *value.shape[value.dim() - support.event_dim :])[wrong][0]
+        inner = len(base.event_shape) - support.event_dim
+        row = int(term.axes.arrange(wrong + 0.0, inner, 0).nonzero()[0, 2]) - term.axes.lead_in
+        raise DataError(
+            f"Row {row} of '{name}' holds {_plain(shown)}, which a {type(base).__name__} distribution cannot "
+            f"produce: it takes {_describe(support)}. Correct the value, or write NaN if it is missing."
+        )
+
+
+def _plain(x: Tensor) -> str:
+    return f"{float(x):g}" if x.numel() == 1 else str(x.tolist())
+
+
+def _describe(support: Any) -> str:
+    if support is constraints.boolean:
+        return "0 or 1"
+    if not hasattr(support, "lower_bound"):
+        return "finite numbers" if support is constraints.real else str(support)
+    lower, upper = (
+        torch.as_tensor(getattr(support, side, math.inf)) for side in ("lower_bound", "upper_bound")
+    )
+    kind = "whole numbers" if support.is_discrete else "numbers"
+    if upper.isinf().all():
+        return f"{kind} {'above' if isinstance(support, constraints.greater_than) else 'from'} {_plain(lower.min())}"
+    top = _plain(upper.max()) if upper.min() == upper.max() else "that row's total"
+    return f"{kind} from {_plain(lower.min())} to {top}"

@@ -1,0 +1,218 @@
+"""Sort a program's sites into independent parts, and find how the latents of each part hang together."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from ...errors import ModelError
+from ..families.catalogue import n_categories
+from ..latents.graph import Graph, Piece
+from ..latents.mixture import Latent, Latents, Mixture
+from .chains import PIECES, chain_latents, chain_terms, is_chain
+from .terms import Axes, Stack, Term
+from .tracing import Statement, Trace, unwrap
+
+MOST_JOINT_STATES = 512
+"""Up to here, several latents per row are treated as one; past it they are summed out in turn."""
+SHORTEST_LOOP = 4
+
+
+@dataclass
+class Outline:
+    """An independent part of the program. Only the units of a "data" part count as observations."""
+
+    role: Literal["data", "extra", "prior"]
+    latents: Latents
+    terms: dict[str, list[tuple[str, Axes]]]  # the sites behind each term; none for a chain
+
+
+@dataclass
+class Layout:
+    depth: int
+    outlines: list[Outline]
+    local: list[str]
+    """Continuous sites with a value per row, which no E-step can sum out."""
+
+    def terms(self, trace: Trace, priors: bool) -> dict[str, Term]:
+        terms: dict[str, Term] = {}
+        for outline in self.outlines:
+            if outline.role == "prior" and not priors:
+                continue
+            if not any(outline.terms.values()) and outline.terms:
+                pieces = chain_terms(trace.statements[next(iter(outline.latents.latents))])
+                terms.update(zip(outline.terms, pieces, strict=True))
+                continue
+            for name, sites in outline.terms.items():
+                each = [_term(trace.statements[site], axes) for site, axes in sites]
+                terms[name] = Stack(each) if len(each) > 1 else each[0]
+        return terms
+
+
+def _term(statement: Statement, axes: Axes) -> Term:
+    return Term(statement.distribution, statement.value, statement.mask, axes, statement.role)
+
+
+def _plates(statement: Statement) -> dict[str, int]:
+    """Each plate's axis, counted from the left. Plates that share a name but not a size are distinct."""
+    shape = statement.batch_shape
+    return {f"{name}[{shape[axis]}]": len(shape) + axis for name, axis in statement.plates.items()}
+
+
+def _latent_axes(statement: Statement, depth: int) -> dict[str, int]:
+    shape = statement.batch_shape
+    return {
+        name: len(shape) + axis
+        for axis, name in statement.enumerated.items()
+        if -len(shape) <= axis < -depth and (shape[axis] > 1 or name == statement.name)
+    }
+
+
+class _Sorter:
+    def __init__(self, trace: Trace, depth: int) -> None:
+        self.sites = {n: s for n, s in trace.statements.items() if s.role == "latent" or not s.is_hidden}
+        self.plates = {name: _plates(site) for name, site in self.sites.items()}
+        self.depends = {name: _latent_axes(site, depth) for name, site in self.sites.items()}
+        self.sizes = {s.name: s.batch_shape[self.depends[s.name][s.name]] for s in trace.having("latent")}
+        self.plate_sizes = {
+            plate: self.sites[name].batch_shape[axis]
+            for name, plates in self.plates.items()
+            for plate, axis in plates.items()
+        }
+        self.parameters = [name for name, site in self.sites.items() if site.role == "parameter"]
+        for name in self.sites:
+            self._check_axes(name)
+
+    def _check_axes(self, name: str) -> None:
+        site, plates, latents = self.sites[name], self.plates[name], self.depends[name]
+        if site.role == "parameter":
+            if latents:
+                raise ModelError(
+                    f"The continuous site '{name}' depends on the latent '{next(iter(latents))}', so EM cannot "
+                    "sum it out. Draw one value per component outside the plate and index it; or, for a "
+                    "continuous latent per row, give it a prior free of discrete latents and use method='svi'."
+                )
+            return
+        for latent in latents:
+            if not set(self.plates[latent]) <= set(plates):
+                raise ModelError(
+                    f"'{name}' depends on the latent '{latent}' but lies outside its plate. "
+                    "Nest the site in that plate, padding and masking ragged groups."
+                )
+        declared = [*plates.values(), *latents.values()]
+        loose = [size for axis, size in enumerate(site.batch_shape) if size > 1 and axis not in declared]
+        if loose and (plates or site.role == "latent"):
+            raise ModelError(
+                f"'{name}' (value of shape {tuple(site.value.shape)}) has an axis of length {loose[0]} that no "
+                "plate declares. Declare it with pyro.plate or .to_event(1), or pass one column as a 1-D array."
+            )
+
+    def by_root(self, names: list[str]) -> dict[str | None, list[str]]:
+        """The sites, by the plate whose rows are independent for them; None where no plate is."""
+        family = {latent: {latent} for latent in self.sizes}
+        for name in names:
+            joined: set[str] = max((family[n] for n in self.depends[name]), key=len, default=set())
+            for latent in self.depends[name].keys() - joined:
+                joined |= family[latent]
+                family.update(dict.fromkeys(family[latent], joined))
+        crowded = {plate for name in self.parameters for plate in self.plates[name]}
+        roots: dict[int, str | None] = {}
+        for latent, members in family.items():
+            if id(members) not in roots:
+                common = [p for p in self.plates[latent] if all(p in self.plates[n] for n in members)]
+                roots[id(members)] = min(common, key=lambda plate: plate in crowded, default=None)
+        parts = defaultdict(list)
+        for name in names:
+            if self.depends[name]:
+                parts[roots[id(family[next(iter(self.depends[name]))])]].append(name)
+                continue
+            shape = self.sites[name].batch_shape
+            if not self.plates[name] and shape.numel() > 1:
+                axis = next(axis for axis, size in enumerate(shape) if size > 1)
+                self.plates[name] = {f"[{shape[axis]}]": axis}
+                self.plate_sizes[f"[{shape[axis]}]"] = shape[axis]
+            rank = {plate: (plate in roots.values(), self.plate_sizes[plate]) for plate in self.plates[name]}
+            parts[max(rank, key=rank.__getitem__, default=None)].append(name)
+        return parts
+
+    def axes(self, name: str, latents: tuple[str, ...], plates: tuple[str, ...]) -> Axes:
+        site = self.sites[name]
+        shape = (*site.batch_shape, *site.distribution.event_shape[: unwrap(site.distribution)[1]])
+        axes = tuple(self.depends[name].get(latent) for latent in latents)
+        return Axes(
+            shape, axes, tuple(self.sizes[n] for n in latents), tuple(self.plates[name][p] for p in plates)
+        )
+
+    def outline(self, root: tuple[str, ...], names: list[str]) -> Outline:
+        latents = tuple(name for name in names if name in self.sizes)
+        units = math.prod(self.plate_sizes[plate] for plate in root)
+        is_flat = all(tuple(self.plates[latent]) == root for latent in latents)
+        if is_flat and (len(latents) == 1 or math.prod(self.sizes[n] for n in latents) <= MOST_JOINT_STATES):
+            mixture = Mixture({name: Latent(self.sizes[name], units) for name in latents}, units)
+            has_data = any(self.sites[name].value.numel() for name in names)
+            terms = {name: [(name, self.axes(name, latents, root))] for name in names}
+            return Outline("data" if root or has_data else "extra", mixture, terms)
+        return self._graph(root, names, latents, units)
+
+    def _graph(
+        self, root: tuple[str, ...], names: list[str], latents: tuple[str, ...], units: int
+    ) -> Outline:
+        order = dict.fromkeys([*root, *(plate for latent in latents for plate in self.plates[latent])])
+        plates = {name: tuple(plate for plate in order if plate in self.plates[name]) for name in names}
+        own = {name: tuple(latent for latent in latents if latent in self.depends[name]) for name in names}
+        axes = {name: self.axes(name, own[name], plates[name]) for name in names}
+        base = {name: unwrap(self.sites[name].distribution)[0] for name in names}
+        kinds = {
+            name: (axes[name].counts[:2], type(base[name]), base[name].event_shape, n_categories(base[name]))
+            for name in names
+        }
+        terms = _loops({name: (*kinds[name], self.sites[name].role) for name in names})
+        pieces, factor_rows = [], []
+        for factor, members in enumerate(terms.values()):
+            end = 0
+            for name in members:
+                pieces.append(
+                    Piece(factor, slice(end, end := end + axes[name].counts[2]), own[name], plates[name])
+                )
+            factor_rows.append(end)
+        found = {}
+        for name, steps in _loops({n: (self.sizes[n], plates[n]) for n in latents}).items():
+            rows = len(steps) * axes[steps[0]].counts[2]
+            found[name] = Latent(self.sizes[steps[0]], rows, tuple(steps) if len(steps) > 1 else ())
+        sizes, homes = {p: self.plate_sizes[p] for p in order}, {name: plates[name] for name in latents}
+        graph = Graph(found, units, pieces, factor_rows, self.sizes, sizes, homes, root)
+        return Outline(
+            "data", graph, {key: [(n, axes[n]) for n in members] for key, members in terms.items()}
+        )
+
+
+def _loops(kinds: dict[str, object]) -> dict[str, list[str]]:
+    """Gather the names that differ only in their last number and are of one kind, under their stem."""
+    alike = defaultdict(list)
+    for name, kind in kinds.items():
+        alike[re.sub(r"_?\d+(?=\D*$)", "", name), kind].append(name)
+    loops: dict[str, list[str]] = {}
+    for (stem, _), names in alike.items():
+        if len(names) < SHORTEST_LOOP:
+            loops.update({name: [name] for name in names})
+        else:
+            loops[names[0] if stem in loops or stem in kinds or not stem else stem] = names
+    return loops
+
+
+def lay_out(trace: Trace, depth: int) -> Layout:
+    sorter = _Sorter(trace, depth)
+    chains = [name for name, site in sorter.sites.items() if is_chain(site) and not sorter.depends[name]]
+    parts = sorter.by_root([name for name in sorter.sites if name not in chains + sorter.parameters])
+    outlines = [sorter.outline(() if root is None else (root,), names) for root, names in parts.items()]
+    for name in chains:
+        outlines.append(
+            Outline("data", chain_latents(sorter.sites[name]), {f"{name} ({p})": [] for p in PIECES})
+        )
+    priors = {name: [(name, sorter.axes(name, (), ()))] for name in sorter.parameters}
+    homes = [{root} for root in parts] + [
+        set(sorter.plates[n]) for n in [*sorter.sizes, *chains] if sorter.plates[n]
+    ]
+    local = [name for name in sorter.parameters if any(home <= set(sorter.plates[name]) for home in homes)]
+    return Layout(depth, [*outlines, Outline("prior", Mixture({}, 1), priors)], local)

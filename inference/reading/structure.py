@@ -1,0 +1,242 @@
+"""What a program turns out to be, once read: its parameters, and its parts as factors over latents."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...errors import ModelError
+from ..families.factor import Factor, Live
+from ..families.gaussian import Gaussian
+from ..families.priors import Conjugate
+from ..parts import Part
+from ..space import LINKS, PLAIN, Link, Space
+from ..tensors import FLOAT, has_nan
+from . import building, checks
+from .layout import Layout, lay_out
+from .matching import Match, Values
+from .probes import FAILURES, Probe, Runner
+from .reader import Reader, mismatches
+from .sites import find_sites, given_values, pin
+from .terms import Term
+from .tracing import Program, Trace, run
+
+
+@dataclass
+class Structure:
+    runner: Runner
+    space: Space
+    typical: Tensor
+    """A valid parameter vector: the priors' means and the initial values of `pyro.param`."""
+    parts: list[Part]
+    conjugate: Conjugate | None
+    gradient: dict[str, str]
+    """The sites that take the numerical M-step, each with the reason."""
+    used: set[str]
+    """The sites that the likelihood depends on."""
+    matches: dict[str, dict[str, Match]] = field(default_factory=dict)
+    _vectorises: bool = True
+
+    @property
+    def factors(self) -> list[Factor]:
+        return [factor for part in self.parts for factor in part.factors]
+
+    @property
+    def active(self) -> list[str]:
+        """The free sites that the objective depends on."""
+        sites = [site for name, site in self.space.sites.items() if not self.space.is_fixed(name)]
+        return [s.name for s in sites if s.name in self.used or (self.runner.priors and s.has_prior)]
+
+    @property
+    def reading(self) -> "Reading":
+        sites, values = self.space.sites, self.space.restore(self.space.pinned)
+        fixed = {
+            n: values[n].where(~s.view(self.space.free), torch.nan)
+            for n, s in sites.items()
+            if not s.view(self.space.free).all()
+        }
+        links = {name: (site.shape, site.link[:2]) for name, site in sites.items()}
+        return Reading(self.runner.program, self.runner.priors, fixed, links, self.gradient, self.used)
+
+    def holds_at(self, values: Values) -> bool:
+        """Whether the tables agree with the program itself at these values."""
+        terms, point = self.runner.terms(values, seed=5), self.space.point(self.space.store(values)[None])
+        tabled = [factor for factor in self.factors if factor.name in self.matches]
+        return not any(mismatches(self.runner, f, self.matches[f.name], terms[f.name], point) for f in tabled)
+
+    def _live(self, vector: Tensor) -> Live:
+        return self.evaluate(self.space.restore(vector))
+
+    def evaluate(self, values: Values) -> Live:
+        """What the live factors need from one run of the program."""
+        terms, live = self.runner.terms(values), {}
+        for factor in self.factors:
+            if isinstance(factor, Gaussian) and factor.is_live:
+                kind = "mean" if factor.mean is None else "covariance"
+                x = self.runner.needs(factor.name, terms[factor.name], kind)
+                shape = (terms[factor.name].counts[0], factor.value.shape[1], -1, -1)
+                live[factor.name] = x if kind == "mean" else x[:, :, 0].expand(shape)
+            elif factor.is_live:
+                live[factor.name] = terms[factor.name].logs(complete=not factor.is_observed)
+        return live
+
+    def live(self, vectors: Tensor) -> Live:
+        """Run the program for a batch of parameter vectors. A member at which it fails gets NaN."""
+        if not any(factor.is_live for factor in self.factors):
+            return {}
+        valid = self.space.is_valid(vectors.detach())
+        vectors, found = vectors.where(valid[:, None], self.typical), None
+        if self._vectorises and len(vectors) > 1:
+            try:
+                found = torch.func.vmap(self._live)(vectors)
+            except FAILURES:
+                self._vectorises = bool(self._attempts(vectors.detach())[1].logical_not().any())
+        if found is None:
+            each, succeeded = self._attempts(vectors)
+            found, valid = (
+                {name: torch.stack([live[name] for live in each]) for name in each[0]},
+                valid & succeeded,
+            )
+        return {name: x.where(valid.view(-1, *[1] * (x.dim() - 1)), torch.nan) for name, x in found.items()}
+
+    def _attempts(self, vectors: Tensor) -> tuple[list[Live], Tensor]:
+        each, succeeded = [], torch.ones(len(vectors), dtype=torch.bool)
+        for member, vector in enumerate(vectors):
+            try:
+                each.append(self._live(vector))
+            except FAILURES:
+                each.append(self._live(self.typical))
+                succeeded[member] = False
+        return each, succeeded
+
+
+def _first_run(program: Program, args: Sequence[Any], values: Values) -> tuple[Sequence[Any], Trace]:
+    """Tensors reach the program as they are, unless it cannot mix their precision with float64."""
+    try:
+        return args, run(program, args, values, None)
+    except RuntimeError:
+        wide = [x.to(FLOAT) if isinstance(x, Tensor) and x.is_floating_point() else x for x in args]
+        return wide, run(program, wide, values, None)
+
+
+def _enumerated_run(program: Program, args: Sequence[Any], values: Values, plain: Trace, depth: int) -> Trace:
+    try:
+        return run(program, args, values, depth)
+    except ModelError:
+        raise
+    except (*FAILURES, IndexError, TypeError) as error:
+        names = ", ".join(f"'{site.name}'" for site in plain.having("latent")[:5])
+        if "Boolean value" in str(error) or "one element" in str(error) or "to Scalar" in str(error):
+            raise checks.changing_structure(f"it branches on the value of a latent ({names})") from error
+        raise ModelError(
+            f"The program fails when its latents ({names}) are enumerated: {error}\nIndex with "
+            "pyro.ops.indexing.Vindex, count axes from the right, and wrap a loop over latents in pyro.markov."
+        ) from error
+
+
+def _parts(layout: Layout, factors: Mapping[str, Factor]) -> list[Part]:
+    parts = [Part(o.role, o.latents, [factors[n] for n in o.terms if n in factors]) for o in layout.outlines]
+    return [part for part in parts if part.factors]
+
+
+@dataclass
+class Survey:
+    """A program's sites and layout, before any probing."""
+
+    runner: Runner
+    trace: Trace
+    terms: dict[str, Term]
+    fixed: Values
+
+    @property
+    def values(self) -> Values:
+        return {site.name: site.value for site in self.trace.having("parameter")}
+
+    def check_whole(self) -> None:
+        if self.trace.subsampled:
+            raise ModelError(
+                f"The plate '{self.trace.subsampled[0]}' is subsampled, but this method needs every row in every "
+                "step. Remove subsample_size, or use method='svi'."
+            )
+
+    def read(self, doubts: Sequence[Values] = (), links: dict[str, list[Link]] | None = None) -> Structure:
+        if self.runner.layout.local:
+            raise ModelError(
+                f"'{self.runner.layout.local[0]}' is a continuous latent with a value per row, which no exact "
+                "E-step can sum out. Use method='svi' or 'nuts'."
+            )
+        reader = Reader(self.runner, find_sites(self.trace), self.fixed, Probe(self.values, self.terms))
+        reader.read(doubts, links)
+        space, parts = reader.space, _parts(self.runner.layout, reader.factors)
+        matches = {
+            name: {kind: dataclasses.replace(match, fields={}) for kind, match in found.items()}
+            for name, found in reader.matches.items()
+        }
+        conjugate = reader.conjugate if self.runner.priors else None
+        typical = space.pin(space.store(self.values))
+        return Structure(self.runner, space, typical, parts, conjugate, reader.gradient, reader.used, matches)
+
+    def unread(self) -> Structure:
+        """Every density left to the program: slower, but it asks nothing of the continuous sites."""
+        space = pin(find_sites(self.trace), self.fixed)
+        factors = {name: building.opaque(name, term) for name, term in self.terms.items()}
+        free = [name for name in space.sites if not space.is_fixed(name)]
+        typical, parts = space.pin(space.store(self.values)), _parts(self.runner.layout, factors)
+        return Structure(self.runner, space, typical, parts, None, dict.fromkeys(free, "unread"), set(free))
+
+
+def survey(
+    program: Program, args: Sequence[Any], fixed: Mapping[str, Any] | None = None, priors: bool = False
+) -> Survey:
+    """Run the program, lay out its sites and check its data."""
+    checks.check_arguments(args)
+    args, plain = _first_run(program, args, {})
+    checks.check_statements(plain)
+    given = given_values(find_sites(plain), fixed, "fixed")
+    values = {site.name: site.value.to(FLOAT).contiguous() for site in plain.having("parameter")}
+    values |= {name: value for name, value in given.items() if not value.isnan().any()}
+    depth = max(len(site.batch_shape) for site in plain.statements.values() if site.distribution is not None)
+    trace = _enumerated_run(program, args, values, plain, depth)
+    runner = Runner(program, args, lay_out(trace, depth), checks.signature(trace), priors)
+    terms = runner.layout.terms(trace, priors)
+    has_gaps = any(isinstance(x, Tensor) and has_nan(x) for x in args)
+    for name, term in terms.items():
+        for each in getattr(term, "terms", [term]):
+            checks.check_term(name, each, has_gaps)
+    return Survey(runner, trace, terms, given)
+
+
+@dataclass
+class Reading:
+    """How a program was read, without its data, so that other rows can be read into the same space."""
+
+    program: Program
+    priors: bool
+    fixed: Values
+    sites: dict[str, tuple[torch.Size, tuple[Any, ...]]]  # each one's shape, and its link's kind and name
+    gradient: dict[str, str]
+    used: set[str]
+
+    def on(self, args: Sequence[Any]) -> Structure:
+        found = survey(self.program, args, self.fixed, self.priors)
+        sites = find_sites(found.trace)
+        if [(n, s.shape) for n, s in sites.items()] == [(n, shape) for n, (shape, _) in self.sites.items()]:
+            links = {n: [x for x in LINKS[s.domain] if x[:2] == self.sites[n][1]] for n, s in sites.items()}
+            structure = found.read(
+                links={
+                    n: [] if n in self.fixed and not self.fixed[n].isnan().any() else x
+                    for n, x in links.items()
+                }
+            )
+            if set(structure.gradient) <= set(self.gradient):
+                space = pin(
+                    {n: dataclasses.replace(s, link=[*links[n], PLAIN][0]) for n, s in sites.items()},
+                    found.fixed,
+                )
+                return dataclasses.replace(structure, space=space, gradient=self.gradient, used=self.used)
+        raise ModelError(
+            "The program's parameters change with the rows that it is given. Give them fixed shapes."
+        )

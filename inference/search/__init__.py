@@ -1,0 +1,1 @@
+"""What wraps a step: starts, acceleration, stopping, and the choice among the optima reached."""

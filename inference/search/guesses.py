@@ -1,0 +1,133 @@
+"""Guesses at the latents, drawn from the data and independent of its units. One M-step makes each a start."""
+
+import dataclasses
+import math
+
+import torch
+from torch import Tensor
+
+from ..families.gaussian import Gaussian
+from ..latents.chain import Chain
+from ..latents.mixture import Potentials
+from ..parts import Part, Rule
+from ..problem import Problem
+from ..tensors import FLOAT, normal, uniform
+from ..updates.closed import closed_form
+from ..updates.numerical import numerical_step
+
+MOST_FEATURES = 256
+
+
+def features(part: Part, rows: int, pooled: bool = False) -> Tensor:
+    """[row, feature] for a latent with so many rows. With `pooled`, a row's positions are averaged."""
+    found = [torch.zeros(rows, 0, dtype=FLOAT)]
+    for factor in part.factors:
+        if factor.is_observed and factor.value.shape[2] % rows == 0:
+            x = factor.features().nan_to_num(math.nan, math.nan).unflatten(1, (rows, -1))
+            x = x.nanmean(2) if x.shape[2] > 1 else x[:, :, 0]
+            found.append(
+                x.nanmean(0) if pooled or factor.contexts is not None else x.transpose(0, 1).flatten(1)
+            )
+    return torch.cat(found, 1)
+
+
+def standardise(x: Tensor, like: Tensor, weights: Tensor) -> Tensor:
+    """Centre and scale by the weighted columns of `like`. Missing cells land on the mean."""
+    weights = weights[:, None] * ~like.isnan()
+    mean = (like * weights).nansum(0) / weights.sum(0)
+    spread = (((like - mean).square() * weights).nansum(0) / weights.sum(0)).sqrt()
+    return ((x - mean) / spread.where(spread > 1e-14 * mean.abs(), math.inf)).nan_to_num(0, 0, 0)
+
+
+class Neighbourhoods:
+    """Several notions of which of a latent's rows lie close together."""
+
+    def __init__(self, part: Part, name: str, random: torch.Generator) -> None:
+        self.random, (self.size, rows, _) = random, part.latents.latents[name]
+        self.weights = torch.ones(rows, dtype=FLOAT)
+        if part.weights is not None:
+            self.weights = part.latents.per_row(part.weights, name).clamp(min=1e-12)
+        x = self._scaled(features(part, rows))
+        values, axes = torch.linalg.eigh((x.T * self.weights) @ x / self.weights.sum())
+        self.views = [x, x @ (axes * values.rsqrt())[:, values > 1e-10]]
+        if any(f.is_observed and f.value.shape[1] > 1 and f.cost > 3 for f in part.factors):
+            self.views.append(self._scaled(features(part, rows, pooled=True)))
+        if isinstance(part.latents, Chain):
+            # Regimes that persist show in the running level and spread, even where single steps overlap.
+            series = torch.cat([x, x.abs()], 1).T[None]
+            smooth = torch.nn.functional.avg_pool1d(series, 9, 1, 4, count_include_pad=False)[0].T
+            self.views = [x, self.views[1], self._scaled(smooth)]
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        x = standardise(x, x, self.weights)
+        if x.shape[1] > MOST_FEATURES:
+            x = x @ normal(self.random, x.shape[1], MOST_FEATURES) / MOST_FEATURES**0.5
+        return x if x.any() else normal(self.random, len(x), 1)
+
+    def distances(self, view: int, seeds: Tensor) -> Tensor:
+        """The squared distance from each of `seeds` to every row."""
+        x = self.views[view % len(self.views)]
+        lengths = x.square().sum(1)
+        return (lengths[seeds, None] + lengths - 2 * x[seeds] @ x.T).clamp(min=0)
+
+    def draw(self, weights: Tensor, count: int = 1) -> Tensor:
+        return torch.multinomial(weights + 1e-300, count, weights.shape[-1] < count, generator=self.random)
+
+    def _around_seeds(self, view: int, count: int, spread_out: bool) -> Tensor:
+        weights = self.weights.sqrt().expand(count, -1)
+        seeds = self.draw(weights, self.size)
+        if spread_out:  # k-means++
+            nearest = self.distances(view, seeds[:, 0])
+            for k in range(1, self.size):
+                seeds[:, k] = self.draw(weights * nearest)[:, 0]
+                nearest = nearest.minimum(self.distances(view, seeds[:, k]))
+        distances = self.distances(view, seeds)
+        width = distances.amin(1).mean(1).clamp(min=1e-3) / self.views[view % len(self.views)].shape[1] ** 0.5
+        softness = 2 * width * 10 ** (1.3 * uniform(self.random, count) - 1)
+        if len(self.weights) < 2 * self.size:
+            distances = distances + uniform(self.random, *distances.shape) * softness[:, None, None]
+        return (-distances / softness[:, None, None]).softmax(1)
+
+    def guesses(self, count: int) -> Tensor:
+        """Responsibilities [start, value, row], each soft around random rows."""
+        kinds = [(view, spread_out) for spread_out in (True, False) for view in range(len(self.views))]
+        shares = [len(range(i, count, len(kinds))) for i in range(len(kinds))]
+        return torch.cat([self._around_seeds(v, n, s) for (v, s), n in zip(kinds, shares, strict=True) if n])
+
+
+def neighbourhoods(problem: Problem, random: torch.Generator) -> dict[str, Neighbourhoods]:
+    return {
+        name: Neighbourhoods(part, name, random) for part in problem.parts for name in part.latents.latents
+    }
+
+
+def blindly(responsibilities: Potentials) -> Rule:
+    """Every row keeps a trace in every component, so that no start begins on a boundary."""
+    return Rule(
+        guesses={name: (x + 1e-4 / x.shape[2] ** 0.5).log() for name, x in responsibilities.items()},
+        blind=True,
+    )
+
+
+def pooled(problem: Problem) -> Tensor:
+    """The fit with every row shared equally among the components: valid parameters in the data's own units."""
+    has_gaps = any(getattr(factor, "has_gaps", False) for part in problem.parts for factor in part.factors)
+    filled = problem.with_parts([_filled(part) for part in problem.parts]) if has_gaps else problem
+    vector, rule = problem.structure.typical[None], Rule(blind=True)
+    for turn in range(12 if problem.structure.gradient else 4 if has_gaps else 2):
+        expected = (problem if turn else filled).expect(problem.space.point(vector), rule)
+        before, vector = vector, numerical_step(problem, closed_form(problem, vector, expected), expected)
+        if turn and torch.allclose(before, vector, rtol=1e-2, atol=0):
+            break
+    return vector[0]
+
+
+def _filled(part: Part) -> Part:
+    """Gaps are imputed from the parameters, which at first may be nowhere near the data."""
+    factors = [
+        dataclasses.replace(f, value=f.value.where(~f.value.isnan(), f.value.nanmean(2, True)))
+        if isinstance(f, Gaussian) and f.value.shape[-1] > 1
+        else f
+        for f in part.factors
+    ]
+    return dataclasses.replace(part, factors=factors)

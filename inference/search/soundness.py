@@ -1,0 +1,127 @@
+"""Tell a real optimum from a spike, with no absolute floor on any variance."""
+
+import math
+from enum import IntEnum
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..families.factor import Opaque
+from ..families.gaussian import Gaussian
+from ..latents.graph import Graph
+from ..problem import Expected, Problem
+from ..tensors import outer, ratio, whitener
+from ..updates.closed import tally
+
+THIN = 0.01
+"""A component is thin if, in some direction, its variance is under this share of the average..."""
+ROWS_PER_DIMENSION = 5
+"""...and it rests on fewer rows than this many times (columns + 1)."""
+
+
+class Grade(IntEnum):
+    SOUND = 0
+    THIN = 1
+    DUPLICATE = 2
+    COLLAPSED = 3
+
+
+class Flaws(NamedTuple):
+    """[batch, state] for one factor."""
+
+    thin: Tensor
+    collapsed: Tensor
+
+
+def _smallest_eigenvalue(matrices: Tensor) -> Tensor:
+    matrices = matrices.nan_to_num(0, 0, 0)
+    return matrices[..., 0, 0] if matrices.shape[-1] == 1 else torch.linalg.eigvalsh(matrices)[..., 0]
+
+
+def _gaussian_flaws(
+    problem: Problem, factor: Gaussian, expected: Expected, key: str, support: Tensor
+) -> Flaws:
+    moments = expected.entries[key].statistics
+    covariance, weight = moments.covariance, moments.count[..., None, None]
+    spread = covariance.diagonal(0, -2, -1).sqrt()
+    size = (
+        factor.value.nan_to_num().abs().amax((0, 1, 2))
+        if moments.coefficients is None
+        else moments.coefficients.abs().sum(-2)
+    )
+    collapsed = ~(spread > 1e-13 * size).all(-1) | (
+        _smallest_eigenvalue(covariance / outer(spread, spread)) < 1e-12
+    )
+    whiten, _ = whitener(ratio((covariance * weight).sum(1, True), weight.sum(1, True)))
+    thinness = _smallest_eigenvalue(whiten @ covariance @ whiten.mT)
+    count, is_free = moments.count, torch.tensor(True)
+    if factor.covariance is not None:
+        owner = factor.covariance.cells[..., 0, 0]
+        count, is_free = torch.nn.functional.pad(support, (0, 1))[:, owner], owner < problem.space.size
+    columns = (
+        min(factor.value.shape[1], count.shape[2]) * (moments.mean.shape[-1])
+        if factor.contexts is None
+        else 1
+    )
+    is_used = is_free & (moments.count > 0)
+    thin = (thinness < THIN) & (count < ROWS_PER_DIMENSION * (columns + 1))
+    return Flaws((thin & is_used).any(2), (collapsed & is_used).any(2))
+
+
+def _opaque_flaws(factor: Opaque, logs: Tensor, weights: Tensor, settled: Tensor) -> Flaws:
+    """With no variance to look at, judge a component by the height of its peak and the rows under it."""
+    logs, columns = logs.expand(weights.shape), factor.cost
+    share = ratio(weights, weights.sum(1, True))
+    own = logs.where(share > 0.5, -math.inf)
+    peak, summit = own.max(2, keepdim=True)
+    height = peak[..., 0] - (logs.where(share > 0, 0) * share).sum(1).nanmedian(1, True).values
+    near = own > peak - 3 - columns
+    rows = factor.features().transpose(0, 1).flatten(1).nan_to_num()
+    others = (near & (rows.sum(1) != rows.sum(1)[summit])).sum(2)
+    few = (weights * near).sum(2) < ROWS_PER_DIMENSION * (columns + 1)
+    # A true spike has no top, so an ascent on it never settles.
+    is_spike = (others < columns) & (height > 4) & (~settled[:, None] | (height > 8))
+    return Flaws(
+        few & (height > 1 + columns / 2 - math.log(THIN) / 2), is_spike | (few & (height > 14 * columns))
+    )
+
+
+def flaws(problem: Problem, expected: Expected, settled: Tensor) -> dict[str, Flaws]:
+    support = tally(problem, expected.point.value, expected)[1]
+    found, live = {}, None
+    for key, (factor, _, weights) in expected.entries.items():
+        if isinstance(factor, Gaussian) and factor.is_observed:
+            found[key] = _gaussian_flaws(problem, factor, expected, key, support)
+        elif isinstance(factor, Opaque) and factor.is_continuous and weights is not None:
+            live = live or problem.structure.live(expected.point.value)
+            found[key] = _opaque_flaws(factor, live[factor.name], weights, settled)
+    return found
+
+
+def grades(problem: Problem, expected: Expected, settled: Tensor) -> Tensor:
+    """Each member's `Grade`, duplicates apart."""
+    grade = torch.where(expected.objective.isfinite(), Grade.SOUND, Grade.COLLAPSED)
+    for thin, collapsed in flaws(problem, expected, settled).values():
+        if not problem.structure.runner.priors:  # a prior is the user's own word on how thin is too thin
+            grade = grade.maximum(thin.any(1) * Grade.THIN)
+        grade = grade.maximum(collapsed.any(1) * Grade.COLLAPSED)
+    return grade
+
+
+def twins(problem: Problem, vectors: Tensor) -> Tensor:
+    """[batch, value, value]: the pairs of components that give every row the same density."""
+    parts = [part for part in problem.data if part.latents.latents]
+    if len(problem.latents) != 1 or isinstance(parts[0].latents, Graph):
+        return torch.zeros(len(vectors), 1, 1, dtype=torch.bool)
+    part, point = parts[0], problem.space.point(vectors)
+    some = slice(None, None, max(1, part.rows // 500))
+    live = problem.structure.live(vectors)
+    observed = [f for f in part.factors if f.is_observed] or part.factors
+    logs = sum(
+        f.log_density(point, live)[..., some] if f.is_live else f.take(some).log_density(point, {})
+        for f in observed
+    )
+    assert isinstance(logs, Tensor)
+    logs = logs.expand(-1, part.states, -1).clamp(min=-1e6)
+    return (torch.cdist(logs, logs, math.inf) < 2e-3) & ~torch.eye(part.states, dtype=torch.bool)

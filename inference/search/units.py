@@ -1,0 +1,42 @@
+"""A natural unit for each parameter cell, so that distances do not depend on the units of the data."""
+
+import torch
+from torch import Tensor
+
+from ..families.gaussian import Gaussian
+from ..problem import Problem
+from ..tensors import FLOAT
+
+
+class Units:
+    """A mean is measured in its standard deviation, a covariance or rate against itself, a probability in 1."""
+
+    def __init__(self, problem: Problem, vectors: Tensor) -> None:
+        space = problem.space
+        size = space.size
+        self.size, self.relative = size, space.is_a["covariance"]
+        # unit² = factor · x[left] · x[right] + floor², where x[size] is 1
+        self.left, self.right = (x.where(self.relative, size) for x in space.matrix_cells[:2])
+        self.factor, self.floor = torch.ones(size, dtype=FLOAT), torch.zeros(size, dtype=FLOAT)
+        sizes = vectors[:, :size].abs().nanmedian(0).values.nan_to_num()
+        for site in space.having("rate", "other", "location"):
+            self.left[site.cells] = self.right[site.cells] = torch.arange(size)[site.cells]
+            self.floor[site.cells] = sizes[site.cells].mean() * (1e-3 if site.link.kind == "rate" else 1)
+        for factor in reversed(problem.structure.factors):
+            if isinstance(factor, Gaussian) and factor.mean is not None and factor.covariance is not None:
+                self._from_noise(factor.mean.cells, factor.mean.slope, *factor.covariance)
+
+    def _from_noise(
+        self, cells: Tensor, slope: Tensor, owners: Tensor, multiplier: Tensor, constant: Tensor
+    ) -> None:
+        steepest, column = slope.abs().amax(2).max(2)
+        owner = owners.diagonal(0, -2, -1).gather(2, column)
+        variance = (multiplier + constant).diagonal(0, -2, -1).gather(2, column)
+        used = (steepest > 0) & (cells < self.size)
+        cells = cells[used]
+        self.left[cells], self.right[cells], self.floor[cells] = owner[used], self.size, 0
+        self.factor[cells] = variance[used] / steepest[used] ** 2
+
+    def __call__(self, vectors: Tensor) -> Tensor:
+        x = torch.nn.functional.pad(vectors[:, : self.size], (0, 1), value=1.0).abs().sqrt()
+        return (self.factor.sqrt() * x[:, self.left] * x[:, self.right] + self.floor).clamp(min=1e-300)

@@ -1,0 +1,89 @@
+"""What a method is asked, and what it answers."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .findings import Finding
+from .problem import CPU, Problem, pose
+from .reading.matching import Values
+from .reading.structure import Survey, survey
+from .reading.tracing import Program
+from .search.climb import Limits
+from .streaming import Partitions, Streamed
+
+
+@dataclass(frozen=True)
+class Task:
+    """A program and its data. With `partitions`, `args` are only a sample of the rows."""
+
+    program: Program
+    args: Sequence[Any]
+    fixed: Mapping[str, Any] | None = None
+    weights: Tensor | None = None
+    labels: Tensor | Mapping[str, Tensor] | None = None
+    device: torch.device = CPU
+    columns: Sequence[str] = ()
+    """The names of the observed columns, for messages."""
+    partitions: Partitions | None = None
+
+    def survey(self, priors: bool) -> Survey:
+        return survey(self.program, self.args, self.fixed, priors)
+
+    def pose(self, found: Survey, doubts: Sequence[Values] = (), any_sites: bool = False) -> Problem:
+        """With `any_sites`, a continuous latent per row is accepted, and nothing is probed."""
+        structure = found.unread() if any_sites and found.runner.layout.local else found.read(doubts)
+        return pose(structure, self.weights, self.labels, self.device)
+
+    def whole(self, problem: Problem) -> Problem:
+        """The problem over all the rows, in the form that is quickest to pass over."""
+        return (
+            problem.compact()
+            if self.partitions is None
+            else Streamed(problem.structure, problem.parts, partitions=self.partitions)
+        )
+
+
+@dataclass(frozen=True)
+class Options:
+    init: Mapping[str, Any] | None = None
+    starts: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    accelerate: bool = True
+    seed: int = 0
+    guide: str | Callable[..., Any] | None = None
+    batch_size: int | None = None
+    chains: int | None = None
+    on_step: Callable[[], None] = lambda: None
+
+    def but(self, **changes: Any) -> "Options":
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def limits(self) -> Limits:
+        given = {name: getattr(self, name) for name in ("max_iter", "tol") if getattr(self, name) is not None}
+        return dataclasses.replace(Limits(accelerate=self.accelerate, on_step=self.on_step), **given)
+
+
+@dataclass
+class Result:
+    params: Values
+    log_likelihood: float
+    n_params: int
+    n_observations: float
+    history: list[float]
+    times: list[float]
+    """`time.perf_counter()` at each entry of the history."""
+    converged: bool
+    findings: list[Finding]
+    elbo: float | None = None
+    elbo_error: float | None = None
+    log_evidence: float | None = None
+    draws: Values | None = None
+    """[chain, draw, *shape] for each site."""
+    diagnostics: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,70 @@
+"""The closed forms. Means are solved for first; every other estimate is then a ratio of two tallied sums."""
+
+import torch
+from torch import Tensor
+
+from ..families.counts import Tallied
+from ..families.gaussian import Gaussian, Moments
+from ..problem import Expected, Problem
+from ..tensors import ratio
+from .locations import Locations
+
+
+def movable_cells(problem: Problem) -> Tensor:
+    """The free cells that have a closed form."""
+    if "movable" not in problem.cache:
+        space, structure = problem.space, problem.structure
+        closed = [space.sites[name] for name in structure.active if name not in structure.gradient]
+        problem.cache["movable"] = space.free & space.mask(closed)
+    return problem.cache["movable"]
+
+
+def locations_of(problem: Problem, expected: Expected) -> tuple[Locations, list[Moments]]:
+    entries = {
+        key: (factor, moments)
+        for key, (factor, moments, _) in expected.entries.items()
+        if isinstance(factor, Gaussian) and factor.mean is not None
+    }
+    if tuple(entries) not in problem.cache:
+        problem.cache[tuple(entries)] = Locations([f for f, _ in entries.values()], movable_cells(problem))
+    return problem.cache[tuple(entries)], [moments for _, moments in entries.values()]
+
+
+def tally(problem: Problem, vector: Tensor, expected: Expected) -> tuple[Tensor, Tensor]:
+    """Each cell's two sums (see `families.priors`), with the scatter taken about the means in `vector`."""
+    size, conjugate = problem.space.size, problem.structure.conjugate
+    counts = vector.new_zeros(len(vector), 2 * size + 1)
+    scatter, weight = vector.new_zeros(2, len(vector), size + 1)
+    for factor, statistics, _ in expected.entries.values():
+        if isinstance(factor, Tallied):
+            factor.lookup.deposit(statistics, counts)
+        elif isinstance(factor, Gaussian) and factor.covariance is not None:
+            cells, multiplier, _ = factor.covariance
+            squares = ratio(statistics.squares(factor.coefficients(vector)), multiplier)
+            scatter.index_add_(1, cells.flatten(), squares.flatten(1))
+            weight.index_add_(
+                1, cells.flatten(), statistics.count[..., None, None].expand_as(squares).flatten(1)
+            )
+    if conjugate is not None:
+        counts = counts + conjugate.tally
+    symmetric = (scatter[:, :-1] + scatter[:, problem.space.matrix_cells[2]]) / 2
+    return counts[:, :size] + symmetric, counts[:, size:-1] + weight[:, :-1]
+
+
+def shares(problem: Problem, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Each cell's estimate from its two sums, and the total behind that estimate."""
+    space = problem.space
+    total = torch.where(space.is_a["probability"], first + second, second)
+    total = space.simplex_totals(first).where(space.is_a["simplex"], total)
+    return (first * space.simplex_mass) / total, total
+
+
+def closed_form(problem: Problem, vector: Tensor, expected: Expected) -> Tensor:
+    locations, moments = locations_of(problem, expected)
+    vector = locations.update(vector, moments)
+    first, second = tally(problem, vector, expected)
+    estimate, total = shares(problem, first, second)
+    # A prior can make a count negative. The density is then unbounded, and has no mode to find.
+    unbounded = (second < 0) | ((first < 0) & ~problem.space.is_a["covariance"])
+    estimate = estimate.where(total != 0, vector).masked_fill(unbounded, torch.nan)
+    return estimate.where(movable_cells(problem), vector)

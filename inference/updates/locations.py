@@ -1,0 +1,150 @@
+"""Generalised least squares for every mean and regression coefficient at once.
+
+Cells that share a Gaussian factor's mean form a group, and each group is one small linear system.
+The system is for the change from the present values, so it stays exact beside a large offset.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from ..families.gaussian import Gaussian, Moments
+from ..tensors import FLOAT, inverse, outer, ratio
+
+
+class Locations:
+    def __init__(self, factors: list[Gaussian], movable: Tensor) -> None:
+        self.factors, self.size = factors, len(movable)
+        self.means = [factor.mean for factor in factors if factor.mean is not None]
+        movable = torch.nn.functional.pad(movable, (0, 1))
+        self.active = [movable[mean.cells] & (mean.slope != 0).any(2).any(2) for mean in self.means]
+        self._find_groups()
+        self._find_owners()
+
+    def _find_groups(self) -> None:
+        size, none = self.size, torch.zeros(0, dtype=torch.long)
+        pairs = list(zip(self.means, self.active, strict=True))
+        leaders = [mean.cells.where(active, size).amin(-1) for mean, active in pairs]
+        heads = torch.cat(
+            [none, *(x[..., None].expand(a.shape)[a] for x, (_, a) in zip(leaders, pairs, strict=True))]
+        )
+        tails = torch.cat([none, *(mean.cells[active] for mean, active in pairs)])
+        graph = coo_array((np.ones(len(heads)), (heads.numpy(), tails.numpy())), shape=(size, size))
+        component = torch.from_numpy(connected_components(graph, directed=False)[1]).long()
+        cells = tails.unique()
+        _, group, sizes = component[cells].unique(return_inverse=True, return_counts=True)
+        group, order = group.sort(stable=True)
+        cells, self.n_groups = cells[order], len(sizes)
+        self.slots, group_of = torch.zeros(2, size + 1, dtype=torch.long)
+        self.slots[cells], group_of[cells] = (
+            torch.arange(len(cells)) - (sizes.cumsum(0) - sizes)[group],
+            group,
+        )
+        self.cells = torch.full((self.n_groups, int(sizes.max()) if len(cells) else 0), size)
+        self.cells[group, self.slots[cells]] = cells
+        self.sizes, self.groups = sizes, [group_of[leader] for leader in leaders]
+
+    def _find_owners(self) -> None:
+        """`owner`: the covariance that a group always goes with, if it separates from it; else `size`."""
+        low, high, uses = (
+            torch.full((self.n_groups,), self.size),
+            *torch.zeros(2, self.n_groups, dtype=torch.long),
+        )
+        tangled, self.is_plain = torch.zeros(self.n_groups, dtype=torch.bool), True
+        is_vector = torch.zeros(self.n_groups, dtype=torch.bool)
+        for factor, mean, active, groups in zip(
+            self.factors, self.means, self.active, self.groups, strict=True
+        ):
+            used, d = active.any(-1), mean.slope.shape[3]
+            groups = groups[used]
+            owners = torch.full_like(groups, self.size)
+            if factor.covariance is not None:
+                owners = factor.covariance.cells[..., 0, 0][used]
+            low.scatter_reduce_(0, groups, owners, "amin")
+            high.scatter_reduce_(0, groups, owners, "amax")
+            uses.index_add_(0, groups, torch.ones_like(groups))
+            is_copy = torch.zeros_like(groups, dtype=torch.bool)
+            if mean.slope.shape[2:] == (1, d, d):
+                is_copy = (mean.slope[used] == torch.eye(d)).flatten(1).all(1) & (self.sizes[groups] == d)
+                is_copy &= (active[used] & (self.slots[mean.cells[used]] == torch.arange(d))).all(1)
+            self.is_plain &= bool(is_copy.all())
+            if d > 1:
+                tangled[groups[~is_copy]], is_vector[groups] = True, True
+        self.owner = low.where((low == high) & ~tangled, self.size)
+        self.is_plain &= bool(((self.owner < self.size) | (uses == 1) | ~is_vector).all())
+
+    @cached_property
+    def _in_slots(self) -> list[Tensor]:
+        slopes = []
+        for mean, active in zip(self.means, self.active, strict=True):
+            slope = mean.slope * active[:, :, None, None]
+            slots = self.slots[mean.cells][:, :, None, None].expand(slope.shape)
+            slopes.append(
+                slope.new_zeros(*slope.shape[:-1], self.cells.shape[1]).scatter_add_(-1, slots, slope)
+            )
+        return slopes
+
+    @cached_property
+    def basis(self) -> Tensor:
+        """Per group, directions in which the slopes are orthonormal, and zeros for any that have no effect."""
+        basis = torch.diag_embed((self.cells < self.size).to(FLOAT))
+        for group in [] if self.is_plain else (self.sizes > 1).nonzero()[:, 0].tolist():
+            size = int(self.sizes[group])
+            pairs = zip(self._in_slots, self.groups, strict=True)
+            rows = torch.cat([slope[groups == group].flatten(0, -2)[:, :size] for slope, groups in pairs])
+            norms = rows.norm(dim=0)
+            _, lengths, directions = torch.linalg.svd(rows / norms, full_matrices=False)
+            basis[group] = 0
+            inverses = lengths.reciprocal().where(lengths > 1e-13 * lengths[0], 0)
+            basis[group, :size, : len(lengths)] = directions.T * inverses / norms[:, None]
+        return basis
+
+    @cached_property
+    def slopes(self) -> list[Tensor]:
+        """Each factor's slope [state, context, 1 + design column, cell, direction]."""
+        pairs = zip(self._in_slots, self.groups, strict=True)
+        return [slope @ self.basis[groups][:, :, None] for slope, groups in pairs]
+
+    def system(self, moments: list[Moments], covariances: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The precision [batch, group, direction, direction], and the gradient at the moments' coefficients."""
+        batch, width = len(moments[0].count), self.cells.shape[1]
+        precision = torch.zeros(batch, self.n_groups, width, width, dtype=FLOAT)
+        gradient = torch.zeros(batch, self.n_groups, width, dtype=FLOAT)
+        for slope, groups, each, covariance in zip(
+            self.slopes, self.groups, moments, covariances, strict=True
+        ):
+            gram, cross = each.normal_equations()
+            weighted = inverse(covariance)[:, :, :, None] @ slope
+            mixed = (gram @ weighted.flatten(-2)).unflatten(-1, slope.shape[-2:]).flatten(3, 4)
+            precision.index_add_(1, groups.flatten(), (slope.flatten(2, 3).mT @ mixed).flatten(1, 2))
+            gradient.index_add_(1, groups.flatten(), (weighted * cross[..., None]).sum((3, 4)).flatten(1, 2))
+        return precision, gradient
+
+    def update(self, vector: Tensor, moments: list[Moments]) -> Tensor:
+        if not self.n_groups:
+            return vector
+        change = vector.new_zeros(len(vector), self.size + 1)
+        if self.is_plain:
+            # Each mean is a weighted average of its rows, whatever the covariance.
+            total = change.clone()
+            for mean, active, each in zip(self.means, self.active, moments, strict=True):
+                weight = (each.count / each.covariance[..., 0, 0])[..., None] * active
+                if active.any():
+                    change.index_add_(1, mean.cells.flatten(), (weight * each.mean).flatten(1))
+                    total.index_add_(1, mean.cells.flatten(), weight.flatten(1))
+            return vector + ratio(change, total)[:, :-1]
+        precision, gradient = self.system(moments, [each.covariance for each in moments])
+        change[:, self.cells] = (self.basis @ invert(precision) @ gradient[..., None])[..., 0]
+        return vector + change[:, :-1]
+
+
+def invert(precision: Tensor) -> Tensor:
+    """The inverse, whatever the scales of the rows. A direction with no information gets variance 1."""
+    diagonal = precision.diagonal(0, -2, -1)
+    scale = diagonal.where(diagonal > 0, 1).rsqrt()
+    ridge = torch.diag_embed(torch.full_like(diagonal, 1e-14).where(diagonal > 0, 1))
+    return inverse(precision * outer(scale, scale) + ridge) * outer(scale, scale)

@@ -1,0 +1,81 @@
+"""L-BFGS for a batch of independent problems, one gradient evaluation at a time."""
+
+from collections import deque
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .curvature import Basis
+
+MEMORY = 30
+LONGEST_LOG_STEP = 3.0
+
+
+def _dot(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y).sum(1, keepdim=True)
+
+
+class QuasiNewton:
+    """Each `step` tries one point per member, and keeps it only if the objective rises."""
+
+    def __init__(
+        self,
+        slope: Callable[[Tensor], tuple[Tensor, Tensor]],
+        u: Tensor,
+        basis: Basis,
+        has_units: Tensor,
+        gain: float,
+    ) -> None:
+        self.slope, self.u, self.basis, self.has_units, self.gain = slope, u, basis, has_units, gain
+        self.value, self.gradient = slope(u)
+        self.pairs: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=MEMORY)
+        self.stretch = torch.ones_like(u[:, :1])
+        self.move = self._direction()
+
+    @property
+    def done(self) -> Tensor:
+        """Where the next move promises less than `gain`, or less than rounding can show."""
+        return ~(_dot(self.gradient, self.move)[:, 0] > self.gain + 4e-16 * self.value.abs())
+
+    def _direction(self) -> Tensor:
+        direction, weights = self.gradient, []
+        for step, change, inverse in reversed(self.pairs):
+            weights.append(inverse * _dot(step, direction))
+            direction = direction - weights[-1] * change
+        direction = self.stretch * self.basis.newton(direction)
+        for (step, change, inverse), weight in zip(self.pairs, reversed(weights), strict=True):
+            direction = direction + (weight - inverse * _dot(change, direction)) * step
+        longest = direction.abs().where(~self.has_units, 0).amax(1, keepdim=True)
+        return direction * (LONGEST_LOG_STEP / longest).clamp(max=1)
+
+    def step(self) -> None:
+        move = self.move.where(~self.done[:, None], 0)
+        value, gradient = self.slope(self.u + move)
+        promised = _dot(self.gradient, move)[:, 0]
+        better = ((value >= self.value + 1e-4 * promised) & gradient.isfinite().all(1) & ~self.done)[:, None]
+        change = (self.gradient - gradient).where(better, 0)
+        curvature = _dot(move, change)
+        curved = curvature > 1e-3 * promised[:, None]
+        if curved.any():
+            self.pairs.append((move, change, curvature.reciprocal().where(curved, 0)))
+        stretch = (curvature / _dot(change, self.basis.newton(change))).where(curved, self.stretch)
+        self.u, self.stretch = (self.u + move).where(better, self.u), stretch
+        self.value, self.gradient = (
+            value.where(better[:, 0], self.value),
+            gradient.where(better, self.gradient),
+        )
+        # Where the slope has not slackened, go on the same way but further.
+        onward = (
+            3
+            * move
+            * (LONGEST_LOG_STEP / (3 * move).abs().where(~self.has_units, 0).amax(1, True)).clamp(max=1)
+        )
+        self.move = self._direction().where(curved, onward).where(better, self.move / 4)
+
+    def run(self, most_steps: int) -> Tensor:
+        for _ in range(most_steps):
+            if self.done.all():
+                break
+            self.step()
+        return self.u

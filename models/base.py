@@ -1,0 +1,148 @@
+"""What every zoo model shares: binding to data, and the way from a table to the program's tensors."""
+
+import dataclasses
+import numbers
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from ..errors import DataError, ModelError
+from .spread import spread
+from .tables import column_names, matrix
+
+ENUMERATE: Any = {"enumerate": "parallel"}
+MOST_COMPONENTS = 500
+
+
+def tensor(value: Any) -> Tensor:
+    return torch.as_tensor(value, dtype=torch.float64)
+
+
+def _frozen(value: Any) -> Any:
+    """Settings hold only what JSON can, so that a model compares, prints and saves plainly."""
+    if isinstance(value, np.ndarray | np.generic | Tensor):
+        value = value.tolist()
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def check_count(name: str, value: Any, most: int = MOST_COMPONENTS) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 1 <= int(value) <= most:
+        raise ModelError(
+            f"{name} is {value!r}, but it must be a whole number, at least 1 and at most {most:,}."
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """A Pyro program with settings. Those left as None are taken from the data by `bind`."""
+
+    name: ClassVar[str]
+    """The model's name on the command line and in saved files."""
+    inputs: ClassVar[tuple[str, ...]] = ("rows",)
+    takes_labels: ClassVar[bool] = False
+    """Whether its columns may hold text."""
+
+    names: tuple[str, ...] | None = field(default=None, kw_only=True)
+    """The columns that it was bound to."""
+    learnt: tuple[str, ...] | None = field(default=None, kw_only=True)
+    """The settings that `bind` filled in; None until it is bound."""
+
+    def __post_init__(self) -> None:
+        for name, value in self.settings.items():
+            object.__setattr__(self, name, _frozen(value))
+            is_positive = name.endswith(("concentration", "_strength", "_df", "_shape", "_rate"))
+            if is_positive and value is not None and not (np.asarray(value, dtype=float) > 0).all():
+                raise ModelError(f"{name} is {value!r}, but it must be positive.")
+        for name in {"k", "max_components"} & set(self.settings):
+            check_count(name, getattr(self, name))
+
+    def program(self, *tensors: Any, **_: Any) -> None:
+        """The Pyro program itself, on what `encode` returns."""
+        raise NotImplementedError
+
+    def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
+        """The default of every setting that depends on the data."""
+        return {}
+
+    def encode(self, *data: Any) -> tuple[Tensor, ...]:
+        """The program's arguments. By default the data are one column of numbers."""
+        return (matrix(data[0], self.names, 1)[:, 0],)
+
+    def blank(self, n: int, *covariates: Any) -> tuple[Tensor, ...]:
+        """Arguments for `n` rows that are yet to be drawn."""
+        return (torch.zeros(n, dtype=torch.float64),)
+
+    def decode(self, drawn: dict[str, Tensor], *tensors: Tensor) -> Any:
+        """Drawn observations, in the form that the model takes as data."""
+        return next(iter(drawn.values())).numpy()
+
+    def from_table(self, table: Any) -> tuple[Any, ...]:
+        """The model's inputs, from one table that holds them all."""
+        return (table,)
+
+    def units(self, *data: Any) -> np.ndarray | None:
+        """For each row of the data, its place in `predict`; None where that is the row's own."""
+        return None
+
+    def derived(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Functions of the parameters to report beside them. The values may have leading axes of draws."""
+        return {}
+
+    def axes(self) -> dict[str, dict[str, Any]]:
+        """For each site whose axes mean more than `component`: each axis's name and labels."""
+        return {}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+
+    def check_inputs(self, data: tuple[Any, ...]) -> tuple[Any, ...]:
+        data = self.from_table(data[0]) if len(data) == 1 else data
+        if len(data) != len(self.inputs):
+            raise DataError(
+                f"{type(self).__name__} takes {' and '.join(self.inputs)}, but got {len(data)} input(s)."
+            )
+        return data
+
+    def bind(self, *data: Any, sample_weight: Any = None) -> Self:
+        """This model with its priors, column names and category labels frozen. A bound model stays as it is."""
+        if self.learnt is not None:
+            return self
+        data = self.check_inputs(data)
+        found = {"names": column_names(data[0])} | self.learn(*data, sample_weight=sample_weight)
+        found = {name: value for name, value in found.items() if getattr(self, name) is None}
+        return dataclasses.replace(self, **found, learnt=tuple(found))
+
+    def unbound(self) -> Self:
+        return dataclasses.replace(self, **dict.fromkeys([*(self.learnt or ()), "learnt"]))
+
+    def __call__(self, *data: Any) -> None:
+        bound = self.bind(*data)
+        bound.program(*bound.encode(*bound.check_inputs(data)))
+
+    def __repr__(self) -> str:
+        settings = self.unbound().settings
+        order = sorted(dataclasses.fields(self), key=lambda each: each.kw_only is True)
+        given = [
+            f"{each.name}={settings[each.name]!r}" for each in order if settings[each.name] != each.default
+        ]
+        return f"{type(self).__name__}({', '.join(given)})"
+
+
+def sample_weights(k: int, concentration: Any, name: str = "weights") -> Tensor:
+    return pyro.sample(name, dist.Dirichlet(tensor(concentration).expand(k)))
+
+
+def sample_each(name: str, prior: Any, *shape: int) -> Tensor:
+    """Independent draws from one prior, as a single site."""
+    return pyro.sample(name, prior.expand(torch.Size(shape)).to_event(len(shape)))
+
+
+def rate_prior(x: Tensor, sample_weight: Any) -> dict[str, Any]:
+    """A gamma prior on a rate, worth a small part of one row at the data's mean."""
+    return {"prior_rate": 0.1 / spread(x, 1, sample_weight).mean.clip(min=1e-3).squeeze()}

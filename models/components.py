@@ -1,0 +1,106 @@
+"""Gaussian components with their conjugate prior, for every model that has them.
+
+    Σ_k ~ InverseWishart(prior_df, prior_scale)      μ_k | Σ_k ~ Normal(prior_mean, Σ_k / prior_strength)
+
+For diagonal and spherical types each variance is InverseGamma(prior_df / 2, prior_scale / 2).
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from ..distributions import InverseWishart
+from ..errors import DataError, ModelError
+from .base import Model, sample_each, tensor
+from .spread import spread
+from .tables import matrix
+
+COVARIANCE_TYPES = ("full", "tied", "diag", "tied-diag", "spherical", "tied-spherical")
+MOST_COVARIANCE_CELLS = 2_000_000
+
+
+def normal(means: Tensor, covariances: Tensor) -> Any:
+    """A normal vector, from covariance matrices or from variances."""
+    if covariances.dim() > means.dim():
+        return dist.MultivariateNormal(means, covariances)
+    return dist.Normal(means, covariances.sqrt()).to_event(1)
+
+
+@dataclass(frozen=True, repr=False)
+class GaussianComponents(Model):
+    if TYPE_CHECKING:  # each model declares it, in its own place among the arguments
+
+        @property
+        def covariance(self) -> str: ...
+
+    _: KW_ONLY
+    prior_mean: Any = None
+    prior_strength: float | None = None
+    prior_df: float | None = None
+    prior_scale: Any = None
+    n_columns: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.covariance not in COVARIANCE_TYPES:
+            raise ModelError(
+                f"There is no covariance type '{self.covariance}'. Choose {', '.join(COVARIANCE_TYPES)}."
+            )
+
+    @property
+    def is_full(self) -> bool:
+        return self.covariance in ("full", "tied")
+
+    def learn_components(self, x: Tensor, k: int, sample_weight: Any) -> dict[str, Any]:
+        d = x.shape[1]
+        if self.is_full and k * d * d > MOST_COVARIANCE_CELLS:
+            raise DataError(
+                f"{k} covariance matrices over {d} columns have {k * d * d:,} cells; the limit is "
+                f"{MOST_COVARIANCE_CELLS:,}. Use covariance='diag', or fewer columns or components."
+            )
+        found = spread(x, k, sample_weight)
+        within = found.within.mean() if self.covariance.endswith("spherical") else found.within
+        strength = float(min(0.01, (within / found.variance).min()))
+        df = d + 2.0 if self.is_full else 3.0
+        return {
+            "prior_mean": found.mean,
+            "prior_strength": strength,
+            "prior_df": df,
+            "prior_scale": within,
+            "n_columns": d,
+        }
+
+    def encode(self, *data: Any) -> tuple[Tensor, ...]:
+        return (matrix(data[0], self.names, self.n_columns),)
+
+    def blank(self, n: int, *covariates: Any) -> tuple[Tensor, ...]:
+        return (torch.zeros(n, self.n_columns or 1, dtype=torch.float64),)
+
+    def sample_components(self, k: int, d: int) -> tuple[Tensor, Tensor]:
+        """The means (k, d), and each component's covariance matrix (k, d, d) or variances (k, d)."""
+        df, scale = tensor(self.prior_df), tensor(self.prior_scale)
+        each = () if self.covariance.startswith("tied") else (k,)
+        if self.is_full:
+            prior = InverseWishart(df, scale if scale.dim() == 2 else torch.diag(scale.expand(d)))
+            covariances = sample_each("covariances", prior, *each).expand(k, d, d)
+        elif self.covariance.endswith("diag"):
+            covariances = sample_each("covariances", dist.InverseGamma(df / 2, scale / 2), *each, d).expand(
+                k, d
+            )
+        else:
+            covariances = sample_each("covariances", dist.InverseGamma(df / 2, scale / 2), *each)[
+                ..., None
+            ].expand(k, d)
+        prior = normal(tensor(self.prior_mean).expand(k, d), covariances / tensor(self.prior_strength))
+        return sample_each("means", prior, k), covariances
+
+    def axes(self) -> dict[str, dict[str, Any]]:
+        columns = self.names or tuple(np.arange(self.n_columns or 0).tolist())
+        each = {} if self.covariance.startswith("tied") else {"component": None}
+        own = {} if self.covariance.endswith("spherical") else {"column": columns}
+        second = {"other_column": columns} if self.is_full else {}
+        return {"means": {"component": None, "column": columns}, "covariances": each | own | second}

@@ -1,0 +1,179 @@
+"""Turn DataFrames, Series, arrays, lists and tensors into tensors, naming whatever cannot be turned."""
+
+import numbers
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..errors import DataError
+
+MOST_COLUMNS = 10_000
+MOST_CATEGORIES = 1_000
+
+
+def shared_tensor(array: np.ndarray) -> Tensor:
+    """A tensor on the array's own memory. emzoo never writes to data, so a read-only array will do."""
+    if any(stride < 0 or stride % array.itemsize for stride in array.strides):
+        array = array.copy()
+    if not array.flags.writeable:
+        interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return torch.from_numpy(array)
+
+
+def column_names(data: Any) -> tuple[str, ...] | None:
+    """The names that came with the data, if any did."""
+    if isinstance(data, pd.Series):
+        return None if data.name is None else (str(data.name),)
+    if not isinstance(data, pd.DataFrame) or isinstance(data.columns, pd.RangeIndex):
+        return None
+    names = tuple(map(str, data.columns))
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise DataError(f"Two columns are named '{twice}'. Rename one.")
+    return names
+
+
+def by_name(data: Any, names: Sequence[str] | None) -> Any:
+    """The columns that a model was fitted to, in that order, where both sides have names."""
+    own = column_names(data)
+    if names is None or own is None or own == tuple(names) or not isinstance(data, pd.DataFrame):
+        return data
+    missing = [name for name in names if name not in own]
+    if missing:
+        raise DataError(
+            f"The data have no column '{missing[0]}'. The model was fitted to: {', '.join(names)}."
+        )
+    return data.iloc[:, [own.index(name) for name in names]]
+
+
+def _as_array(data: Any) -> np.ndarray:
+    if isinstance(data, Tensor):
+        return data.detach().cpu().numpy()
+    if isinstance(data, np.ma.MaskedArray):
+        return data.astype(float).filled(np.nan)
+    if isinstance(data, str):
+        raise DataError(
+            f"The data are the text '{data}'. Pass a table: see emzoo.datasets.load and pandas.read_csv."
+        )
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise DataError("The rows differ in length. Pad the short ones with NaN.") from None
+    return np.asarray(data, dtype=object) if array.dtype.kind in "US" else array
+
+
+def as_numbers(data: Any) -> np.ndarray:
+    """Integers as int64 and other numbers as float64, in the shape given."""
+    array = _as_array(data)
+    if array.dtype.kind in "biuf":
+        return array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)
+    gaps = pd.isna(array)
+    for place, value in np.ndenumerate(array):
+        if not gaps[place] and not (
+            isinstance(value, numbers.Real | np.bool_) or hasattr(value, "as_integer_ratio")
+        ):
+            raise _not_a_number(data, array, place)
+    return np.where(gaps, np.nan, array).astype(np.float64)
+
+
+def _not_a_number(data: Any, array: np.ndarray, place: tuple[int, ...]) -> DataError:
+    """Among numbers that were all read as text, the one to name is the stray word."""
+    column = array[(slice(None), *place[1:])] if place else array[None]
+    words = (
+        pd.notna(column) & pd.isna(pd.to_numeric(pd.Series(column).astype(str), errors="coerce")).to_numpy()
+    )
+    row = int(words.argmax()) if words.any() else (place or (0,))[0]
+    name = label(column_names(data), place[1] if len(place) > 1 else 0)
+    return DataError(
+        f"Column {name} holds {column[row]!r} in row {row}, which is not a number. "
+        "Correct it, write NaN if it is missing, or leave the column out."
+    )
+
+
+def label(names: Sequence[str] | None, column: int) -> str:
+    return f"'{names[column]}'" if names else str(column)
+
+
+def _check_table(shape: tuple[int, ...], width: int | None) -> None:
+    if len(shape) != 2:
+        raise DataError(f"The data have shape {shape}. Pass a table of rows and columns, or one column.")
+    if not shape[0] or not shape[1]:
+        raise DataError(f"The data have no {'columns' if shape[0] else 'rows'}. Pass some.")
+    if shape[1] > MOST_COLUMNS:
+        raise DataError(
+            f"The data have {shape[1]:,} columns; the limit is {MOST_COLUMNS:,}. Are they transposed?"
+        )
+    if width not in (None, shape[1]):
+        raise DataError(
+            f"The model takes {width} column(s), but the data have {shape[1]}. Choose the columns to use."
+        )
+
+
+def matrix(data: Any, names: Sequence[str] | None = None, width: int | None = None) -> Tensor:
+    """Float64 [row, column], without a copy where none is needed. A 1-D input is one column."""
+    data = by_name(data, names)
+    x = shared_tensor(as_numbers(data).astype(np.float64, copy=False))
+    x = x[:, None] if x.dim() == 1 else x
+    _check_table(tuple(x.shape), width)
+    if not x.sum().isfinite() and x.isinf().any():
+        row, column = x.isinf().nonzero()[0].tolist()
+        raise DataError(
+            f"Column {label(column_names(data), column)} is infinite in row {row}. "
+            "Correct it, or write NaN if it is missing."
+        )
+    return x
+
+
+def frame(data: Any, names: Sequence[str] | None = None, width: int | None = None) -> pd.DataFrame:
+    """A table whose cells may be labels of any kind."""
+    data = by_name(data, names)
+    if not isinstance(data, pd.DataFrame | pd.Series):
+        data = _as_array(data)
+        _check_table(data.shape if data.ndim != 1 else (len(data), 1), width)
+    table = pd.DataFrame(data, copy=False)
+    _check_table(table.shape, width)
+    return table
+
+
+def categories_of(column: pd.Series, name: str, most: int = MOST_CATEGORIES) -> tuple[Any, ...]:
+    """The labels that occur, sorted: numbers by value, then the rest as text."""
+    found = column.dropna().unique()
+    if not 0 < len(found) <= most:
+        advice = "Leave it out, or give it a numeric type." if len(found) else "Leave it out."
+        raise DataError(
+            f"Column {name} has {len(found):,} categories; the limits are 1 and {most:,}. {advice}"
+        )
+    labels = list(dict.fromkeys(map(_plain, found)))
+    if any(label in (np.inf, -np.inf) for label in labels):
+        raise DataError(f"Column {name} holds an infinite value. Correct it, or write NaN if it is missing.")
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
+        return tuple(label for label in map(_plain, column.dtype.categories) if label in labels)
+    return tuple(sorted(labels, key=lambda x: (isinstance(x, str), x)))
+
+
+def _plain(value: Any) -> Any:
+    """A label as JSON can hold it. A gap makes a column float, so 1.0 must be the label 1."""
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, int | float) else str(value)
+
+
+def codes_of(column: pd.Series, categories: Sequence[Any], name: str) -> Tensor:
+    """Each label's place among the categories, as float64, NaN where it is missing."""
+    codes, labels = pd.factorize(column)
+    # A file that holds a column of mixed labels gives its numbers back as text.
+    places = {str(x): i for i, x in enumerate(categories)} | {x: i for i, x in enumerate(categories)}
+    found = [places.get(_plain(x), places.get(str(_plain(x)))) for x in labels]
+    if None in found:
+        raise DataError(
+            f"Column {name} holds {_plain(labels[found.index(None)])!r}, which the model has not seen; it knows "
+            f"{', '.join(map(repr, categories[:12]))}. Correct it, write NaN, or refit with that category."
+        )
+    return torch.from_numpy(np.array([*found, np.nan], dtype=np.float64)[codes])

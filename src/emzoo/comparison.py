@@ -1,0 +1,214 @@
+"""`compare`: one model, one starting point, several methods."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import comb
+
+from .errors import DataError, ModelError
+from .fitted import Fit
+from .fitting import check_options, run, warn
+from .inference import queries
+from .inference.bayes.vb import not_conjugate
+from .inference.methods import METHODS, method_named, options_given, shared_start
+from .inference.search.tournament import SAME_OPTIMUM
+from .inference.task import Options, Task
+from .inputs import Binding, prepare
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SAME_OBJECTIVE = (("em", "mle"), ("map-em", "map"))
+
+
+@dataclass(repr=False)
+class Comparison:
+    fits: dict[str, Fit]
+    table: pd.DataFrame
+    """A row for each method."""
+    notes: list[str]
+
+    @property
+    def estimates(self) -> pd.DataFrame:
+        """A row for each parameter cell; for each method, its estimate and its spread."""
+        from .summary import estimates_table
+
+        return pd.concat({method: estimates_table(fit) for method, fit in self.fits.items()}, axis=1)
+
+    def summary(self) -> str:
+        from .summary import comparison_text
+
+        return comparison_text(self)
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """Convergence, fitted densities and posteriors. See `emzoo.plots` for the kinds."""
+        from .plots import plot_comparison
+
+        return plot_comparison(self, kind=kind)
+
+    def to_html(self, path: str | PathLike[str] | None = None) -> str:
+        """One self-contained page, written to `path` if that is given."""
+        from .report import comparison_page, write_page
+
+        return write_page(comparison_page(self), path)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        from .summary import comparison_html
+
+        return comparison_html(self)
+
+
+def adjusted_rand_index(first: np.ndarray, second: np.ndarray) -> float:
+    """1 for the same clustering, about 0 for unrelated ones."""
+    table = np.zeros((first.max() + 1, second.max() + 1))
+    np.add.at(table, (first.ravel(), second.ravel()), 1)
+    both, rows, columns = (comb(x, 2).sum() for x in (table, table.sum(1), table.sum(0)))
+    by_chance = rows * columns / max(comb(first.size, 2), 1)
+    best = (rows + columns) / 2
+    return 1.0 if best == by_chance else float((both - by_chance) / (best - by_chance))
+
+
+def _default_methods(task: Task) -> list[str]:
+    found = task.survey(priors=True)
+    if not found.runner.layout.outlines[-1].terms:
+        return ["em", "mle"]
+    with torch.no_grad():
+        return ["em", "mle", "map-em", "map", *["vb"] * (not_conjugate(found.read()) is None), "svi"]
+
+
+def _gap(fit: Fit, truth: Fit) -> float:
+    """The largest distance of an estimate from the true posterior mean, in posterior standard deviations."""
+    spreads = truth.standard_errors()
+    gaps = [
+        np.abs(x - truth.params[name])[spreads[name] > 1e-12 * np.abs(x)]
+        / spreads[name][spreads[name] > 1e-12 * np.abs(x)]
+        for name, x in fit.params.items()
+    ]
+    return float(np.concatenate(gaps).max(initial=0))
+
+
+def _table(fits: dict[str, Fit], test: tuple[Any, ...] | None) -> pd.DataFrame:
+    first, truth = next(iter(fits.values())), fits.get("exact") or fits.get("nuts")
+    site = next(
+        (
+            name
+            for outline in first.task_for(()).survey(False).runner.layout.outlines
+            for name in outline.latents.latents
+        ),
+        None,
+    )
+    reference, rows = site and first.predict(site=site), {}
+    for method, fit in fits.items():
+        row: dict[str, Any] = {
+            "engine": METHODS[method].engine,
+            **dict(zip(("objective", "value"), fit.objective, strict=True)),
+        }
+        row |= {"log_likelihood": fit.log_likelihood}
+        if test is not None:
+            row["held_out"] = float(fit.predictive_log_prob(*test).mean())
+        row |= {"steps": fit.n_iter, "seconds": fit.seconds, "converged": fit.converged}
+        if isinstance(reference, np.ndarray):
+            row["agreement"] = adjusted_rand_index(reference, fit.predict(site=site))
+        if truth is not None:
+            row["gap"] = _gap(fit, truth)
+        if truth is not None and truth.log_evidence is not None:
+            row["evidence_gap"] = np.nan if fit.elbo is None else truth.log_evidence - fit.elbo
+        rows[method] = row
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+
+
+def _optimum_notes(binding: Binding, task: Task, fits: dict[str, Fit]) -> list[str]:
+    notes = []
+    for ours, theirs in (pair for pair in _SAME_OBJECTIVE if set(pair) <= set(fits)):
+        (objective, first), (_, second) = fits[ours].objective, fits[theirs].objective
+        if abs(first - second) > SAME_OPTIMUM:
+            notes.append(
+                f"{ours} and {theirs} ended at different optima of the {objective}: {first:.4f} and {second:.4f}."
+            )
+        else:
+            notes.append(f"{ours} and {theirs} agree on the {objective}, to {abs(first - second):.0e}.")
+    # Methods with different objectives share an optimum if EM leads from both to one place.
+    leaders = [name for name in ("em", "mle", "map-em", "map") if name in fits][:1]
+    for leader in leaders:
+        polish = "map-em" if METHODS[leader].uses_priors else "em"
+        for other in (
+            name
+            for name in ("map-em", "map", "vb", "svi")
+            if name in fits and METHODS[name].objective != METHODS[leader].objective
+        ):
+            try:
+                reached = run(
+                    binding, task, None, polish, Options(fits[other].params, max_iter=300, tol=1e-5)
+                )
+            except (DataError, ModelError):
+                continue
+            if (
+                reached.converged
+                and abs(reached.objective[1] - fits[leader].objective[1]) > 10 * SAME_OPTIMUM
+            ):
+                notes.append(
+                    f"{leader} and {other} ended at different optima: from {other}'s answer, {polish} reaches {reached.objective[1]:.4f}."
+                )
+    return notes
+
+
+def compare(
+    model: Callable[..., Any],
+    *data: Any,
+    methods: Sequence[str] | None = None,
+    test: Any = None,
+    fixed: Mapping[str, Any] | None = None,
+    sample_weight: Any = None,
+    labels: Any = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Comparison:
+    """Fit one model by several methods from one point, and set the answers side by side.
+
+    By default: em, mle, map-em, map, vb where it applies, and svi. `test` is held-out data, or a tuple of
+    the model's arguments. Other options are those of `fit`; each goes to the methods that can honour it.
+
+    >>> import emzoo
+    >>> from emzoo.models import GaussianMixture
+    >>> both = emzoo.compare(GaussianMixture(2), emzoo.datasets.load("exercise-9.3"), methods=["em", "mle"])
+    >>> both.table["log_likelihood"].round(4).tolist()
+    [-71.0634, -71.0634]
+    """
+    settings, began = Options(**options), time.perf_counter()
+    check_options(settings)
+    binding, task = prepare(model, data, fixed, sample_weight, labels, may_stream=False)
+    names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods or _default_methods(task)))
+    able = {name: method_named(name).options for name in names}
+    given = options_given(task, settings) - {"starts"}
+    for option in given.difference(*able.values()) | (given & {"partitions"}):
+        raise ModelError(f"None of {', '.join(names)} can be compared with {option}. Leave it out.")
+    if settings.init:
+        init, notes = settings.init, ["Every method starts from init."]
+    else:
+        init, iterations, by = shared_start(task, settings, names)
+        seconds = time.perf_counter() - began
+        notes = [
+            f"Every method starts from the winning start after {iterations} iterations of {by} (found in {seconds:.1f} s)."
+        ]
+    fits: dict[str, Fit] = {}
+    for name in names:
+        dropped = {option: getattr(Options(), option) for option in given - able[name]}
+        start = None if name == "svi" and callable(settings.guide) else init
+        fits[name] = fit = run(
+            binding, task, data, name, settings.but(init=start, starts=None, **dropped), progress
+        )
+        if fit.draws is None and len(fits) > 1:
+            aligned = queries.relabelled(task, fit.values, fits[names[0]].values)
+            fit.params = {site: x.numpy() for site, x in (binding.derived(aligned) | aligned).items()}
+        warn(fit, f"{name}: ")
+    table = _table(fits, test if test is None or isinstance(test, tuple) else (test,))
+    return Comparison(fits, table, notes + _optimum_notes(binding, task, fits))

@@ -1,0 +1,99 @@
+"""`explain`: what was read from a program, and which update each parameter gets."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import torch
+
+from .inference.bayes.vb import not_conjugate
+from .inference.latents.chain import Chain
+from .inference.latents.graph import Graph
+from .inference.methods import method_named
+from .inference.parts import Part
+from .inference.reading.structure import Structure
+from .inference.space import Site
+from .inputs import prepare
+
+_CLOSED_FORMS = {
+    "simplex": "expected counts over their total",
+    "probability": "expected successes over expected trials",
+    "rate": "expected events over expected exposure",
+    "location": "weighted least squares",
+    "covariance": "weighted scatter over expected count",
+}
+
+
+@dataclass(repr=False)
+class Explanation:
+    updates: dict[str, str]
+    """For each free parameter, "closed-form" or "gradient"."""
+    reasons: dict[str, str]
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _update(structure: Structure, site: Site) -> tuple[str, str]:
+    if site.name in structure.gradient:
+        return "gradient", structure.gradient[site.name]
+    if site.link.kind == "other":
+        return "gradient", "nothing that this method uses depends on it, so it keeps its starting value"
+    through = "" if site.link.name == "identity" else f", through the {site.link.name} link"
+    return "closed-form", _CLOSED_FORMS[site.link.kind] + through
+
+
+def _describe(part: Part) -> str:
+    latents = ", ".join(f"{name} ({latent.size} values)" for name, latent in part.latents.latents.items())
+    observed = ", ".join(factor.name for factor in part.factors if factor.is_observed) or "nothing"
+    units = f"{part.latents.units:,}"
+    if isinstance(part.latents, Chain):
+        return f"{units} hidden chain(s) of {latents}, summed out by forward-backward"
+    how = "by variable elimination" if isinstance(part.latents, Graph) else "row by row"
+    return f"{units} independent unit(s) observing {observed}; " + (
+        f"latent {latents}, summed out {how}" if latents else "no latent"
+    )
+
+
+@torch.no_grad()
+def explain(
+    model: Callable[..., Any],
+    *data: Any,
+    method: str = "em",
+    fixed: Mapping[str, Any] | None = None,
+    show: bool = True,
+) -> Explanation:
+    """Print what EM reads in a model: its latents, and each parameter's update with the reason.
+
+    >>> import emzoo
+    >>> from emzoo.models import ThreeCoin
+    >>> emzoo.explain(ThreeCoin(), [1, 1, 0, 1], show=False).updates
+    {'pi': 'closed-form', 'p': 'closed-form', 'q': 'closed-form'}
+    """
+    priors, (_, task) = method_named(method).uses_priors, prepare(model, data, fixed)
+    found = task.survey(priors)
+    found.check_whole()
+    structure = found.read()
+    space = structure.space
+    read = {name: _update(structure, site) for name, site in space.sites.items() if not space.is_fixed(name)}
+    rows = [
+        (n, str(tuple(s.shape)), *read.get(n, ("fixed", "held at the given value")))
+        for n, s in space.sites.items()
+    ]
+    table = pd.DataFrame(rows, columns=["parameter", "shape", "update", "why"])
+    widths = [max([len(name), *table[name].str.len()]) for name in table]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in [tuple(table), *rows]]
+    obstacle = not_conjugate(structure if priors else task.survey(True).read())
+    verdict = (
+        f"vb and exact do not apply: {obstacle}." if obstacle else "Every prior is conjugate, so vb applies."
+    )
+    text = "\n".join(
+        [*(_describe(part) for part in structure.parts if part.role == "data"), "", *lines, "", verdict]
+    )
+    if show:
+        print(text)
+    return Explanation(
+        {n: update for n, (update, _) in read.items()}, {n: why for n, (_, why) in read.items()}, text
+    )

@@ -1,0 +1,134 @@
+"""`fit`, and the free energy."""
+
+import math
+import numbers
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .errors import FitWarning, ModelError
+from .fitted import Fit
+from .inference.free_energy import free_energy_of
+from .inference.methods import infer, method_named
+from .inference.queries import Fixed
+from .inference.task import Options, Task
+from .inputs import Binding, numbers_of, prepare
+from .progress import progress_bar
+
+MOST_STARTS = 10_000
+
+
+def fit(
+    model: Callable[..., Any],
+    *data: Any,
+    method: str = "em",
+    init: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    starts: int | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    accelerate: bool = True,
+    sample_weight: Any = None,
+    labels: Any = None,
+    seed: int = 0,
+    device: Any = None,
+    progress: bool | None = None,
+    guide: str | Callable[..., Any] | None = None,
+    batch_size: int | None = None,
+    chains: int | None = None,
+) -> Fit:
+    """Fit a zoo model, or a Pyro function of your own, to the data that are its arguments.
+
+    Args:
+        method: "em", "map-em", "hard-em", "vb", "exact", "mle", "map", "svi" or "nuts".
+        init: starting values for some or all sites. There is then one start, whose order is kept.
+        fixed: values to hold sites at. A NaN cell stays free.
+        starts: how many starts to search from; by default up to 256, by the size of the problem.
+        max_iter: the most E-steps or gradient steps; for "nuts", the draws per chain.
+        tol: the estimated distance to the optimum at which to stop, in each parameter's natural unit.
+        accelerate: with False, and `tol=0`, exactly `max_iter` textbook iterations run.
+        sample_weight: a frequency for each row, item or sequence.
+        labels: a known component for each row, -1 if unknown; a dict by site for several latents.
+        device: "cpu" or "cuda".
+        progress: whether to show a bar. By default a terminal gets one, on long work.
+        guide: for "svi": "mean-field", "full-rank", or a Pyro guide that takes the model's arguments.
+        batch_size: for "svi", the rows in each minibatch.
+        chains: for "nuts".
+
+    >>> import emzoo
+    >>> from emzoo.models import GaussianMixture
+    >>> found = emzoo.fit(GaussianMixture(2), emzoo.datasets.load("exercise-9.3"))
+    >>> round(found.log_likelihood, 4), found.params["means"].round(2).tolist()
+    (-71.0634, [[-57.51], [32.98]])
+    """
+    began, may_stream = time.perf_counter(), "partitions" in method_named(method).options
+    options = Options(init, starts, max_iter, tol, accelerate, seed, guide, batch_size, chains)
+    check_options(options)
+    binding, task = prepare(model, data, fixed, sample_weight, labels, device, may_stream)
+    found = run(binding, task, data, method, options, progress, began)
+    warn(found)
+    return found
+
+
+def check_options(options: Options) -> None:
+    for name, most in {
+        "starts": MOST_STARTS,
+        "max_iter": math.inf,
+        "batch_size": math.inf,
+        "chains": 64,
+    }.items():
+        value = getattr(options, name)
+        if value is not None and not (isinstance(value, numbers.Integral) and 1 <= int(value) <= most):
+            limit = f"from 1 to {most:,}" if most < math.inf else "of at least 1"
+            raise ModelError(f"{name} is {value!r}, but it must be a whole number {limit}.")
+    if options.tol is not None and not (isinstance(options.tol, numbers.Real) and options.tol >= 0):
+        raise ModelError(f"tol is {options.tol!r}, but it must be a number, 0 or more.")
+    if not isinstance(options.seed, numbers.Integral) or not 0 <= options.seed < 2**63:
+        raise ModelError(f"seed is {options.seed!r}, but it must be a whole number, 0 or more.")
+    if options.init is not None and not isinstance(options.init, Mapping):
+        raise ModelError("init must be a dict from site names to values, such as another fit's params.")
+
+
+def run(
+    binding: Binding,
+    task: Task,
+    data: tuple[Any, ...] | None,
+    method: str,
+    options: Options,
+    progress: bool | None = False,
+    began: float | None = None,
+) -> Fit:
+    """Fit a prepared task, without raising its findings as warnings."""
+    began = began or time.perf_counter()
+    with progress_bar(method, progress) as on_step:
+        init = options.init and binding.sites_only(options.init)
+        result = infer(method, task, options.but(init=init, seed=int(options.seed), on_step=on_step))
+    return Fit.of(binding, task, data, method, result, began)
+
+
+def warn(found: Fit, prefix: str = "") -> None:
+    for finding in found.findings:
+        warnings.warn(f"{prefix}{finding}", FitWarning, stacklevel=3)
+
+
+def free_energy(
+    model: Callable[..., Any], *data: Any, q: Any, params: Mapping[str, Any], sample_weight: Any = None
+) -> float:
+    """F(q, θ) = E_q log p(x, z | θ) + H(q): the log likelihood, less KL(q ‖ posterior). It is the ELBO.
+
+    `q` holds a distribution over the latent for each row, shaped like `predict_proba`. With several
+    latents per row it is their joint [row, value, value, ...], or a dict by site of independent ones.
+    For a chain it is [step, state], or [step, previous state, state] to give each step's pair.
+
+    >>> import emzoo
+    >>> from emzoo.models import ThreeCoin
+    >>> params = {"pi": 0.5, "p": 0.6, "q": 0.6}
+    >>> round(emzoo.free_energy(ThreeCoin(), [1], q=[[0.5, 0.5]], params=params), 4)  # log 0.6
+    -0.5108
+    """
+    binding, task = prepare(model, data, sample_weight=sample_weight, may_stream=False)
+    if task.partitions is not None:
+        raise ModelError("The free energy needs q for every row. Load the data into memory first.")
+    q = {name: numbers_of(x, "q") for name, x in q.items()} if isinstance(q, Mapping) else numbers_of(q, "q")
+    return free_energy_of(Fixed(task, binding.sites_only(params)), q)

@@ -1,0 +1,162 @@
+"""From what a user passes to what a program and the engines take."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .errors import DataError, ModelError
+from .inference.task import Task
+from .models import Model
+from .models.tables import as_numbers, by_name, column_names, shared_tensor
+from .partitions import partitioned
+
+Names = Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A bound zoo model, or a user's function with the column names of its arguments."""
+
+    model: Callable[..., Any]
+    names: Sequence[Names] = ()
+
+    @classmethod
+    def of(cls, model: Any, data: Sequence[Any], weights: Any = None) -> "Binding":
+        if isinstance(model, type) or not callable(model):
+            raise ModelError(
+                f"{model!r} is not a model. Pass one, as GaussianMixture(2), or a Pyro function."
+            )
+        if isinstance(model, Model):
+            return cls(model.bind(*data, sample_weight=weights))
+        return cls(model, [column_names(each) for each in data])
+
+    @property
+    def program(self) -> Callable[..., Any]:
+        return self.model.program if isinstance(self.model, Model) else self.model
+
+    @property
+    def columns(self) -> Sequence[str]:
+        if isinstance(self.model, Model):
+            return (self.model.names or ()) if len(self.model.inputs) == 1 else ()
+        return (self.names[0] or ()) if len(self.names) == 1 else ()
+
+    def encode(self, *data: Any) -> tuple[Any, ...]:
+        if isinstance(self.model, Model):
+            return self.model.encode(*self.model.check_inputs(data))
+        if len(data) != len(self.names):
+            raise DataError(
+                f"The model was fitted to {len(self.names)} argument(s), but got {len(data)}. Pass them all."
+            )
+        return tuple(as_argument(by_name(each, names)) for each, names in zip(data, self.names, strict=True))
+
+    def derived(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        return self.model.derived(values) if isinstance(self.model, Model) else {}
+
+    def sites_only(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Without the values that the model derives from the others, so that `params` can serve as `init`."""
+        try:
+            derived = self.derived({name: numbers_of(x, name) for name, x in values.items()})
+        except (KeyError, DataError):
+            derived = {}
+        return {name: x for name, x in values.items() if name not in derived}
+
+
+def as_argument(data: Any) -> Any:
+    """Tensors and plain settings pass as they are. Tables become float64, or int64 if they are integers."""
+    if data is None or isinstance(data, Tensor | numbers.Number | Mapping):
+        return (
+            data.detach().cpu() if isinstance(data, Tensor) and (data.requires_grad or data.is_cuda) else data
+        )
+    x = shared_tensor(as_numbers(data))
+    return x.bool() if getattr(data, "dtype", None) == np.bool_ else x
+
+
+def numbers_of(data: Any, name: str) -> Tensor:
+    try:
+        return shared_tensor(as_numbers(data)).to(torch.float64)
+    except DataError as error:
+        raise DataError(f"In {name}: {error}") from None
+
+
+def as_weights(sample_weight: Any) -> Tensor | None:
+    if sample_weight is None:
+        return None
+    weights = torch.atleast_1d(numbers_of(sample_weight, "sample_weight"))
+    weights = weights[:, 0] if weights.shape[1:] == (1,) else weights
+    wrong = ~(weights.isfinite() & (weights >= 0))
+    if wrong.any():
+        row = int(wrong.nonzero()[0, 0])
+        raise DataError(
+            f"sample_weight is {weights[row].tolist()} in row {row}. Weights are frequencies: 0 or more."
+        )
+    return weights.contiguous()
+
+
+def as_labels(labels: Any) -> Any:
+    if labels is None or isinstance(labels, Mapping):
+        return labels and {name: as_labels(each) for name, each in labels.items()}
+    known = numbers_of(labels, "labels").nan_to_num(-1)
+    if (known != known.round()).any():
+        raise DataError("labels must be whole numbers: a component for each row, or -1 where it is unknown.")
+    return known.long()
+
+
+def as_device(device: Any) -> torch.device:
+    try:
+        chosen = torch.device(device or "cpu")
+    except (RuntimeError, TypeError):
+        chosen = torch.device("meta")
+    if chosen.type not in ("cpu", "cuda"):
+        raise ModelError(f"The device {device!r} is not supported. Choose 'cpu' or 'cuda'.")
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise ModelError(
+            f"device='{device}' needs a GPU, but torch finds no such CUDA device. Use device='cpu'."
+        )
+    return torch.device("cpu") if chosen.type == "cpu" else chosen
+
+
+def prepare(
+    model: Any,
+    data: Sequence[Any],
+    fixed: Mapping[str, Any] | None = None,
+    sample_weight: Any = None,
+    labels: Any = None,
+    device: Any = None,
+    may_stream: bool = True,
+) -> tuple[Binding, Task]:
+    """Bind the model once, and encode the data."""
+    place = as_device(device)
+    source = partitioned(data, sample_weight, may_stream and labels is None and place.type == "cpu")
+    if source is not None and (labels is not None or place.type != "cpu"):
+        raise ModelError(
+            "Dask data take neither labels nor a device. Leave those out, or call .compute() first."
+        )
+    if source is not None:
+        (summary, counts), sample = source.samples(every_label=getattr(model, "takes_labels", False))
+        binding = Binding.of(model, summary, as_weights(counts))
+        if source.suits(binding.program, binding.encode):
+            (data, sample_weight), model = sample, binding.model
+            source = source.encoded(binding.encode, as_weights)
+        else:
+            source = None
+    weights = as_weights(sample_weight)
+    if weights is not None and not weights.any():
+        raise DataError("Every sample_weight is 0, so there are no rows to fit. Give some rows a weight.")
+    binding = Binding.of(model, data, weights)
+    fixed = fixed and binding.sites_only(fixed)
+    task = Task(
+        binding.program,
+        binding.encode(*data),
+        fixed,
+        weights,
+        as_labels(labels),
+        place,
+        binding.columns,
+        source,
+    )
+    return binding, task

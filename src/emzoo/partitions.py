@@ -1,0 +1,167 @@
+"""Memory-mapped arrays and Dask collections, as partitions that are loaded one at a time."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .errors import DataError, ModelError
+from .inference.streaming import Partition, has_independent_rows
+from .models.spread import stride_for
+
+BLOCK_BYTES = 2**25
+"""A memory-mapped array is read in blocks of this size, as float64. One that fills no two is read whole."""
+SEARCH_CELLS = 2_000_000
+
+Sample = tuple[list[Any], Any]
+
+
+def is_dask(data: Any) -> bool:
+    return hasattr(data, "__dask_graph__")
+
+
+def _by_row(data: Any) -> bool:
+    return np.ndim(data) > 0
+
+
+def _rows(data: Any, index: Any) -> Any:
+    return data.iloc[index] if isinstance(data, pd.DataFrame | pd.Series) else np.asarray(data)[index]
+
+
+def _concatenate(pieces: Sequence[Any]) -> Any:
+    return pd.concat(pieces) if isinstance(pieces[0], pd.DataFrame | pd.Series) else np.concatenate(pieces)
+
+
+def _sample(strides: tuple[int, int], every_label: bool, offset: int, *chunks: Any) -> list[Sample]:
+    """Evenly spaced rows of one partition. Rows with labels not yet among them are added at no weight."""
+    *data, weights = chunks
+    size, samples = len(next(filter(_by_row, data))), []
+    for stride in strides:
+        is_spaced = (offset + np.arange(size)) % stride == 0
+        chosen = is_spaced.copy()
+        for _, column in pd.DataFrame(data[0]).items() if every_label else ():
+            firsts = ~column.duplicated().to_numpy()
+            chosen |= firsts & (firsts.cumsum() <= 1001)
+        own = (np.ones(size) if weights is None else np.asarray(weights, dtype=float)) * is_spaced * stride
+        samples.append(([_rows(x, chosen) if _by_row(x) else x for x in data], own[chosen]))
+    return samples
+
+
+def _head(offset: int, *chunks: Any) -> list[Any]:
+    return [_rows(x, slice(200)) if _by_row(x) else x for x in chunks[:-1]]
+
+
+def _encoded(function: Callable[[Partition], Any], encode: Any, weigh: Any, offset: int, *chunks: Any) -> Any:
+    return function(Partition(encode(*chunks[:-1]), weigh(chunks[-1])))
+
+
+@dataclass
+class Source:
+    chunks: list[tuple[Any, ...]]  # per partition: each input's piece, then the weights
+    lengths: list[int]
+    is_lazy: bool
+    width: int
+    encoders: tuple[Any, ...] = ()
+
+    def _calls(self, function: Callable[..., Any]) -> Iterable[Any]:
+        if self.is_lazy:
+            import dask
+
+            function = dask.delayed(function, pure=False)
+        offsets = accumulate(self.lengths, initial=0)
+        return (function(offset, *chunk) for offset, chunk in zip(offsets, self.chunks, strict=False))
+
+    def _run(self, function: Callable[..., Any]) -> Iterable[Any]:
+        if not self.is_lazy:
+            return self._calls(function)
+        import dask
+
+        return dask.compute(*self._calls(function))
+
+    def samples(self, every_label: bool) -> list[Sample]:
+        """The rows that the priors would be taken from in memory, and more rows to search on."""
+        total = sum(self.lengths)
+        strides = stride_for(total), max(1, total // max(10_000, min(200_000, SEARCH_CELLS // self.width)))
+        joined = []
+        for pieces in zip(*self._run(partial(_sample, strides, every_label)), strict=True):
+            inputs = zip(*(data for data, _ in pieces), strict=True)
+            data = [_concatenate(each) if _by_row(each[0]) else each[0] for each in inputs]
+            joined.append((data, np.concatenate([weights for _, weights in pieces])))
+        return joined
+
+    def suits(self, program: Any, encode: Any, values: Any = None) -> bool:
+        """Whether the model's rows are independent. A memory-mapped array can be read whole if they are not."""
+        head = next(iter(dataclasses.replace(self, chunks=self.chunks[:1])._run(_head)))
+        if has_independent_rows(program, encode(*head), values):
+            return True
+        if self.is_lazy:
+            raise ModelError(
+                "Only a model with independent rows can take Dask data. Call .compute() on them first."
+            )
+        return False
+
+    def encoded(self, encode: Any, weigh: Any) -> "Source":
+        return dataclasses.replace(self, encoders=(encode, weigh))
+
+    def map(self, function: Callable[[Partition], Any]) -> Iterable[Any]:
+        return self._run(partial(_encoded, function, *self.encoders))
+
+    def per_row(self, function: Callable[[Partition], np.ndarray]) -> Any:
+        """A result for every row: a lazy Dask array for Dask data."""
+        calls = list(self._calls(partial(_encoded, function, *self.encoders)))
+        if not self.is_lazy:
+            return np.concatenate(calls)
+        import dask.array
+
+        like = calls[0][:1].compute()
+        blocks = zip(calls, self.lengths, strict=True)
+        return dask.array.concatenate(
+            [dask.array.from_delayed(x, (n, *like.shape[1:]), like.dtype) for x, n in blocks]
+        )
+
+
+def _dask_lengths(data: Any) -> list[int]:
+    if hasattr(data, "map_partitions"):
+        return [int(n) for n in data.map_partitions(len).compute()]
+    return list((data.compute_chunk_sizes() if np.isnan(data.shape).any() else data).chunks[0])
+
+
+def _pieces(data: Any, lengths: list[int], is_first: bool) -> list[Any]:
+    if not is_dask(data) and not _by_row(data):
+        return [data] * len(lengths)
+    own = lengths if is_first else _dask_lengths(data) if is_dask(data) else [len(data)]
+    is_frame = hasattr(data, "map_partitions")
+    if sum(own) != sum(lengths) or (is_frame and own != lengths):
+        raise DataError("The inputs differ in their rows or partitions. Take them all from one table.")
+    if is_frame:
+        return list(data.to_delayed())
+    if is_dask(data):
+        return list(data.rechunk((tuple(lengths), *[-1] * (data.ndim - 1))).to_delayed().flatten())
+    return [_rows(data, slice(end - n, end)) for n, end in zip(lengths, accumulate(lengths), strict=True)]
+
+
+def partitioned(data: Sequence[Any], weights: Any = None, may_map: bool = True) -> Source | None:
+    """None for data that are simply in memory."""
+    first = next(filter(is_dask, data), None)
+    mapped = [
+        x for x in data if isinstance(x, np.memmap) and x.ndim and may_map and x.size * 8 >= 2 * BLOCK_BYTES
+    ]
+    if first is None and not mapped:
+        return None
+    widest = mapped[0] if first is None else first
+    width = int(np.prod(widest.shape[1:]))
+    if first is None:
+        size = max(1, BLOCK_BYTES // (8 * width))
+        lengths = [min(size, len(widest) - start) for start in range(0, len(widest), size)]
+    else:
+        lengths = _dask_lengths(first)
+    if not sum(lengths):
+        raise DataError("The data have no rows. Pass some.")
+    chunks = zip(*(_pieces(x, lengths, x is widest) for x in (*data, weights)), strict=True)
+    kept = [(chunk, n) for chunk, n in zip(chunks, lengths, strict=True) if n]
+    return Source([chunk for chunk, _ in kept], [n for _, n in kept], first is not None, width)
