@@ -25,7 +25,7 @@ def fit_point(task: Task, options: Options, priors: bool) -> Result:
     model = Wrapped(task, optimiser.rows, start.vector, bayesian=False)
     origin, history, times = torch.zeros(1, model.sampled.size, dtype=FLOAT), [], []
     with private_pyro(options.seed):
-        guide = AutoDelta(model, init_loc_fn=init_to_value(values={SITE: origin[0].clone()}))
+        guide = AutoDelta(model.visible, init_loc_fn=init_to_value(values={SITE: origin[0].clone()}))
         guide()
         leaves = [x for x in guide.parameters() if x.numel()]
 

@@ -101,7 +101,7 @@ def _with_autoguide(
     if options.batch_size is not None:
         model.marginal, model.is_stock, patience = Minibatches(task, problem, options.batch_size), False, 6
     origin = init_to_value(values={SITE: torch.zeros(model.sampled.size, dtype=FLOAT)})
-    guide = GUIDES[str(name)](model, init_loc_fn=origin, init_scale=0.1 if model.is_local else 0.8)
+    guide = GUIDES[str(name)](model.visible, init_loc_fn=origin, init_scale=0.1 if model.is_local else 0.8)
     descent = Descent(lambda: model.elbo.differentiable_loss(model, guide), options)
     converged = descent.run((0.05, 0.02, 0.007), patience)
     with torch.no_grad():

@@ -142,6 +142,11 @@ class Wrapped:
         directions = self.frames[0][1].directions
         return float(directions.log().sum() if directions.dim() == 1 else directions.slogdet()[1])
 
+    @property
+    def visible(self) -> Any:
+        """The model as an autoguide must see it, without its discrete latents."""
+        return pyro.poutine.block(self, expose=[SITE])
+
     def __call__(self, *_: Any) -> None:
         zeros = torch.zeros(self.sampled.size, dtype=FLOAT)
         v = pyro.sample(SITE, dist.Normal(zeros, 1.0).to_event(1).mask(False))

@@ -42,7 +42,7 @@ class Axes:
         """[state, position, row, *event], with length 1 on each of the three along which `x` is constant."""
         x = unbroadcast(x, event_dim)
         batch, event = x.shape[: x.dim() - event_dim], x.shape[x.dim() - event_dim :]
-        x = x.reshape(*((1,) * len(self.shape) + batch)[len(batch) :], *event)
+        x = x.reshape(((1,) * len(self.shape) + batch)[len(batch) :] + event)
         order = [i for i in self.latents if i is not None] + [*self.positions, *self.rows]
         groups = [self.latents, self.positions, self.rows]
         own = [[1 if i is None else x.shape[i] for i in group] for group in groups]
