@@ -23,6 +23,7 @@ from .search.tournament import SAME_OPTIMUM, Outcome, Search, grade
 from .symmetry import Symmetry, align, favoured_order, find_symmetries, levels, prefers_an_order
 from .task import Options, Task
 from .tensors import generator
+from .updates.closed import with_ridge
 
 
 class Optimiser:
@@ -30,6 +31,7 @@ class Optimiser:
         self, task: Task, rows: Problem, method: Callable[[Problem], Method], options: Options
     ) -> None:
         """`rows` is the problem as the user laid it out, by which messages name rows."""
+        rows = rows if options.ridge is None else with_ridge(rows, options.ridge)
         self.task, self.rows, self.options = task, rows, options
         self.problem, self.space = task.whole(rows), rows.space
         self.method = method(self.problem)
@@ -82,7 +84,7 @@ class Optimiser:
         if outcome.grade == Grade.COLLAPSED:
             raise collapse_error(self.rows, vector, self.task.columns, bool(self.init))
         check_possible(self.rows, vector, float(outcome.climb.objective))
-        if outcome.grade == Grade.DUPLICATE and outcome.climb.converged.all():
+        if outcome.grade == Grade.DUPLICATE and outcome.climb.converged.all() and self.rows.ridge is None:
             raise duplicate_error(self.rows)
         return outcome if self.init else self._as_the_prior_prefers(outcome)
 
@@ -142,7 +144,7 @@ class Optimiser:
                 if self.task.partitions is None
                 else []
             )
-        if converged and not self.method.hard:
+        if converged and not self.method.hard and self.rows.ridge is None:
             found += self._curvature_findings(vector)
         return vector, found + (findings.rare_optimum(outcome) if outcome and converged else [])
 
@@ -167,7 +169,7 @@ class Optimiser:
         best = float(outcome.climb.objective)
         climb = Climb(self.method, outcome.climb.origin, Limits(tol=0, accelerate=False))
         clear = best - min(5.0, (best - outcome.runner_up) / 2)
-        for total in (2, 5, 10, 20, 50, 100, 200, 500):
+        for total in (1, 2, 5, 10, 20, 50, 100, 200, 500):
             if climb.advance(total - len(climb.history)).objective >= clear:
                 return self.ordered(torch.cat([outcome.climb.vectors, climb.vectors]))[1], total
         return self.ordered(outcome.climb.vectors)[0], len(outcome.climb.history)

@@ -57,6 +57,7 @@ class Problem:
     parts: list[Part]
     device: torch.device = CPU
     compiled: bool | None = None  # None: decide by each part's size
+    ridge: Tensor | None = None  # added to the parameters after each M-step
     cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -88,7 +89,7 @@ class Problem:
         return wanted and self.device == CPU and part.role == "data"
 
     def with_parts(self, parts: list[Part]) -> "Problem":
-        return Problem(self.structure, parts, self.device, self.compiled)
+        return Problem(self.structure, parts, self.device, self.compiled, self.ridge)
 
     def compact(self) -> "Problem":
         return self.with_parts([part.compact() for part in self.parts])

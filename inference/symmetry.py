@@ -8,14 +8,14 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from .coordinates import Coordinates
 from .families.counts import Tallied
 from .families.densities import log_density
 from .families.gaussian import Gaussian
 from .parts import Part
 from .problem import Problem
 from .reading.tracing import precise, run
-from .tensors import generator, normal, ratio
+from .search.units import jitter
+from .tensors import ratio
 from .updates.curvature import batch_limit
 
 MOST_GUESSES = 64
@@ -109,11 +109,7 @@ class Symmetry:
 def find_symmetries(problem: Problem, vector: Tensor, labelled: dict[str, Tensor]) -> list[Symmetry]:
     """Guess each swap, and keep it only if it does swap the responsibilities, at a generic point."""
     space = problem.space
-    coordinates = Coordinates(space, vector, problem.structure.active)
-    u = coordinates.locate(vector[None])
-    generic = coordinates.vector(
-        u.where(coordinates.has_units, u + 0.2 * normal(generator(0), coordinates.size))
-    )
+    generic = jitter(problem, vector)[None]
     expected = problem.answers(space.point(generic))
 
     def verified(part: Part, name: str, a: int, b: int) -> Tensor | None:

@@ -41,11 +41,9 @@ class Task:
 
     def whole(self, problem: Problem) -> Problem:
         """The problem over all the rows, in the form that is quickest to pass over."""
-        return (
-            problem.compact()
-            if self.partitions is None
-            else Streamed(problem.structure, problem.parts, partitions=self.partitions)
-        )
+        if self.partitions is None:
+            return problem.compact()
+        return Streamed(problem.structure, problem.parts, ridge=problem.ridge, partitions=self.partitions)
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,8 @@ class Options:
     guide: str | Callable[..., Any] | None = None
     batch_size: int | None = None
     chains: int | None = None
+    ridge: Tensor | None = None
+    """For each column, a variance to add in every M-step, as scikit-learn's `reg_covar` does."""
     on_step: Callable[[], None] = lambda: None
 
     def but(self, **changes: Any) -> "Options":

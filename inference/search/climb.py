@@ -1,6 +1,7 @@
 """Iterate a method's step from a batch of starts, with acceleration that never lets the objective fall."""
 
 import copy
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -11,15 +12,20 @@ import torch
 from torch import Tensor
 
 from ..coordinates import Coordinates
+from ..em import EM
 from ..problem import Expected, Problem
 from ..space import Point
 from ..updates.curvature import local_basis
 from ..updates.quasi_newton import QuasiNewton
+from .boundary import into_support, lift, trapped
 from .units import Units
 
 STALL_STEPS = 30
 STALL_GAIN = 1e-9
 QUASI_NEWTON_STEPS = 60
+SLOW = 30
+"""Past this many plain steps per e-fold of the distance, a small model does better by quasi-Newton."""
+MOST_QUASI_NEWTON_CELLS = 200
 
 
 class Method(Protocol):
@@ -85,7 +91,7 @@ class Climb:
             self.times.append(time.perf_counter())
             self.limits.on_step()
             if self.limits.tol > 0 and len(self.history) > STALL_STEPS:
-                gain = self.objective - self.history[-1 - STALL_STEPS]
+                gain = (self.objective - self.history[-1 - STALL_STEPS]).abs()
                 self.converged = self.converged | (
                     gain < STALL_GAIN * self.limits.tol / Limits.tol + self._noise
                 )
@@ -97,14 +103,36 @@ class Climb:
         return 2e-15 * self.objective.abs()
 
     def _moves(self) -> Iterator[None]:
-        accelerate = self.limits.accelerate and not self.method.hard
-        while True:
+        problem, accelerate = self.method.problem, self.limits.accelerate and not self.method.hard
+        is_small_em = isinstance(self.method, EM) and problem.space.size <= MOST_QUASI_NEWTON_CELLS
+        may_switch = is_small_em and len(self) == 1 and problem.ridge is None
+        for turn in itertools.count():
             before = self.state
             yield self._plain_step()
-            if accelerate and self.method.problem.structure.gradient:
+            if not accelerate:
+                continue
+            if problem.structure.gradient:
+                yield from self._revive()
                 yield from self._quasi_newton()
-            elif accelerate:
+            elif may_switch and turn % 8 == 3 and self.slowness > SLOW and not self.trapped.any():
+                yield from self._quasi_newton()
+            else:
                 yield from self._extrapolate(before)
+                yield from self._revive() if turn % 4 == 2 else ()
+
+    @property
+    def trapped(self) -> Tensor:
+        return trapped(self.method.problem.space, self.vectors, self.ahead[:, : self.vectors.shape[1]])
+
+    def _revive(self) -> Iterator[None]:
+        """A probability that fell too far grows back by only a factor a step, so lift it at once."""
+        cells = self.trapped
+        if cells.any():
+            lifted = lift(self.method.problem.space, self.vectors, cells)
+            state = torch.cat([lifted, self.state[:, lifted.shape[1] :]], 1)
+            objective, ahead = self.method.step(state)
+            self._accept((objective > self.objective) & self.alive, state, objective, ahead)
+            yield
 
     def _accept(self, accepted: Tensor, state: Tensor, objective: Tensor, ahead: Tensor) -> None:
         self.state, self.ahead = (
@@ -124,12 +152,9 @@ class Climb:
     def _plain_step(self) -> None:
         before, state = self.state, self.ahead
         objective, ahead = self.method.step(state)
-        # Only a collapse, where rounding swamps the densities, can make the objective fall.
-        sound = (
-            objective.isfinite()
-            & (objective >= self.objective - 1e-6 * (1 + self.objective.abs()))
-            & self.alive
-        )
+        # Only a ridge, or a collapse in which rounding swamps the densities, can make the objective fall.
+        slack = 1e-6 * (1 + self.objective.abs()) if self.method.problem.ridge is None else math.inf
+        sound = objective.isfinite() & (objective >= self.objective - slack) & self.alive
         self._accept(sound, state, objective, ahead)
         self.objective = self.objective.where(sound, -math.inf)
         self.ahead = self.ahead.where(sound[:, None], math.nan)
@@ -137,13 +162,17 @@ class Climb:
         last, following, bend = self._lengths(state - before, ahead - state, ahead - 2 * state + before)
         self.length = (last / bend).nan_to_num(1, 1e8).clamp(min=1)
         self.slowness = torch.maximum(self.length, self.slowness / 2)
-        self.converged = self.converged | (following * self.slowness < self.limits.tol)[:, 0]
+        is_near = (following * self.slowness < self.limits.tol)[:, 0]
+        if is_near.any():
+            self.converged = self.converged | (is_near & ~self.trapped.any(1))
 
     def _extrapolate(self, before: Tensor) -> Iterator[None]:
         """SQUAREM (Varadhan and Roland, 2008): jump along two steps, take one more, and keep it if it is higher."""
         length, floor = self.length.minimum(self.reach), self.objective
         first, bend = self.state - before, self.ahead - 2 * self.state + before
-        jump = self._into_support(before + 2 * length * first + length**2 * bend)
+        jump = into_support(
+            self.method.problem.space, before + 2 * length * first + length**2 * bend, self.ahead
+        )
         objective, landing = self.method.step(jump)
         is_valid = objective.isfinite() & landing.isfinite().all(1) & self.alive
         self._accept(is_valid & (objective >= floor), jump, objective, landing)
@@ -156,19 +185,8 @@ class Climb:
         self.reach = grown.where((accepted & is_valid)[:, None], (length / 3).clamp(min=1))
         yield
 
-    def _into_support(self, state: Tensor) -> Tensor:
-        """Stop short of a boundary: from an exact 0, EM could never come back."""
-        space = self.method.problem.space
-        vector, ahead = state[:, : space.size], self.ahead[:, : space.size]
-        kinds = space.is_a
-        vector = vector.maximum(ahead / 10).where(
-            kinds["simplex"] | kinds["probability"] | kinds["rate"], vector
-        )
-        vector = vector.minimum(1 - (1 - ahead) / 10).where(kinds["probability"], vector)
-        return torch.cat([space.pin(vector), state[:, space.size :]], 1)
-
     def _quasi_newton(self) -> Iterator[None]:
-        """Where an M-step takes many gradients, it is cheaper to spend them on the objective itself."""
+        """L-BFGS on the objective itself, preconditioned by the complete information, so that it sets out like EM."""
         problem, state = self.method.problem, self.state
         leader = self.objective.argmax()
         coordinates = Coordinates(problem.space, state[leader], problem.structure.active)
@@ -183,6 +201,7 @@ class Climb:
             slope, coordinates.locate(state), basis, coordinates.has_units, self.limits.tol**2 * 100
         )
         start = self.objective
+        yield
         for _ in range(QUASI_NEWTON_STEPS):
             if optimiser.done.all():
                 break
@@ -190,7 +209,7 @@ class Climb:
             moved = coordinates.vector(optimiser.u, state)
             self._accept((optimiser.value > self.objective) & self.alive, moved, optimiser.value, moved)
             yield
-        if self.limits.tol > 0:
+        if self.limits.tol > 0 and problem.structure.gradient:
             self.converged = self.converged | (
                 optimiser.done & (self.objective - start < 10 * self.limits.tol)
             )

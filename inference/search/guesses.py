@@ -52,6 +52,11 @@ class Neighbourhoods:
         self.views = [x, x @ (axes * values.rsqrt())[:, values > 1e-10]]
         if any(f.is_observed and f.value.shape[1] > 1 and f.cost > 3 for f in part.factors):
             self.views.append(self._scaled(features(part, rows, pooled=True)))
+        self.regressions = [
+            self._scaled(f.features()[0])
+            for f in part.factors
+            if isinstance(f, Gaussian) and f.design is not None and f.value.shape[1:] == (1, rows, 1)
+        ]
         if isinstance(part.latents, Chain):
             # Regimes that persist show in the running level and spread, even where single steps overlap.
             series = torch.cat([x, x.abs()], 1).T[None]
@@ -88,11 +93,26 @@ class Neighbourhoods:
             distances = distances + uniform(self.random, *distances.shape) * softness[:, None, None]
         return (-distances / softness[:, None, None]).softmax(1)
 
+    def _along_lines(self, count: int) -> Tensor:
+        """A regression's components are lines, so each is seeded with a line through a few random rows."""
+        table = self.regressions[0]
+        y, design = table[:, :1], torch.nn.functional.pad(table[:, 1:], (1, 0), value=1.0)
+        seeds = self.draw(self.weights.sqrt().expand(count * self.size, -1), design.shape[1] + 1)
+        residuals = (y - design @ (torch.linalg.pinv(design[seeds]) @ y[seeds])).view(count, self.size, -1)
+        # Each line gets a width of its own, since a narrow one often runs through a broad one.
+        closest = (len(y) * (0.1 + 0.5 * uniform(self.random, count, self.size, 1))).long()
+        width = residuals.abs().sort(2).values.gather(2, closest).clamp(min=1e-6)
+        return (-width.log() - 2 * (residuals / width).square().log1p()).softmax(1)
+
     def guesses(self, count: int) -> Tensor:
         """Responsibilities [start, value, row], each soft around random rows."""
+        lines = [self._along_lines(count // 2)] if self.regressions and count > 1 else []
+        count -= sum(map(len, lines))
         kinds = [(view, spread_out) for spread_out in (True, False) for view in range(len(self.views))]
         shares = [len(range(i, count, len(kinds))) for i in range(len(kinds))]
-        return torch.cat([self._around_seeds(v, n, s) for (v, s), n in zip(kinds, shares, strict=True) if n])
+        return torch.cat(
+            lines + [self._around_seeds(v, n, s) for (v, s), n in zip(kinds, shares, strict=True) if n]
+        )
 
 
 def neighbourhoods(problem: Problem, random: torch.Generator) -> dict[str, Neighbourhoods]:

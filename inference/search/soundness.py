@@ -66,6 +66,11 @@ def _gaussian_flaws(
     )
     is_used = is_free & (moments.count > 0)
     thin = (thinness < THIN) & (count < ROWS_PER_DIMENSION * (columns + 1))
+    if problem.ridge is not None and factor.covariance is not None:
+        # A ridge holds up what would collapse. Such a component is legal, but loses to a sound one.
+        ridge = problem.ridge[factor.covariance.cells].diagonal(0, -2, -1).sqrt()
+        thin = thin | (_smallest_eigenvalue(covariance / outer(ridge, ridge)) < 1.001)
+        collapsed = torch.zeros_like(collapsed)
     return Flaws((thin & is_used).any(2), (collapsed & is_used).any(2))
 
 

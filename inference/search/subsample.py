@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..coordinates import Coordinates
 from ..latents.chain import Chain
 from ..latents.mixture import Latent
 from ..parts import Part
@@ -15,6 +14,7 @@ from ..problem import Problem
 from ..reading.probes import FAILURES
 from ..tensors import FLOAT, uniform
 from .guesses import features, standardise
+from .units import jitter
 
 FEWEST_ROWS = 2500
 LANDMARKS = 48
@@ -125,9 +125,7 @@ def rerun_on(problem: Problem, rows: Tensor, weights: Tensor | None) -> Problem 
         weights,
         {name: x[..., rows] for name, x in part.labels.items()},
     )
-    coordinates = Coordinates(space, structure.typical)
-    # At typical values a coefficient is often 0, which would hide what it multiplies.
-    point = space.point(coordinates.vector(coordinates.locate(structure.typical[None]) + 0.01))
+    point = space.point(jitter(problem, structure.typical)[None])
     agrees = torch.allclose(subset.answers(point).log_marginal, problem.answers(point).log_marginal[:, rows])
     return subset if agrees else None
 
@@ -146,4 +144,4 @@ def subsample(problem: Problem, random: torch.Generator) -> Problem:
             return (part.rows == part.latents.units and rerun_on(problem, *_rows(part, random))) or problem
     if all(new is old for new, old in zip(parts, problem.parts, strict=True)):
         return problem
-    return Problem(problem.structure, parts, problem.device, any(map(problem.compiles, problem.parts)))
+    return dataclasses.replace(problem.with_parts(parts), compiled=any(map(problem.compiles, problem.parts)))

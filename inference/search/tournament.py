@@ -19,11 +19,12 @@ from .climb import Climb, Limits, Method
 from .guesses import Neighbourhoods, blindly, neighbourhoods, pooled
 from .moves import mergers, relocations
 from .soundness import Grade, grades, twins
+from .units import jitter
 
 ROUNDS = ((12, 0.375), (18, 0.125), (30, 0.0))
 """The E-steps of each round, and the share of the starts that goes on from it."""
 FINALISTS = 6
-FINAL_STEPS = 400
+FINAL_STEPS = 90
 SAME_OPTIMUM = 1e-3
 MOST_STARTS = 256
 WORK = 2.5e7
@@ -141,9 +142,8 @@ class Search:
         found = grade(climb)
         if not self.sample.structure.runner.priors:
             # Components that the model itself makes alike are no fault of the fit.
-            is_twin = (
-                (twins(self.sample, climb.vectors) & ~twins(self.sample, climb.origin)).flatten(1).any(1)
-            )
+            is_twin = twins(self.sample, torch.cat([jitter(self.sample, self.base)[None], climb.vectors]))
+            is_twin = (is_twin[1:] & ~is_twin[0]).flatten(1).any(1)
             best_distinct = climb.objective.where((found == Grade.SOUND) & ~is_twin, -math.inf).max()
             wins_anyway = (climb.objective > best_distinct + SAME_OPTIMUM) & best_distinct.isfinite()
             found = found.maximum((is_twin & ~wins_anyway) * Grade.DUPLICATE)

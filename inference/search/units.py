@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from ..coordinates import Coordinates
 from ..families.gaussian import Gaussian
 from ..problem import Problem
-from ..tensors import FLOAT
+from ..tensors import FLOAT, generator, normal
 
 
 class Units:
@@ -40,3 +41,17 @@ class Units:
     def __call__(self, vectors: Tensor) -> Tensor:
         x = torch.nn.functional.pad(vectors[:, : self.size], (0, 1), value=1.0).abs().sqrt()
         return (self.factor.sqrt() * x[:, self.left] * x[:, self.right] + self.floor).clamp(min=1e-300)
+
+
+def jitter(problem: Problem, vector: Tensor) -> Tensor:
+    """A generic point near the vector: no two cells are equal there unless the model ties them."""
+    space, random = problem.space, generator(0)
+    coordinates = Coordinates(space, vector)
+    u = coordinates.locate(vector[None])
+    moved = coordinates.vector(
+        u.where(coordinates.has_units, u.clamp(-300, 300) + 0.2 * normal(random, coordinates.size))
+    )
+    is_real = space.mask([site for site in space.having("location", "other") if site.domain == "real"])
+    units = Units(problem, moved)(moved)
+    shift = 0.2 * normal(random, space.size) * units.where(units > 1e-290, 0.1)
+    return (moved + shift * (is_real & space.free))[0]

@@ -1,5 +1,7 @@
 """The closed forms. Means are solved for first; every other estimate is then a ratio of two tallied sums."""
 
+import dataclasses
+
 import torch
 from torch import Tensor
 
@@ -59,6 +61,17 @@ def shares(problem: Problem, first: Tensor, second: Tensor) -> tuple[Tensor, Ten
     return (first * space.simplex_mass) / total, total
 
 
+def with_ridge(problem: Problem, per_column: Tensor) -> Problem:
+    """Each variance gets the mean of the ridges of the columns that it describes."""
+    total, count = torch.zeros(2, problem.space.size + 1, dtype=per_column.dtype)
+    for factor in problem.structure.factors:
+        if isinstance(factor, Gaussian) and factor.is_observed and factor.covariance is not None:
+            cells = factor.covariance.cells.diagonal(0, -2, -1).flatten(1)
+            total.index_add_(0, cells.flatten(), per_column.expand(cells.shape).flatten())
+            count += cells.flatten().bincount(minlength=len(count))
+    return dataclasses.replace(problem, ridge=ratio(total, count)[:-1])
+
+
 def closed_form(problem: Problem, vector: Tensor, expected: Expected) -> Tensor:
     locations, moments = locations_of(problem, expected)
     vector = locations.update(vector, moments)
@@ -66,5 +79,6 @@ def closed_form(problem: Problem, vector: Tensor, expected: Expected) -> Tensor:
     estimate, total = shares(problem, first, second)
     # A prior can make a count negative. The density is then unbounded, and has no mode to find.
     unbounded = (second < 0) | ((first < 0) & ~problem.space.is_a["covariance"])
+    estimate = estimate if problem.ridge is None else estimate + problem.ridge
     estimate = estimate.where(total != 0, vector).masked_fill(unbounded, torch.nan)
     return estimate.where(movable_cells(problem), vector)
