@@ -1,0 +1,272 @@
+"""What a fit, a comparison and a selection say about themselves, in a terminal and in a notebook."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from .document import PLUS_MINUS, Block, Column, Heading, Paragraph, Table, as_html, as_text
+from .errors import ModelError
+from .estimates import (
+    WORK,
+    Cell,
+    axes_of,
+    cells_of,
+    estimate_text,
+    estimates_table,
+    is_quick,
+    number,
+    spreads_of,
+)
+from .inference.methods import METHODS
+
+if TYPE_CHECKING:
+    from .comparison import Comparison
+    from .fitted import Fit
+    from .selection import Selection
+
+__all__ = [
+    "comparison_html",
+    "comparison_text",
+    "estimates_table",
+    "fit_html",
+    "fit_text",
+    "selection_html",
+    "selection_text",
+]
+
+NOTEBOOK_WORK = WORK / 10
+"""A notebook shows a value unasked, so it waits for less."""
+MOST_ROWS = 60
+MOST_COMPONENTS = 12
+
+CRITERION_NAMES = {
+    "bic": "BIC",
+    "aic": "AIC",
+    "icl": "ICL",
+    "cv": "held-out log likelihood",
+    "loo": "leave-one-out log density",
+    "lrt": "bootstrap p-value",
+}
+_HEADERS = {"log_likelihood": "log lik.", "n_params": "params", "bic": "BIC", "aic": "AIC", "icl": "ICL"}
+_FORMATS = {
+    **dict.fromkeys(["value", "log_likelihood", "held_out", "evidence_gap"], ".4f"),
+    **dict.fromkeys(["seconds", "gap", "aic", "bic", "icl", "cv", "loo", "loo_error"], ".2f"),
+    **dict.fromkeys(["steps", "n_params"], ",.0f"),
+    **dict.fromkeys(["agreement", "lrt"], ".3f"),
+}
+_MEANINGS = {
+    "value": "value is each method's own objective; only values of the same objective compare.",
+    "held_out": "held out is the mean log predictive density of the test rows; higher is better.",
+    "agreement": "agreement is the adjusted Rand index with {first}'s clustering: 1 is the same.",
+    "gap": "gap is the largest distance of an estimate from {truth}'s, in posterior standard deviations.",
+    "evidence_gap": "evidence gap is how far the ELBO falls short of the exact log evidence.",
+}
+
+
+def counted(n: float, noun: str) -> str:
+    return f"{n:,.10g} {noun}{'' if n == 1 else 's'}"
+
+
+def _abridged(sites: Sequence[Iterable[Cell]], most: int) -> tuple[list[Cell], bool]:
+    """At most `most` cells, shared fairly among the sites; and whether any were left out."""
+    heads = [list(islice(cells, most + 1)) for cells in sites]
+    share = next((n for n in range(most, 2, -1) if sum(len(head[:n]) for head in heads) <= most), 2)
+    kept = [cell for head in heads for cell in head[:share]][:most]
+    return kept, len(kept) < sum(map(len, heads))
+
+
+def _grid(cells: Sequence[Cell], headers: Mapping[str, Any], text: Callable[[Any, Cell], str]) -> list[Block]:
+    columns = [Column(header, [text(key, cell) for cell in cells]) for header, key in headers.items()]
+    return [Table([Column("parameter", [cell.label for cell in cells], False), *columns])] if cells else []
+
+
+def _legend(tables: Sequence[Block], meaning: str, is_cut: bool, whole: str) -> list[Block]:
+    cells = [x for table in tables if isinstance(table, Table) for c in table.columns[1:] for x in c.cells]
+    signs = {"?": "the value is on a boundary, or the data do not settle it", "0": "the value is fixed"}
+    lines = [meaning] + [
+        f"± {sign} means that {why}."
+        for sign, why in signs.items()
+        if any(cell.endswith(PLUS_MINUS + sign) for cell in cells)
+    ]
+    return [Paragraph(" ".join(lines + [f"Abridged: {whole} holds every estimate."] * is_cut), "note")]
+
+
+def _spread_name(fit: "Fit") -> str:
+    return "standard error" if fit.draws is None else "posterior standard deviation"
+
+
+def _fit_estimates(fit: "Fit", work: float, most: int) -> list[Block]:
+    """Components stand side by side; what they share follows."""
+    spreads, reason = spreads_of(fit, work)
+    own = [site for site in fit.params if next(iter(axes_of(fit, site)), "") == "component"]
+    k = max((len(fit.params[site]) for site in own), default=0)
+    rows, are_rows_cut = _abridged([cells_of(fit, site, skip=1) for site in own], most)
+    shared, is_cut = _abridged([cells_of(fit, site) for site in fit.params if site not in own], most)
+
+    def text(first: tuple[int, ...], cell: Cell) -> str:
+        is_absent = bool(first) and first[0] >= len(fit.params[cell.site])
+        return "" if is_absent else estimate_text(fit, spreads, cell.site, first + cell.place)
+
+    tables = _grid(rows, {f"component {j}": (j,) for j in range(min(k, MOST_COMPONENTS))}, text)
+    tables += _grid(shared, {"estimate": ()}, text)
+    meaning = reason or f"± is one {_spread_name(fit)}."
+    return tables + _legend(tables, meaning, are_rows_cut or is_cut or k > MOST_COMPONENTS, "params")
+
+
+def _criteria(fit: "Fit", work: float) -> list[Block]:
+    objective, value = fit.objective
+    error = PLUS_MINUS + number(fit.elbo_error, 2) if fit.elbo_error else ""
+    scores = {"mean " * (fit.method == "nuts") + objective: f"{value:.4f}{error}"}
+    scores["log likelihood"] = f"{fit.log_likelihood:.4f}"
+    criteria = {"AIC": fit.aic, "BIC": fit.bic}
+    with suppress(ModelError):
+        criteria |= {"ICL": fit.icl} if is_quick(fit, "icl", work) else {}
+    listed = ", ".join(f"{name} {x:.2f}" for name, x in criteria.items())
+    absent = "" if "ICL" in criteria else " ICL was not computed."
+    names = {"r_hat": "largest R-hat", "ess": "least effective sample size"}
+    checks = {
+        names.get(name, name.replace("_", " ")): f"{x:.3f}" if name == "r_hat" else f"{x:,.0f}"
+        for name, x in fit.diagnostics.items()
+    }
+    first, *rest = (", ".join(f"{name} {x}" for name, x in each.items()) for each in (scores, checks))
+    lines = [f"{first}.", f"{listed} (lower is better).{absent}", *(f"{line}." for line in rest if line)]
+    return [Paragraph(line[0].upper() + line[1:]) for line in lines]
+
+
+def _findings(fits: Mapping[str, "Fit"]) -> list[Block]:
+    """`fits` are keyed by the words to put before their findings."""
+    found = [
+        Paragraph(f"{prefix}{finding.message} ({finding.code})", "warning")
+        for prefix, fit in fits.items()
+        for finding in fit.findings
+    ]
+    return [Heading("Findings"), *found] if found else []
+
+
+def fit_blocks(fit: "Fit", work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
+    steps = counted(fit.n_iter, "draw" if fit.method == "nuts" else "step")
+    ending = f"Converged after {steps}" if fit.converged else f"Not converged after {steps}"
+    course = "Summed exactly" if fit.method == "exact" else ending
+    engine = "Pyro's " if METHODS[fit.method].engine == "Pyro" else ""
+    sizes = f"{counted(fit.n_rows, 'row')}, {counted(fit.n_params, 'free parameter')}"
+    return [
+        Paragraph(f"{fit.name}, fitted by {engine}{fit.method}", "title"),
+        Paragraph(f"{sizes}. {course}, in {fit.seconds:.2f} s."),
+        *_criteria(fit, work),
+        *_fit_estimates(fit, work, most),
+        *_findings({"": fit}),
+    ]
+
+
+def _columns(table: pd.DataFrame) -> list[Column]:
+    def text(name: str, x: Any) -> str:
+        if isinstance(x, float) and math.isnan(x):
+            return "-"
+        return ("yes" if x else "no") if isinstance(x, bool) else format(x, _FORMATS.get(name, ""))
+
+    return [
+        Column(_HEADERS.get(name, name.replace("_", " ")), [text(name, x) for x in cells], name in _FORMATS)
+        for name, cells in table.to_dict("list").items()
+    ]
+
+
+def comparison_blocks(comparison: "Comparison", work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
+    fits, table = comparison.fits, comparison.table
+    first = next(iter(fits.values()))
+    names = {"first": first.method, "truth": "exact" if "exact" in fits else "nuts"}
+    found = {method: spreads_of(fit, work / len(fits)) for method, fit in fits.items()}
+    sites = [site for site in first.params if all(site in fit.params for fit in fits.values())]
+    cells, is_cut = _abridged([cells_of(first, site) for site in sites], most)
+    estimates = _grid(
+        cells,
+        {method: method for method in fits},
+        lambda method, cell: estimate_text(fits[method], found[method][0], cell.site, cell.place),
+    )
+    spreads: dict[str, list[str]] = {}
+    for method, (_, reason) in found.items():
+        spreads.setdefault(reason or f"± is one {_spread_name(fits[method])}.", []).append(method)
+    meaning = " ".join(f"For {', '.join(methods)}: {text}" for text, methods in spreads.items())
+    return [
+        Paragraph(
+            f"{first.name} on {counted(first.n_rows, 'row')}, by {counted(len(fits), 'method')}", "title"
+        ),
+        Table(_columns(table.drop(columns=["converged"] * bool(table["converged"].all())).reset_index())),
+        *(Paragraph(text.format(**names), "note") for name, text in _MEANINGS.items() if name in table),
+        Heading("Estimates"),
+        *estimates,
+        *_legend(estimates, meaning, is_cut, "estimates"),
+        Heading("Notes"),
+        *(Paragraph(note, "item") for note in comparison.notes),
+        *_findings({f"{method}: ": fit for method, fit in fits.items()}),
+    ]
+
+
+def selection_blocks(selection: "Selection") -> list[Block]:
+    from .selection import CRITERIA, LEVEL
+
+    table, by = selection.table.reset_index(drop=True), selection.by
+    best, direction = int(table["best"].argmax()), CRITERIA[by]
+    names = [f"{'*' if i == best else ' '} {name}" for i, name in enumerate(table["model"])]
+    columns = [Column("  model", names, False), *_columns(table[[x for x in table if x in _FORMATS]])]
+    if direction == "test":
+        rule = f"Each candidate is tested against the one before, for as long as p is at most {LEVEL}."
+    else:
+        behind = (table[by] - table[by][best]).abs()
+        columns.append(Column("behind", ["-" if math.isnan(x) else f"{x:.2f}" for x in behind]))
+        rule = f"By {CRITERION_NAMES[by]}, {direction} is better; behind is the distance from the best."
+    doubts = [
+        Paragraph(
+            f"{name} {'was not fitted: ' + reason if reason else 'has findings: ' + codes + '.'}", "item"
+        )
+        for name, codes, reason in table.loc[~table["best"], ["model", "findings", "reason"]].to_numpy()
+        if codes or reason
+    ]
+    among = f"{counted(len(table), 'candidate')} on {counted(selection.best.n_rows, 'row')}"
+    return [
+        Paragraph(f"Best by {CRITERION_NAMES[by]}: {selection.best.name}", "title"),
+        Paragraph(f"{among}, fitted by {selection.best.method}."),
+        Table(columns, best),
+        Paragraph(f"* marks the choice. {rule}", "note"),
+        *([Heading("Other candidates"), *doubts] if doubts else []),
+        *_findings({f"{selection.best.name}: ": selection.best}),
+    ]
+
+
+def fit_text(fit: "Fit") -> str:
+    """The criteria, the estimates with their errors, and the findings, in 100 columns.
+
+    >>> import emzoo
+    >>> found = emzoo.fit(emzoo.models.GaussianMixture(2), emzoo.datasets.load("exercise-9.3"))
+    >>> fit_text(found).splitlines()[2]
+    'Log likelihood -71.0634.'
+    """
+    return as_text(fit_blocks(fit))
+
+
+def fit_html(fit: "Fit") -> str:
+    """As `fit_text`, for a notebook."""
+    return as_html(fit_blocks(fit, NOTEBOOK_WORK))
+
+
+def comparison_text(comparison: "Comparison") -> str:
+    """Each method's objective and cost, and the estimates side by side, in 100 columns."""
+    return as_text(comparison_blocks(comparison))
+
+
+def comparison_html(comparison: "Comparison") -> str:
+    """As `comparison_text`, for a notebook."""
+    return as_html(comparison_blocks(comparison, NOTEBOOK_WORK))
+
+
+def selection_text(selection: "Selection") -> str:
+    """The candidates with their criteria, and why any was not fitted, in 100 columns."""
+    return as_text(selection_blocks(selection))
+
+
+def selection_html(selection: "Selection") -> str:
+    """As `selection_text`, for a notebook."""
+    return as_html(selection_blocks(selection))
