@@ -1,7 +1,8 @@
 """A fit's parameters cell by cell: their labels, their spreads and their digits."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,11 @@ class Cell(NamedTuple):
     site: str
     place: tuple[int, ...]
     label: str
+
+
+def sites_of(fit: "Fit") -> list[str]:
+    """In the program's order, except that variances come last, though a conjugate prior draws them first."""
+    return sorted(fit.params, key=lambda site: site in ("covariances", "variances"))
 
 
 def axes_of(fit: "Fit", site: str) -> dict[str, Any]:
@@ -50,6 +56,14 @@ def cells_of(fit: "Fit", site: str, skip: int = 0) -> Iterator[Cell]:
             yield Cell(site, place, f"{site}[{inside}]" if place else site)
 
 
+def abridged(sites: Sequence[Iterable[Cell]], most: int) -> tuple[list[Cell], bool]:
+    """At most `most` cells, shared fairly among the sites; and whether any were left out."""
+    heads = [list(islice(cells, most + 1)) for cells in sites]
+    share = next((n for n in range(most, 2, -1) if sum(len(head[:n]) for head in heads) <= most), 2)
+    kept = [cell for head in heads for cell in head[:share]][:most]
+    return kept, len(kept) < sum(map(len, heads))
+
+
 def is_quick(fit: "Fit", name: str, work: float) -> bool:
     """Whether asking the fit for `name` answers, or refuses, without a long wait."""
     if name in fit.remembered or fit.task is None:
@@ -74,10 +88,10 @@ def estimates_table(fit: "Fit") -> pd.DataFrame:
     >>> import emzoo
     >>> found = emzoo.fit(emzoo.models.GaussianMixture(1), emzoo.datasets.load("exercise-9.3"))
     >>> estimates_table(found).index.tolist()
-    ['weights[0]', 'covariances[0, y, y]', 'means[0, y]']
+    ['weights[0]', 'means[0, y]', 'covariances[0, y, y]']
     """
     spreads, _ = spreads_of(fit)
-    cells = [cell for site in fit.params for cell in cells_of(fit, site)]
+    cells = [cell for site in sites_of(fit) for cell in cells_of(fit, site)]
     rows = [
         (fit.params[site][place], spreads[site][place] if spreads else math.nan) for site, place, _ in cells
     ]

@@ -1,9 +1,8 @@
 """What a fit, a comparison and a selection say about themselves, in a terminal and in a notebook."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -13,12 +12,14 @@ from .errors import ModelError
 from .estimates import (
     WORK,
     Cell,
+    abridged,
     axes_of,
     cells_of,
     estimate_text,
     estimates_table,
     is_quick,
     number,
+    sites_of,
     spreads_of,
 )
 from .inference.methods import METHODS
@@ -71,14 +72,6 @@ def counted(n: float, noun: str) -> str:
     return f"{n:,.10g} {noun}{'' if n == 1 else 's'}"
 
 
-def _abridged(sites: Sequence[Iterable[Cell]], most: int) -> tuple[list[Cell], bool]:
-    """At most `most` cells, shared fairly among the sites; and whether any were left out."""
-    heads = [list(islice(cells, most + 1)) for cells in sites]
-    share = next((n for n in range(most, 2, -1) if sum(len(head[:n]) for head in heads) <= most), 2)
-    kept = [cell for head in heads for cell in head[:share]][:most]
-    return kept, len(kept) < sum(map(len, heads))
-
-
 def _grid(cells: Sequence[Cell], headers: Mapping[str, Any], text: Callable[[Any, Cell], str]) -> list[Block]:
     columns = [Column(header, [text(key, cell) for cell in cells]) for header, key in headers.items()]
     return [Table([Column("parameter", [cell.label for cell in cells], False), *columns])] if cells else []
@@ -102,10 +95,10 @@ def _spread_name(fit: "Fit") -> str:
 def _fit_estimates(fit: "Fit", work: float, most: int) -> list[Block]:
     """Components stand side by side; what they share follows."""
     spreads, reason = spreads_of(fit, work)
-    own = [site for site in fit.params if next(iter(axes_of(fit, site)), "") == "component"]
+    own = [site for site in sites_of(fit) if next(iter(axes_of(fit, site)), "") == "component"]
     k = max((len(fit.params[site]) for site in own), default=0)
-    rows, are_rows_cut = _abridged([cells_of(fit, site, skip=1) for site in own], most)
-    shared, is_cut = _abridged([cells_of(fit, site) for site in fit.params if site not in own], most)
+    rows, are_rows_cut = abridged([cells_of(fit, site, skip=1) for site in own], most)
+    shared, is_cut = abridged([cells_of(fit, site) for site in sites_of(fit) if site not in own], most)
 
     def text(first: tuple[int, ...], cell: Cell) -> str:
         is_absent = bool(first) and first[0] >= len(fit.params[cell.site])
@@ -147,14 +140,18 @@ def _findings(fits: Mapping[str, "Fit"]) -> list[Block]:
     return [Heading("Findings"), *found] if found else []
 
 
+def fit_title(fit: "Fit") -> Paragraph:
+    engine = "Pyro's " if METHODS[fit.method].engine == "Pyro" else ""
+    return Paragraph(f"{fit.name}, fitted by {engine}{fit.method}", "title")
+
+
 def fit_blocks(fit: "Fit", work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
     steps = counted(fit.n_iter, "draw" if fit.method == "nuts" else "step")
     ending = f"Converged after {steps}" if fit.converged else f"Not converged after {steps}"
     course = "Summed exactly" if fit.method == "exact" else ending
-    engine = "Pyro's " if METHODS[fit.method].engine == "Pyro" else ""
     sizes = f"{counted(fit.n_rows, 'row')}, {counted(fit.n_params, 'free parameter')}"
     return [
-        Paragraph(f"{fit.name}, fitted by {engine}{fit.method}", "title"),
+        fit_title(fit),
         Paragraph(f"{sizes}. {course}, in {fit.seconds:.2f} s."),
         *_criteria(fit, work),
         *_fit_estimates(fit, work, most),
@@ -179,8 +176,8 @@ def comparison_blocks(comparison: "Comparison", work: float = WORK, most: int = 
     first = next(iter(fits.values()))
     names = {"first": first.method, "truth": "exact" if "exact" in fits else "nuts"}
     found = {method: spreads_of(fit, work / len(fits)) for method, fit in fits.items()}
-    sites = [site for site in first.params if all(site in fit.params for fit in fits.values())]
-    cells, is_cut = _abridged([cells_of(first, site) for site in sites], most)
+    sites = sites_of(first)
+    cells, is_cut = abridged([cells_of(first, site) for site in sites], most)
     estimates = _grid(
         cells,
         {method: method for method in fits},
@@ -205,7 +202,7 @@ def comparison_blocks(comparison: "Comparison", work: float = WORK, most: int = 
     ]
 
 
-def selection_blocks(selection: "Selection") -> list[Block]:
+def candidate_blocks(selection: "Selection") -> list[Block]:
     from .selection import CRITERIA, LEVEL
 
     table, by = selection.table.reset_index(drop=True), selection.by
@@ -232,8 +229,11 @@ def selection_blocks(selection: "Selection") -> list[Block]:
         Table(columns, best),
         Paragraph(f"* marks the choice. {rule}", "note"),
         *([Heading("Other candidates"), *doubts] if doubts else []),
-        *_findings({f"{selection.best.name}: ": selection.best}),
     ]
+
+
+def selection_blocks(selection: "Selection") -> list[Block]:
+    return candidate_blocks(selection) + _findings({f"{selection.best.name}: ": selection.best})
 
 
 def fit_text(fit: "Fit") -> str:

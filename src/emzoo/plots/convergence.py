@@ -1,0 +1,52 @@
+"""How methods climb."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
+
+from ..fitted import Fit
+from .canvas import Area, heading, legend, line, mark, new_figure, panels
+from .scene import Scene
+
+SETTLED = 1e-6
+"""Smaller distances from the final value are drawn at this floor."""
+
+
+def climbs(fit: Fit) -> bool:
+    return fit.method not in ("nuts", "exact")
+
+
+def convergence(scene: Scene) -> Figure:
+    figure, fit = new_figure(4), scene.fit
+    ax = figure.subplots()
+    marker = "o" if fit.n_iter <= 60 else ""
+    ax.plot(np.arange(1, fit.n_iter + 1), fit.history, marker=marker, markersize=4, linewidth=1.2, **line(0))
+    ax.set(xlabel="draw" if fit.method == "nuts" else "step", ylabel=fit.objective[0])
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    heading(figure, f"{scene.title}: {'converged' if fit.converged else 'not converged'}")
+    return figure
+
+
+def draw_race(area: Area, fits: Mapping[str, Fit]) -> None:
+    """Objectives differ between methods, so each is drawn as its distance from its own final value."""
+    by_step, by_time = axes = panels(area, 2, 2, sharey=True)
+    for j, (method, fit) in enumerate(fits.items()):
+        if climbs(fit):
+            objective, final = fit.objective
+            distance = np.abs(fit.history - final).clip(SETTLED)
+            label = f"{method} ({objective}{', noisy' * (fit.elbo_error is not None)})"
+            style = line(j) | mark(j) | {"markevery": [0, -1], "markersize": 5, "linewidth": 1.3}
+            by_step.loglog(np.arange(1, fit.n_iter + 1), distance, label=label, **style)
+            by_time.loglog(fit.history_seconds, distance, **style)
+    by_step.set(xlabel="E-steps or gradient steps", ylabel="distance from its own final value")
+    by_time.set(xlabel="seconds")
+    by_time.xaxis.set_major_formatter("{x:g}")
+    by_step.xaxis.set_major_formatter("{x:g}")
+    for ax in axes:
+        low, high = ax.get_xlim()
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+        ax.xaxis.set_minor_formatter("")
+    heading(area, "Convergence, each method on its own objective")
+    legend(area, axes, 3)

@@ -1,0 +1,104 @@
+"""Which plots suit a fit."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .. import models
+from ..errors import DataError, ModelError
+from ..fitted import Fit
+from .canvas import chosen_kind, finish
+from .convergence import convergence
+from .density import density
+from .lines import regimes, regression
+from .posteriors import posterior
+from .scatter import MOST_PAIRED, is_gaussian, pairs, scatter, space
+from .scene import Scene
+from .tables import confusion, profiles, transitions
+
+KINDS: dict[str, Callable[[Scene], Figure]] = {
+    "density": density,
+    "scatter": scatter,
+    "pairs": pairs,
+    "3d": space,
+    "profiles": profiles,
+    "confusion": confusion,
+    "regression": regression,
+    "regimes": regimes,
+    "transitions": transitions,
+    "convergence": convergence,
+    "posterior": posterior,
+}
+_OWN_KINDS = {
+    models.LatentClass: "profiles",
+    models.DawidSkene: "confusion",
+    models.RegressionMixture: "regression",
+}
+
+
+def _views(width: int) -> list[str]:
+    if width < 3:
+        return ["density" if width == 1 else "scatter"]
+    return ["pairs", "scatter", "3d"] if width <= MOST_PAIRED else ["scatter", "pairs", "3d"]
+
+
+def _kinds_by_trial(scene: Scene) -> list[str]:
+    """For a program that we know nothing of, see what it answers about its rows."""
+    if len(scene.points) == 0:
+        return []
+    if scene.width == 1:
+        seen = scene.points[~np.isnan(scene.points[:, 0])]
+        if len(seen) and scene.accepts(np.resize(seen, (7, 1))):
+            return ["density"]
+    try:
+        if scene.components.shape != (len(scene.rows),):
+            return []
+        if len(scene.fit.log_prob(*scene.at(scene.points))) < len(scene.rows):
+            return ["regimes"]
+    except (DataError, ModelError):
+        return []
+    return _views(scene.width) if scene.width > 1 else []
+
+
+def suitable(scene: Scene) -> list[str]:
+    """The kinds that can be drawn, the default first."""
+    model = scene.fit.model
+    if isinstance(model, models.HiddenMarkov):
+        own = ["regimes"] * bool(scene.n) + ["transitions"]
+    elif isinstance(model, tuple(_OWN_KINDS)):
+        own = [kind for each, kind in _OWN_KINDS.items() if isinstance(model, each)]
+    elif is_gaussian(scene):
+        own = _views(scene.width)
+    elif isinstance(model, models.BinomialMixture) and not scene.n:
+        return ["posterior", "convergence"]
+    elif type(model) in models.ZOO.values():
+        own = ["density"]
+    else:
+        own = _kinds_by_trial(scene)
+    return [*own, "convergence", "posterior"]
+
+
+def kinds_for(fit: Fit, *data: Any) -> list[str]:
+    """The kinds of plot that suit this fit, the default first.
+
+    >>> import emzoo
+    >>> kinds_for(emzoo.fit(emzoo.models.GaussianMixture(1), emzoo.datasets.load("faithful")))
+    ['scatter', 'convergence', 'posterior']
+    """
+    return suitable(Scene.of(fit, data))
+
+
+def plot_fit(fit: Fit, *data: Any, kind: str | None = None) -> Figure:
+    """A figure of the fit, over `data` or the data it was fitted to. `kinds_for` lists the kinds.
+
+    >>> import emzoo
+    >>> found = emzoo.fit(emzoo.models.GaussianMixture(1), emzoo.datasets.load("faithful"))
+    >>> plot_fit(found).axes[0].get_xlabel()
+    'eruptions'
+    """
+    scene = Scene.of(fit, data)
+    kinds = suitable(scene)
+    hint = "" if scene.args else " A loaded fit holds no data: pass them to plot for more kinds."
+    return finish(KINDS[chosen_kind(kind or kinds[0], kinds, hint)](scene))

@@ -1,0 +1,106 @@
+"""Regression lines, and regimes over time."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ..fitted import Fit
+from ..inference.queries import Fixed
+from ..inference.task import Task
+from ..models import HiddenMarkov
+from .canvas import (
+    colour,
+    first_of,
+    heading,
+    label_ticks,
+    legend,
+    line,
+    mark,
+    new_figure,
+    panels,
+    rows_for,
+    safe_all,
+)
+from .scene import Scene, component_name, visible_components
+
+MOST_PREDICTORS = 6
+MOST_SERIES = 3
+MOST_STEPS = 2_000
+
+
+def regression_lines(fit: Fit, scene: Scene, column: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of one predictor's range, and each line's heights there with the others at their means."""
+    centre, slopes = np.array(fit.model.x_mean), fit.params["slopes"]
+    ends = centre[column] + np.sqrt(fit.model.x_variance[column]) * np.array([-2, 2])
+    if scene.n:
+        ends = np.array([scene.points[:, column].min(), scene.points[:, column].max()])
+    at_centre = fit.params["intercepts"] + slopes @ centre
+    return ends, at_centre[:, None] + slopes[:, [column]] * (ends - centre[column])
+
+
+def regression(scene: Scene) -> Figure:
+    """With several predictors, each point is moved along its own line to the means of the others."""
+    fit, predictors = scene.fit, scene.width - 1
+    count = min(predictors, MOST_PREDICTORS)
+    figure = new_figure(2.6 + 2.2 * rows_for(count, 3))
+    axes, x, y = panels(figure, count, 3), scene.points[:, :-1], scene.points[:, -1]
+    effects = (x - fit.model.x_mean) * fit.params["slopes"][scene.components]
+    for column, ax in enumerate(axes):
+        scene.draw_points(ax, np.c_[x[:, column], y - effects.sum(1) + effects[:, column]])
+        ends, heights = regression_lines(fit, scene, column)
+        for j in visible_components(fit):
+            reach = 1.96 * np.sqrt(fit.params["variances"][j])
+            ax.plot(
+                ends, heights[j], label=None if j in scene.components else component_name(fit, j), **line(j)
+            )
+            ax.fill_between(
+                ends, heights[j] - reach, heights[j] + reach, color=colour(j), alpha=0.1, linewidth=0
+            )
+        ax.set_xlabel(scene.names[column])
+        ax.set_ylabel("" if column % 3 else scene.names[-1] + ", others at their means" * (predictors > 1))
+    notes = scene.sampled + first_of(count, predictors, "predictors")
+    heading(figure, f"{scene.title}{notes}; bands hold 95%")
+    legend(figure, axes)
+    return figure
+
+
+def _draw_series(ax: Any, scene: Scene, column: int, x: np.ndarray, path: np.ndarray) -> None:
+    steps, params = np.arange(len(x)), scene.fit.params
+    ax.plot(steps, x, color="darkgrey", linewidth=0.6, zorder=1)
+    for j in np.unique(path):
+        size = np.clip(3000 / len(x), 4, 20)
+        ax.scatter(steps[path == j], x[path == j], size, linewidths=0, label=f"component {j}", **mark(j))
+    ax.set_ylabel(scene.names[column])
+    if not isinstance(scene.fit.model, HiddenMarkov):
+        return
+    if scene.fit.model.emission == "categorical":
+        label_ticks(ax.yaxis, safe_all(scene.fit.model.categories, "symbol", 16), 40)
+    else:
+        for j, level in enumerate(params["rates"] if "rates" in params else params["means"][:, column]):
+            ax.axhline(level, linewidth=0.9, **line(j))
+    for end in scene.args[1].cumsum(0)[:-1].tolist():
+        if end < len(x):
+            ax.axvline(end - 0.5, color="black", linewidth=0.6)
+
+
+def regimes(scene: Scene) -> Figure:
+    """The series marked by the most probable path, over each step's smoothed probabilities."""
+    with torch.no_grad():
+        chain = Fixed(Task(scene.fit.binding.program, scene.args), scene.fit.values)
+        path, probs = (x[:MOST_STEPS].numpy() for x in (chain.components(None), chain.probabilities(None)))
+    count, x = min(scene.width, MOST_SERIES), scene.values(slice(MOST_STEPS))
+    figure = new_figure(3.6 + 1.3 * count)
+    *axes, below = panels(figure, count + 1, 1, sharex=True, height_ratios=[3] * count + [1 + count / 4])
+    for column, ax in enumerate(axes):
+        _draw_series(ax, scene, column, x[:, column], path)
+    colours = [colour(j) for j in range(probs.shape[1])]
+    below.stackplot(np.arange(len(x)), probs.T, colors=colours, alpha=0.8, step="mid", linewidth=0)
+    below.set(xlabel="step", ylabel="probability", ylim=(0, 1), xmargin=0.01)
+    below.xaxis.set_major_locator(MaxNLocator(integer=True))
+    notes = first_of(len(x), scene.n, "steps") or first_of(count, scene.width, "columns")
+    heading(figure, scene.title + notes)
+    legend(figure, axes)
+    return figure

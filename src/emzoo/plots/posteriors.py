@@ -1,0 +1,78 @@
+"""Each parameter's posterior under each method, with the point estimates and an interval."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from scipy.ndimage import gaussian_filter1d
+
+from ..estimates import Cell, abridged, cells_of, sites_of, spreads_of
+from ..fitted import Fit
+from .canvas import Area, colour, heading, legend, line, mark, new_figure, panels, rows_for, safe
+from .scene import Scene
+
+MOST_PANELS = 12
+ACROSS = 3
+BINS = 200
+
+
+def shown_cells(fit: Fit) -> tuple[list[Cell], bool]:
+    return abridged([cells_of(fit, site) for site in sites_of(fit)], MOST_PANELS)
+
+
+def posterior_height(fit: Fit) -> float:
+    return 1.2 + 1.6 * rows_for(len(shown_cells(fit)[0]), ACROSS)
+
+
+def smoothed(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A kernel density over the middle 99% of the draws, reflected at its ends so as not to cross a bound."""
+    low, lower, upper, high = np.quantile(draws, [0.005, 0.25, 0.75, 0.995])
+    # Heavy tails, as a variance's, would squeeze the bulk out of sight.
+    low, high = max(low, lower - 4 * (upper - lower)), min(high, upper + 4 * (upper - lower))
+    counts, edges = np.histogram((draws - low) / (high - low), BINS, (0, 1))
+    bandwidth = 0.8 * (upper - lower) / (high - low) * len(draws) ** -0.2
+    heights = gaussian_filter1d(counts / len(draws), bandwidth * BINS) * BINS / (high - low)
+    return low + (edges[1:] + edges[:-1]) / 2 * (high - low), heights
+
+
+def _draw_cell(ax: Any, cell: Cell, fits: Mapping[str, Fit], errors: Mapping[str, Any]) -> None:
+    site, place, _ = cell
+    level = 0.0
+    for j, (method, fit) in enumerate(fits.items()):
+        x = fit.params[site][place]
+        draws = fit.draws[site][(..., *place)].ravel() if fit.draws else np.zeros(1)
+        if np.ptp(np.quantile(draws, [0.25, 0.75])) > 1e-14 * abs(x):
+            ax.plot(*smoothed(draws), label=method, linewidth=1.5, **line(j))
+        elif method in errors:
+            reach = 1.96 * errors[method][site][place]
+            ax.axvline(x, label=f"{method}, with its 95% interval", linewidth=1.2, **line(j))
+            if reach > 0:
+                ax.axvspan(x - reach, x + reach, color=colour(j), alpha=0.1, linewidth=0)
+        else:
+            level += 0.09
+            label = None if fit.draws else method
+            ax.plot(x, level, linestyle="", label=label, transform=ax.get_xaxis_transform(), **mark(j))
+    ax.set_title(safe(cell.label, f"parameter {list(fit.params).index(site)}{list(place)}", 32), fontsize=9)
+    ax.set(yticks=[], ylim=(0, None))
+    ax.xaxis.set_major_locator(MaxNLocator(4))
+    ax.spines["left"].set_visible(False)
+
+
+def draw_posteriors(area: Area, fits: Mapping[str, Fit], title: str) -> None:
+    """The interval is that of em or, without it, of the first point estimate that has standard errors."""
+    cells, is_cut = shown_cells(next(iter(fits.values())))
+    points = sorted((method for method, fit in fits.items() if fit.draws is None), key=lambda x: x != "em")
+    with_errors = ({method: found} for method in points if (found := spreads_of(fits[method])[0]))
+    axes, errors = panels(area, len(cells), ACROSS), next(with_errors, {})
+    for ax, cell in zip(axes, cells, strict=True):
+        _draw_cell(ax, cell, fits, errors)
+    heading(area, title + f" ({len(cells)} of the parameters)" * is_cut)
+    legend(area, axes)
+
+
+def posterior(scene: Scene) -> Figure:
+    figure = new_figure(posterior_height(scene.fit))
+    draw_posteriors(figure, {scene.fit.method: scene.fit}, scene.title)
+    return figure

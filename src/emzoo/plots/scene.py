@@ -1,0 +1,143 @@
+"""The rows to draw under a fit, and what the fit says of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..errors import DataError, ModelError
+from ..fitted import Fit
+from ..models import HiddenMarkov, Model, RegressionMixture
+from .canvas import mark, safe, safe_all
+
+MOST_POINTS = 3_000
+FADED = 0.01
+"""A component with less than this share of an even weight is left out of a plot."""
+
+
+def _has_rows(x: Any, n: int) -> bool:
+    return isinstance(x, Tensor) and x.dim() > 0 and len(x) == n
+
+
+@dataclass
+class Scene:
+    fit: Fit
+    args: tuple[Any, ...]
+    """The program's arguments; none for a loaded fit that was given no data."""
+    given_weights: Tensor | None = None
+
+    @classmethod
+    def of(cls, fit: Fit, data: tuple[Any, ...] = ()) -> "Scene":
+        if data:
+            return cls(fit, fit.binding.encode(*data))
+        return cls(fit, tuple(fit.task.args), fit.task.weights) if fit.task else cls(fit, ())
+
+    @cached_property
+    def n(self) -> int:
+        return max((len(x) for x in self.args if isinstance(x, Tensor) and x.dim()), default=0)
+
+    @cached_property
+    def tables(self) -> dict[int, np.ndarray]:
+        """The arguments that hold data row by row, as [row, column], by their place."""
+        args = self.args[:1] if isinstance(self.fit.model, HiddenMarkov) else self.args
+        return {i: x.numpy().reshape(self.n, -1) for i, x in enumerate(args) if _has_rows(x, self.n)}
+
+    def values(self, rows: Any = slice(None)) -> np.ndarray:
+        """Those arguments side by side."""
+        tables = [x[rows] for x in self.tables.values()]
+        return np.hstack(tables, dtype=float) if tables else np.empty((0, self.width))
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return self.given_weights.numpy() if _has_rows(self.given_weights, self.n) else np.ones(self.n)  # type: ignore[union-attr]
+
+    @cached_property
+    def width(self) -> int:
+        if self.tables:
+            return sum(x.shape[1] for x in self.tables.values())
+        if isinstance(self.fit.model, RegressionMixture):
+            return len(self.fit.model.x_mean) + 1
+        return getattr(self.fit.model, "n_columns", None) or 1
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each column's label, safe to draw."""
+        model = self.fit.model
+        if isinstance(model, Model):
+            given = [*(model.names or ())]
+        else:
+            given = [name for i in self.tables for name in self.fit.binding.names[i] or ()]
+        if isinstance(model, RegressionMixture):
+            given = [*(given or (f"x{j}" for j in range(self.width - 1))), model.response or "y"]
+        if len(given) == self.width:
+            return safe_all(given, "column")
+        return ["value"] if self.width == 1 else [f"column {j}" for j in range(self.width)]
+
+    @property
+    def title(self) -> str:
+        return f"{safe(self.fit.name, 'The model', 70)} by {self.fit.method}"
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The rows that are drawn as points: all that have weight, or a random few thousand."""
+        rows = np.flatnonzero(self.weights)
+        if len(rows) <= MOST_POINTS:
+            return rows
+        return np.sort(np.random.default_rng(0).choice(rows, MOST_POINTS, replace=False))
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return self.values(self.rows)
+
+    @property
+    def sampled(self) -> str:
+        return f" ({len(self.rows):,} rows drawn at random)" * (
+            len(self.rows) < np.count_nonzero(self.weights)
+        )
+
+    @cached_property
+    def components(self) -> np.ndarray:
+        """The most probable component of each point."""
+        args = [x[self.rows] if i in self.tables else x for i, x in enumerate(self.args)]
+        return self.fit.predict(*args) if args else np.empty(0, int)
+
+    def at(self, points: np.ndarray) -> list[Any]:
+        """Arguments whose rows are these points, shaped as the data were."""
+        args, start = list(self.args) or [points], 0
+        for i, table in self.tables.items():
+            columns = points[:, start : (start := start + table.shape[1])].reshape(
+                -1, *self.args[i].shape[1:]
+            )
+            is_whole = table.dtype.kind != "f" and (columns == columns.round()).all()
+            args[i] = columns.astype(table.dtype) if is_whole else columns
+        return args
+
+    def accepts(self, points: np.ndarray) -> bool:
+        """Whether the model gives each of these points a density of its own."""
+        try:
+            logs = self.fit.log_prob(*self.at(points))
+        except (DataError, ModelError):
+            return False
+        return logs.shape == (len(points),) and bool(np.isfinite(logs).all())
+
+    def draw_points(self, ax: Any, points: np.ndarray) -> None:
+        """Marked by component, with areas in proportion to the rows' weights."""
+        weights = self.weights[self.rows]
+        sizes = np.clip(6000 / max(len(points), 1), 5, 22) * weights / (weights.mean() if len(weights) else 1)
+        for j in np.unique(self.components):
+            own = self.components == j
+            style = {"alpha": 0.65, "linewidths": 0, "label": component_name(self.fit, j), **mark(j)}
+            ax.scatter(*points[own].T, s=sizes[own].clip(1, 400), **style)
+
+
+def component_name(fit: Fit, j: int) -> str:
+    weights = fit.params.get("weights") if isinstance(fit.model, Model) else None
+    return f"component {j}" + ("" if weights is None else f" ({weights[j]:.0%})")
+
+
+def visible_components(fit: Fit) -> np.ndarray:
+    """Those of a zoo model, without the ones that have faded out."""
+    weights = fit.params["weights"]
+    return np.flatnonzero(weights >= FADED / len(weights))

@@ -1,0 +1,65 @@
+"""A criterion against the number of components."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ..selection import CRITERIA, LEVEL, Selection
+from ..summary import CRITERION_NAMES
+from .canvas import colour, finish, heading, label_ticks, legend, line, mark, new_figure, safe, safe_all
+
+
+def _series(table: pd.DataFrame) -> pd.Series | None:
+    """Each candidate's line: its model's class and covariance type. None unless k then tells them apart."""
+    if "k" not in table or table["k"].isna().any():
+        return None
+    parts = [table["model"].str.partition("(")[0], table.get("covariance", table["model"].str[:0]).fillna("")]
+    names = [
+        " ".join(words).strip()
+        for words in zip(*([x for x in parts if x.nunique() > 1] or parts[:1]), strict=True)
+    ]
+    series = pd.Series(names, table.index)
+    return None if table.assign(series=series).duplicated(["series", "k"]).any() else series
+
+
+def plot_selection(selection: Selection) -> Figure:
+    """The criterion against k, with a line for each covariance type; other candidates come by name.
+
+    >>> import emzoo
+    >>> found = emzoo.select([emzoo.models.GaussianMixture(k) for k in (1, 2)], emzoo.datasets.load("faithful"))
+    >>> plot_selection(found).axes[0].get_ylabel()
+    'BIC (lower is better)'
+    """
+    figure, by, series = new_figure(), selection.by, _series(selection.table)
+    ax, table = figure.subplots(), selection.table
+    table = table.assign(x=np.arange(len(table)) if series is None else table["k"], series=series)
+    groups = [("", table)] if series is None else table.groupby("series", sort=False)
+    for j, (name, rows) in enumerate(groups):
+        rows = rows.sort_values("x")
+        style = line(j) | mark(j) | ({"linestyle": ""} if series is None else {})
+        ax.plot(rows["x"], rows[by], label=safe(name, f"model {j}") if name else None, **style)
+        if "loo_error" in rows:
+            ax.errorbar(rows["x"], rows[by], rows["loo_error"], fmt="none", color=colour(j), capsize=3)
+        failed = rows["x"][rows["reason"] != ""]
+        ax.plot(
+            failed, [0.98 - 0.035 * j] * len(failed), "x", color=colour(j), transform=ax.get_xaxis_transform()
+        )
+    if (table["reason"] != "").any():
+        ax.plot([], "x", color="black", label="not fitted")
+        low, high = ax.get_ylim()
+        ax.set_ylim(low, high + 0.05 * (j + 1) * (high - low))
+    best, direction = table[table["best"]], CRITERIA[by]
+    ax.plot(best["x"], best[by], "o", markersize=15, color="black", fillstyle="none", label="chosen")
+    if direction == "test":
+        ax.axhline(LEVEL, color="grey", linestyle=":", label=f"{LEVEL:.0%} level")
+    ax.set_ylabel(CRITERION_NAMES[by] + ("" if direction == "test" else f" ({direction} is better)"))
+    ax.set_xlim(table["x"].min() - 0.4, table["x"].max() + 0.4)
+    if series is None:
+        label_ticks(ax.xaxis, safe_all(table["model"], "candidate"), 90)
+    else:
+        ax.set_xlabel("components, k")
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    heading(figure, f"Chosen: {safe(selection.best.name, 'the ringed candidate', 70)}")
+    legend(figure, [ax])
+    return finish(figure)
