@@ -39,10 +39,12 @@ def choose_columns(
     *,
     allow_text: bool,
     reserved: Sequence[str] = (),
+    allow_empty: bool = False,
 ) -> Choice:
     """Take the `requested` columns, in that order and spelling, or else all that hold measurements.
 
     `allow_text` admits text as categories. `reserved` names columns with another job, such as row weights.
+    `allow_empty` admits a requested column without a value, which rows to predict may well have.
 
     >>> people = pd.DataFrame({"id": [7, 8], "sex": ["M", "F"], "height": [182, 161]})
     >>> choice = choose_columns(people, None, allow_text=False)
@@ -66,7 +68,8 @@ def choose_columns(
         reasons = "; ".join(f"{name!r}: {reason}" for name, reason in left_out.items())
         hint = " If the file has several columns, pass --separator." if len(left_out) == 1 else ""
         raise DataError(f"No column is left to fit ({reasons}). Name the columns with --columns.{hint}")
-    if empty := [name for name in used if table.text.loc[rows, name].isna().all()]:
+    empty = [name for name in used if table.text.loc[rows, name].isna().all()]
+    if empty and not allow_empty:
         raise DataError(f"Column {empty[0]!r} is empty.")
     frame = {shown: _clean(table, name, rows, allow_text, bool(requested)) for name, shown in used.items()}
     extra = {shown: _clean(table, name, rows, True, False) for name, shown in set_aside.items()}

@@ -43,7 +43,21 @@ def check_output(path: FilePath, inputs: Iterable[FilePath] = ()) -> Path:
         raise DataError(f"Cannot write {path}: it is not a regular file.")
     if not os.path.isdir(target.parent):
         raise DataError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if not os.access(target.parent, os.W_OK | os.X_OK):
+        raise DataError(f"Cannot write {path}: the folder {target.parent} is read-only.")
     return target
+
+
+def check_suffix(path: FilePath) -> str:
+    """The suffix of an output table, which chooses its format.
+
+    >>> check_suffix("labelled.XLSX")
+    '.xlsx'
+    """
+    suffix = Path(path).suffix.lower()
+    if suffix not in SUFFIXES:
+        raise DataError(f"Cannot write {path}: the name must end in one of {', '.join(SUFFIXES)}.")
+    return suffix
 
 
 @contextmanager
@@ -83,9 +97,7 @@ def write_table(
     """
     if isinstance(table, pd.DataFrame):
         table = Table.from_frame(table)
-    suffix = Path(path).suffix.lower()
-    if suffix not in SUFFIXES:
-        raise DataError(f"Cannot write {path}: the name must end in one of {', '.join(SUFFIXES)}.")
+    suffix = check_suffix(path)
     added = _aligned(added, table)
     headings = [*table.headings, *added.columns]
     with atomic_write(path, inputs=[*inputs, table.path] if table.path else inputs) as draft:

@@ -1,0 +1,6 @@
+"""`python -m emzoo` is the `emzoo` command."""
+
+from .cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,200 @@
+"""`fit`, `compare`, `select` and `explain`: from the command's options to the library's call, and back."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..comparison import compare
+from ..errors import DataError, ModelError
+from ..estimates import spreads_of
+from ..explanation import explain
+from ..files import check_output
+from ..files.kinds import FEW_CATEGORIES
+from ..fitted import Fit
+from ..fitting import fit
+from ..models import DirichletProcessMixture, LatentClass
+from ..selection import select
+from .choosing import find_models, own_file
+from .messages import engine, print_json, reworded, say
+from .options import ColumnOptions, FileOptions, FitOptions, ModelOptions, listed
+from .tables import Rows, is_bundled, labels_of, take_rows, weights_of
+
+
+@dataclass
+class Job:
+    """What the commands that fit have in common."""
+
+    model: str
+    data: str
+    shape: ModelOptions
+    roles: ColumnOptions
+    file: FileOptions
+    fitting: FitOptions
+    as_json: bool
+    save: str | None = None
+    report: str | None = None
+
+    def prepare(self, several: bool = False, test: str | None = None) -> tuple[list[Any], dict[str, Any]]:
+        """Check the outputs and read the inputs. Returns the models, and the options for the library."""
+        inputs = [x for x in (self.data, test, own_file(self.model)) if x and not is_bundled(x)]
+        outputs = [check_output(path, inputs) for path in (self.save, self.report) if path is not None]
+        if len(set(outputs)) < len(outputs):
+            raise DataError("--save and --report name the same file. Give each its own.")
+        options = dataclasses.asdict(self.fitting)
+        options |= {name: _site_values(options[name], name) for name in ("init", "fixed")}
+        weights, labels = options.pop("weights"), options.pop("labels")
+        models = find_models(self.model, self.shape, several)
+        self.rows = rows = take_rows(
+            models[0], self.data, self.file, self.roles, {"weights": weights, "labels": labels}
+        )
+        self.label_names: list[Any] = []
+        if weights is not None:
+            options["sample_weight"] = weights_of(rows, weights)
+        if labels is not None:
+            options["labels"], self.label_names = labels_of(rows, labels, models[0])
+        if isinstance(models[0], LatentClass):
+            models = _with_types_matched(models, rows)
+        return models, options
+
+    def call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        with engine(self.rows.numbers, own_file(self.model)):
+            return function(*args, **options)
+
+    def finish(self, result: Any, fits: Mapping[str, Fit], record: Callable[[], dict[str, Any]]) -> None:
+        """Write the outputs and print the result. Each key of `fits` goes before that fit's findings."""
+        for prefix, each in fits.items():
+            each.findings = [
+                dataclasses.replace(x, message=reworded(x.message, self.rows.numbers)) for x in each.findings
+            ]
+            # One terminal would show them twice, since the tables list them too.
+            if self.as_json or not (sys.stdout.isatty() and sys.stderr.isatty()):
+                for finding in each.findings:
+                    say(f"Warning: {prefix}{finding}")
+        if self.save is not None:
+            (best,) = fits.values()
+            roles = {name: getattr(self.roles, name) for name in ("sequence", "trials")}
+            best.remembered["layout"] = roles | {"labels": self.label_names}
+            self.call(best.save, self.save)
+            say(f"Saved the fit to {self.save}.")
+        if self.report is not None:
+            self.call(result.to_html, self.report)
+            say(f"Wrote the report to {self.report}.")
+        if self.as_json:
+            print_json(self.call(record) | self.account)
+        else:
+            print(self.call(result.summary))
+
+    @property
+    def account(self) -> dict[str, Any]:
+        choice = self.rows.choice
+        left_out = {name: why for name, why in choice.left_out.items() if name not in self.rows.frame}
+        return {"columns": list(self.rows.frame), "left_out": left_out, "data_notes": choice.notes}
+
+
+def _site_values(text: str | None, name: str) -> dict[str, np.ndarray] | None:
+    try:
+        return None if text is None else {site: np.array(x, float) for site, x in json.loads(text).items()}
+    except (AttributeError, TypeError, ValueError):
+        raise ModelError(
+            f"""--{name} must be a JSON object of numbers by site, as '{{"weights": [0.5, 0.5]}}'."""
+        ) from None
+
+
+def _with_types_matched(models: list[Any], rows: Rows) -> list[Any]:
+    """Match `--types` to the columns in any letter case, and warn of measurements taken as categories."""
+    spellings = {name.casefold(): name for name in rows.frame} | {name: name for name in rows.frame}
+    types = {
+        spellings.get(name, spellings.get(name.casefold(), name)): kind
+        for name, kind in models[0].columns or ()
+    }
+    for name in types.keys() - set(rows.frame):
+        raise DataError(f"--types names {name!r}, but the columns used are: {', '.join(rows.frame)}.")
+    for name, column in rows.frame.select_dtypes("number").items():
+        if name not in types and ((column % 1 > 0).any() or column.nunique() > FEW_CATEGORIES):
+            say(
+                f"Column {name!r} counts as {column.nunique():,} categories. "
+                f"If it is a measurement, pass --types {name}=normal."
+            )
+    return [dataclasses.replace(model, columns=types or None) for model in models]
+
+
+def fit_record(found: Fit) -> dict[str, Any]:
+    numbers = (
+        "log_likelihood",
+        "n_params",
+        "aic",
+        "bic",
+        "converged",
+        "n_iter",
+        "seconds",
+        "elbo",
+        "log_evidence",
+    )
+    return {
+        "model": found.name,
+        "method": found.method,
+        "n_rows": int(found.n_rows) if float(found.n_rows).is_integer() else found.n_rows,
+        **{name: getattr(found, name) for name in numbers},
+        "params": found.params,
+        "standard_errors": spreads_of(found)[0] or None,
+        "diagnostics": found.diagnostics,
+        "findings": [dataclasses.asdict(finding) for finding in found.findings],
+    }
+
+
+def run_fit(job: Job, method: str) -> None:
+    (model,), options = job.prepare()
+    if isinstance(model, DirichletProcessMixture) and method == "em":
+        say("em ignores the prior, so it uses every component. With --method vb the unneeded ones fade out.")
+    found = job.call(fit, model, *job.rows.data, method=method, **options)
+    job.finish(found, {"": found}, lambda: fit_record(found))
+
+
+def run_compare(job: Job, methods: list[str], test: str | None) -> None:
+    (model,), options = job.prepare(test=test)
+    if options.pop("device") not in (None, "cpu"):
+        raise ModelError("compare runs on the CPU, as Pyro's methods do here. Leave --device out.")
+    if test is not None:
+        options["test"] = take_rows(model, test, job.file, job.roles, expected=list(job.rows.frame)).data
+        if job.fitting.weights is not None:
+            say("Each test row counts once: --weights applies to DATA alone.")
+    found = job.call(compare, model, *job.rows.data, methods=listed(",".join(methods)) or None, **options)
+    job.finish(
+        found,
+        {f"{method}: ": each for method, each in found.fits.items()},
+        lambda: {
+            "table": found.table.reset_index().to_dict("records"),
+            "fits": {method: fit_record(each) for method, each in found.fits.items()},
+            "notes": found.notes,
+        },
+    )
+
+
+def run_select(job: Job, method: str | None, by: str, folds: int | None, replicates: int | None) -> None:
+    extras = {}
+    for name, value, criterion in (("folds", folds, "cv"), ("replicates", replicates, "lrt")):
+        if value is not None and by != criterion:
+            raise ModelError(f"--{name} applies only with --by {criterion}.")
+        extras |= {} if value is None else {name: value}
+    models, options = job.prepare(several=True)
+    found = job.call(select, models, *job.rows.data, by=by, method=method, **extras, **options)
+    found.table["reason"] = [reworded(reason, job.rows.numbers) for reason in found.table["reason"]]
+    job.finish(
+        found,
+        {"": found.best},
+        lambda: {"by": by, "best": fit_record(found.best), "table": found.table.to_dict("records")},
+    )
+
+
+def run_explain(job: Job, method: str) -> None:
+    (model,), options = job.prepare()
+    found = job.call(explain, model, *job.rows.data, method=method, fixed=options["fixed"], show=False)
+    if job.as_json:
+        print_json(dataclasses.asdict(found) | job.account)
+    else:
+        print(found.text)

@@ -1,0 +1,93 @@
+"""`emzoo predict`: a saved fit's components, added to a table."""
+
+import dataclasses
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import DataError, ModelError
+from ..files import check_output, write_table
+from ..files.writing import check_suffix
+from ..fitted import Fit
+from ..models import Model
+from ..saving import load
+from .choosing import find_models, own_file
+from .messages import engine, say
+from .options import ColumnOptions, FileOptions, ModelOptions
+from .tables import Rows, class_names, is_bundled, take_rows
+
+
+def _with_saved_roles(roles: ColumnOptions, layout: dict[str, Any]) -> ColumnOptions:
+    """The fit's own --sequence and --trials hold, unless they are given again. An empty one is dropped."""
+    given = {name: getattr(roles, name) for name in ("sequence", "trials")}
+    chosen = {name: layout.get(name) if value is None else value for name, value in given.items()}
+    return dataclasses.replace(
+        roles, **{name: str(value) if value else None for name, value in chosen.items()}
+    )
+
+
+def _arguments(found: Fit, rows: Rows) -> tuple[Any, ...]:
+    """A function gets each argument in the shape that it was fitted with."""
+    if isinstance(found.model, Model) or not all(found.binding.names):
+        return rows.data
+    return tuple(
+        rows.frame[list(names)] if argument.row_shape else rows.frame[names[0]]
+        for names, argument in zip(found.binding.names, found.arguments, strict=True)
+        if names
+    )
+
+
+def _added_columns(
+    components: np.ndarray, probabilities: np.ndarray, names: list[Any], rows: Rows
+) -> pd.DataFrame:
+    if components.shape != (rows.places.max() + 1,):
+        raise DataError("This latent does not have one value for each row. Use Fit.predict in Python.")
+    added = pd.DataFrame({"component": components[rows.places]}, index=rows.frame.index)
+    if names:
+        added["component_label"] = added["component"].map(dict(enumerate(map(str, names))))
+    return added.join(pd.DataFrame(probabilities[rows.places], index=added.index).add_prefix("probability_"))
+
+
+def run_predict(
+    saved: str,
+    data: str,
+    output: str | None,
+    model: str | None,
+    shape: ModelOptions,
+    site: str | None,
+    roles: ColumnOptions,
+    file: FileOptions,
+) -> None:
+    if output is not None:
+        check_output(output, [x for x in (saved, data, own_file(model)) if x and not is_bundled(x)])
+        check_suffix(output)
+    if model is None and shape != ModelOptions():
+        raise ModelError("-k and --set apply only with --model: a saved zoo model has its settings.")
+    own = None if model is None else find_models(model, shape)[0]
+    with engine(own_file=own_file(model)):
+        found = load(saved, own)
+    layout, names = found.remembered.get("layout", {}), found.binding.names
+    expected = [name for each in names for name in each or ()] if all(names) else []
+    rows = take_rows(found.model, data, file, _with_saved_roles(roles, layout), expected=expected)
+    with engine(rows.numbers, own_file(model)):
+        arguments = _arguments(found, rows)
+        components, probabilities = (
+            found.predict(*arguments, site=site),
+            found.predict_proba(*arguments, site=site),
+        )
+    added = _added_columns(
+        components, probabilities, class_names(found.model) or layout.get("labels", []), rows
+    )
+    if output is not None:
+        write_table(output, rows.table, added)
+        say(f"Wrote {len(rows.table.cells):,} rows to {output}.")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        write_table(draft := Path(folder, "rows.csv"), rows.table, added)
+        with draft.open("rb") as text:
+            shutil.copyfileobj(text, sys.stdout.buffer)

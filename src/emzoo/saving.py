@@ -1,0 +1,242 @@
+"""`save` and `load`. docs/saved-fits.md gives the format."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import __version__
+from .archive import FilePath, damaged, read_archive, write_archive
+from .errors import DataError, ModelError
+from .estimates import WORK, is_quick, spreads_of
+from .fitted import Arrays, Fit
+from .inference.findings import Finding
+from .inference.methods import METHODS
+from .inference.reading.tracing import run
+from .inputs import Binding
+from .models import ZOO, Model
+from .sampling import Argument
+
+_NUMBERS = ("log_likelihood", "n_rows", "seconds")
+_BOUNDS = ("elbo", "elbo_error", "log_evidence")
+_COURSE = ("history", "history_seconds")
+STAND_IN_ROWS = 2
+
+
+def save(fit: Fit, path: FilePath) -> None:
+    """Write a fit, without its data, at exactly `path`.
+
+    >>> save(fit, "heights.emzoo")  # doctest: +SKIP
+    """
+    with suppress(ModelError):
+        if is_quick(fit, "icl", WORK):
+            fit.icl  # noqa: B018  (it is remembered, as the standard errors are)
+    spreads_of(fit)
+    groups = {"params": fit.params, "draws": fit.draws, "errors": fit.remembered.get("standard_errors")}
+    record = {
+        "written_by": f"emzoo {__version__}",
+        "model": _describe_model(fit),
+        "method": fit.method,
+        "n_params": int(fit.n_params),
+        "converged": bool(fit.converged),
+        **{name: _number(getattr(fit, name)) for name in _NUMBERS + _BOUNDS},
+        "classification_log_likelihood": _number(fit.remembered.get("icl")),
+        "findings": [{"code": each.code, "message": each.message} for each in fit.findings],
+        "diagnostics": {name: _number(x) for name, x in fit.diagnostics.items()},
+        "layout": fit.remembered.get("layout"),
+        **{group: None if sites is None else list(sites) for group, sites in groups.items()},
+    }
+    # Members are numbered, since a site's name may hold anything that a column's name does.
+    arrays = {f"{g}/{i}": x for g, sites in groups.items() for i, x in enumerate((sites or {}).values())}
+    write_archive(path, record, arrays | {name: getattr(fit, name) for name in _COURSE})
+
+
+def load(path: FilePath, model: Callable[..., Any] | None = None) -> Fit:
+    """Read a saved fit. No code in the file is run, so a model of your own must be passed as `model`.
+
+    >>> load("heights.emzoo").predict(people)  # doctest: +SKIP
+    """
+    record, arrays = read_archive(path)
+    try:
+        fit = _fit_of(record, arrays)
+        fit.binding = _binding_of(record["model"], model, path)
+        if not _is_from_zoo(fit.model):
+            _check_sites(fit, record["model"], path)
+    except (DataError, ModelError):
+        raise
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise damaged(path, f"it lacks {error}" if isinstance(error, KeyError) else error) from None
+    return fit
+
+
+def _number(x: float | None) -> float | str | None:
+    """JSON has no NaN or infinity, so they are written as the words that `float` reads."""
+    return None if x is None else float(x) if math.isfinite(x) else str(float(x))
+
+
+def _is_from_zoo(model: Any) -> bool:
+    return type(model) in ZOO.values()
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _describe_model(fit: Fit) -> dict[str, Any]:
+    model = fit.model
+    described: dict[str, Any] = {"zoo": model.name if _is_from_zoo(model) else None, "name": fit.name}
+    if isinstance(model, Model):
+        settings = {name: x for name, x in model.settings.items() if _is_json(x)}
+        # The user's own settings come back with the user's own model. What was learnt cannot.
+        for name in set(model.settings if _is_from_zoo(model) else model.learnt or ()) - set(settings):
+            raise ModelError(f"The setting {name} cannot be saved. Make it finite numbers, text or lists.")
+        described["settings"] = settings
+    else:
+        described["columns"] = fit.binding.names
+        described["arguments"] = [each._asdict() for each in fit.arguments]
+    if not _is_from_zoo(model):
+        described["trial"] = fit.remembered["trial"] if fit.task is None else _first_trial(fit)
+    return described
+
+
+def _first_trial(fit: Fit) -> dict[str, Any] | None:
+    """The model's sites on a few rows of zeros, for `load` to compare. None if it does not run on those."""
+    stand_ins: list[Any] = []
+    for x, argument in zip(fit.task.args if fit.task else (), fit.arguments, strict=True):
+        if isinstance(x, Tensor):
+            shape = x.shape if argument.row_shape is None else (STAND_IN_ROWS, *argument.row_shape)
+            stand_ins.append({"shape": list(shape), "dtype": argument.dtype})
+        elif x is None or (isinstance(x, int | float) and math.isfinite(x)):
+            stand_ins.append(x)
+        else:
+            return None
+    with suppress(Exception):  # a user's program may fail on zeros in any way
+        if _is_modest(stand_ins, fit.params):
+            return {"arguments": stand_ins, "sites": _sites_on(fit.binding.program, stand_ins)}
+    return None
+
+
+def _is_modest(stand_ins: list[Any], params: Arrays) -> bool:
+    """Sizes must be in proportion to the parameters, or a small file could ask for any amount of memory."""
+    sizes = [
+        math.prod(max(1, n) for n in x["shape"]) if isinstance(x, dict) else abs(x or 0) for x in stand_ins
+    ]
+    return sum(sizes) <= 1000 + STAND_IN_ROWS * sum(x.size for x in params.values())
+
+
+def _sites_on(program: Callable[..., Any], stand_ins: list[Any]) -> dict[str, list[int]]:
+    args = [
+        torch.zeros(x["shape"], dtype=getattr(torch, x["dtype"])) if isinstance(x, dict) else x
+        for x in stand_ins
+    ]
+    with torch.no_grad():
+        return {
+            each.name: list(each.value.shape) for each in run(program, args, {}, None).having("parameter")
+        }
+
+
+def _group(record: Mapping[str, Any], arrays: Arrays, group: str) -> Arrays | None:
+    names = record[group]
+    return None if names is None else {str(name): arrays[f"{group}/{i}"] for i, name in enumerate(names)}
+
+
+def _fit_of(record: Mapping[str, Any], arrays: Arrays) -> Fit:
+    """The fit, but for its binding."""
+    params, draws, errors = (_group(record, arrays, group) for group in ("params", "draws", "errors"))
+    if params is None or record["method"] not in METHODS:
+        raise ValueError("it has no parameters, or an unknown method")
+    for sites, leading in ((draws, 2), (errors, 0)):
+        if any(x.shape[leading:] != params[name].shape for name, x in (sites or {}).items()):
+            raise ValueError("its arrays differ in shape")
+    complete, layout, described = record["classification_log_likelihood"], record["layout"], record["model"]
+    remembered = {
+        "icl": None if complete is None else float(complete),
+        "standard_errors": errors,
+        "layout": None if layout is None else dict(layout),
+        "arguments": [
+            Argument(
+                bool(x["is_observed"]), None if x["row_shape"] is None else (*x["row_shape"],), x["dtype"]
+            )
+            for x in described.get("arguments", ())
+        ]
+        or None,
+    }
+    numbers: dict[str, Any] = {name: float(record[name]) for name in _NUMBERS}
+    numbers |= {name: None if record[name] is None else float(record[name]) for name in _BOUNDS}
+    numbers |= {name: arrays[name].reshape(-1) for name in _COURSE}
+    return Fit(
+        binding=Binding(Model()),
+        method=record["method"],
+        params=params,
+        n_params=int(record["n_params"]),
+        converged=bool(record["converged"]),
+        findings=[Finding(str(each["code"]), str(each["message"])) for each in record["findings"]],
+        draws=draws,
+        diagnostics={name: float(x) for name, x in record["diagnostics"].items()},
+        remembered={name: x for name, x in remembered.items() if x is not None},
+        **numbers,
+    )
+
+
+def _mismatch(path: FilePath, described: Mapping[str, Any], why: str) -> ModelError:
+    return ModelError(
+        f"{path} is a fit of {described['name']}, and the model passed does not match: {why}. "
+        "Pass the model that was fitted."
+    )
+
+
+def _binding_of(described: Mapping[str, Any], model: Any, path: FilePath) -> Binding:
+    zoo, settings = described["zoo"], described.get("settings")
+    if zoo is not None and zoo not in ZOO:
+        raise DataError(f"{path} is a fit of the model {zoo!r}, which this emzoo lacks. Upgrade emzoo.")
+    if model is None and zoo is not None:
+        try:
+            return Binding(ZOO[zoo](**settings))
+        except ModelError as error:
+            raise damaged(path, error) from None
+    if model is None:
+        raise ModelError(
+            f"{path} is a fit of your own model, {described['name']}, whose code is not saved. "
+            "Pass it back in with model=."
+        )
+    is_alike = type(model) is ZOO[zoo] if zoo else isinstance(model, Model) == (settings is not None)
+    if isinstance(model, type) or not callable(model) or not is_alike or _is_from_zoo(model) != bool(zoo):
+        raise _mismatch(path, described, f"it is {model!r}")
+    if not isinstance(model, Model):
+        return Binding(model, [names and tuple(map(str, names)) for names in described["columns"]])
+    given = model.unbound().settings
+    for name, saved in settings.items():
+        if name not in given:
+            raise _mismatch(path, described, f"it has no setting {name}")
+        is_learnt = name == "learnt" or name in (settings["learnt"] or ())
+        if not is_learnt and not (_is_json(given[name]) and json.loads(json.dumps(given[name])) == saved):
+            raise _mismatch(path, described, f"its {name} is {given[name]!r}, not {saved!r}")
+    learnt = {name: settings[name] for name in ("learnt", *(settings["learnt"] or ()))}
+    return Binding(dataclasses.replace(model, **learnt))
+
+
+def _check_sites(fit: Fit, described: Mapping[str, Any], path: FilePath) -> None:
+    trial = fit.remembered["trial"] = described["trial"]
+    if trial is None:
+        return
+    if not _is_modest(trial["arguments"], fit.params):
+        raise ValueError("its arguments are out of proportion")
+    try:
+        found = _sites_on(fit.binding.program, trial["arguments"])
+    except Exception as error:
+        raise _mismatch(path, described, f"it fails on arguments of the saved shapes ({error})") from error
+    if set(found) != set(trial["sites"]):
+        sites = f"its parameters are {', '.join(found) or 'none'}, not {', '.join(trial['sites'])}"
+        raise _mismatch(path, described, sites)
+    for name, shape in trial["sites"].items():
+        if found[name] != shape:
+            raise _mismatch(path, described, f"'{name}' has shape {tuple(found[name])}, not {tuple(shape)}")
