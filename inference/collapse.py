@@ -10,8 +10,8 @@ from ..errors import DataError, ModelError
 from .families.factor import Factor
 from .families.gaussian import Gaussian
 from .problem import Problem
-from .search.guesses import standardise
-from .tensors import FLOAT, fingerprints
+from .search.guesses import Standardiser
+from .tensors import fingerprints
 
 PRIOR = "method='map-em', whose prior keeps every variance positive"
 
@@ -49,7 +49,7 @@ def _counts(problem: Problem) -> tuple[int, int, int]:
 def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) -> str | None:
     x, names = _table(factor), _names(factor, columns)
     (k, rows, distinct), d = _counts(problem), factor.value.shape[3]
-    z = standardise(x, x, torch.ones(len(x), dtype=FLOAT))
+    z = Standardiser(x)(x)
     constant = [name for name, column in zip(names, z.T, strict=True) if not column.any()]
     if constant and distinct > 1:
         return f"Column {' and '.join(constant)} is constant, so its variance is 0. Drop the column, or use {PRIOR}."
@@ -61,7 +61,7 @@ def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) ->
         )
     complete = x[~x.isnan().any(1)]
     if d == len(names) > 1 and len(complete) > d:
-        z = standardise(complete, complete, torch.ones(len(complete), dtype=FLOAT))
+        z = Standardiser(complete)(complete)
         values, axes = torch.linalg.eigh(z.T @ z / len(z))
         tied = axes[:, values < 1e-11].norm(dim=1) > 1e-4
         if tied.any():

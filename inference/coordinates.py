@@ -184,6 +184,17 @@ class Coordinates:
             marks.append(mark)
         return torch.cat(marks)
 
+    @cached_property
+    def places(self) -> Tensor:
+        """For each location cell, the coordinate that it is; -1 for any other cell."""
+        places, space, start = torch.full((self.space.size,), -1), self.space, 0
+        for name, size in zip(self.charts, self.sizes, strict=True):
+            site = space.sites[name]
+            if site.link.kind == "location":
+                places[site.cells][space.free[site.cells]] = start + torch.arange(size)
+            start += size
+        return places
+
     def unpack(self, u: Tensor, rest: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The parameter vectors at coordinates `u`, and the log Jacobian of the map to the sites' values."""
         rest = (self.anchor if rest is None else rest).expand(len(u), -1)

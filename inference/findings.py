@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from .census import Census
 from .collapse import is_continuous, list_rows
 from .information import Information
-from .latents.mixture import Posterior
 from .problem import Problem
 from .search.soundness import Grade, flaws
 from .search.tournament import Outcome
@@ -62,28 +62,26 @@ def rare_optimum(outcome: Outcome) -> list[Finding]:
     return [Finding("rare-optimum", message)]
 
 
-def thin_components(problem: Problem, vector: Tensor, grade: Grade, answers: Posterior) -> list[Finding]:
+def thin_components(
+    problem: Problem, vector: Tensor, grade: Grade, census: dict[str, Census]
+) -> list[Finding]:
     """Components that are thin, or that exist only to hold one row."""
-    if len(problem.latents) != 1 and grade != Grade.THIN:
-        return []
-    name = next(iter(problem.latents))
-    part = next(part for part in problem.data if name in part.latents.latents)
-    responsibilities = answers.marginals[name][0]
-    counts = (
-        responsibilities * (1 if part.weights is None else part.latents.per_row(part.weights, name))
-    ).sum(1)
-    suspects = (counts < 1.5) & (responsibilities.amax(1) > 0.9) & (counts.sum() >= 10 * len(counts))
-    suspects &= any(map(is_continuous, part.factors))
+    name, (counts, surest, *_) = next(iter(census.items()))
+    suspects = (counts < 1.5) & (surest > 0.9) & (counts.sum() >= 10 * len(counts))
+    suspects &= len(census) == 1 and any(map(is_continuous, problem.structure.factors))
+    point = problem.space.point(vector[None])
     if grade == Grade.THIN:
-        expected = problem.expect(problem.space.point(vector[None]))
+        expected = problem.expect(point)
         for thin, _ in flaws(problem, expected, expected.objective.isfinite()).values():
-            suspects |= thin[0] if thin.shape[1] == len(counts) else counts == counts.min()
-    return [
-        Finding(
-            "thin-component",
-            f"Component {k} rests on about {counts[k]:.1f} rows' weight, mostly "
-            f"{list_rows(responsibilities[k].topk(max(1, int((responsibilities[k] > 0.5).sum()))).indices.sort().values)}. "
-            "It may be an accident of those rows: check them, or use fewer components.",
+            suspects |= thin[0] if thin.shape[1] == len(counts) else (counts == counts.min()) & thin.any()
+    found = []
+    for k in suspects.nonzero()[:, 0].tolist():
+        own = problem.answers(point).marginals[name][0, k]
+        rows = list_rows((own >= min(0.5, float(own.max()))).nonzero()[:, 0])
+        advice = "It may be an accident of the data: check them, or use fewer components."
+        found.append(
+            Finding(
+                "thin-component", f"Component {k} has a count of only {counts[k]:.1f}, from {rows}. {advice}"
+            )
         )
-        for k in suspects.nonzero()[:, 0].tolist()
-    ]
+    return found

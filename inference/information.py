@@ -10,7 +10,7 @@ from ..errors import ModelError
 from .coordinates import Coordinates
 from .problem import Problem
 from .tensors import FLOAT, outer
-from .updates.curvature import MOST_COORDINATES, information
+from .updates.curvature import MOST_COORDINATES, Curvature
 
 UNIDENTIFIED = 1e-5
 """A direction is open if the data hold less than this share of what complete data would."""
@@ -27,12 +27,12 @@ class Information:
                 f"The information of {coordinates.size:,} parameters is past the limit of {MOST_COORDINATES:,}. "
                 "Use method='vb' for their spread, or a smaller model."
             )
-        complete = observed = torch.zeros(0, 0, dtype=FLOAT)
+        complete = observed = frame = torch.zeros(0, 0, dtype=FLOAT)
         if coordinates.size:
-            complete, steps = information(
-                problem, coordinates, vector, problem.expect(self.space.point(vector[None]))
-            )
-            observed, _ = information(problem, coordinates, vector, None, steps)
+            curvature = Curvature(problem, coordinates, vector)
+            complete = curvature(problem.expect(self.space.point(vector[None])))
+            observed, frame = curvature(None), curvature.frame
+        self.frame = frame
         weights = [float(part.weights.mean()) for part in problem.data if part.weights is not None]
         diagonal = complete.diagonal().abs()
         self.kept = diagonal > EMPTY * min([1.0, *weights]) * (~coordinates.has_units).to(FLOAT)
@@ -40,7 +40,7 @@ class Information:
         scale = diagonal[self.kept].rsqrt()
         complete, observed = (x[self.kept][:, self.kept] * outer(scale, scale) for x in (complete, observed))
         values, axes = torch.linalg.eigh(complete)
-        is_flat = values.abs() < 1e-9
+        is_flat = values.abs() < 2e-8
         whiten = axes * values.abs().where(~is_flat, 1).rsqrt()
         self.shares, turn = torch.linalg.eigh((whiten * ~is_flat).T @ observed @ (whiten * ~is_flat))
         self.directions = scale[:, None] * (whiten @ turn)
@@ -59,7 +59,11 @@ class Information:
                 u = self.coordinates.locate(self.vector[None]).repeat(len(cells), 1).requires_grad_()
                 values = space.flatten(space.restore(self.coordinates.vector(u)))
                 rows.append(torch.autograd.grad(values[torch.arange(len(cells)), cells].sum(), u)[0])
-        return torch.cat(rows).nan_to_num() if self.coordinates.size else torch.zeros(size, 0, dtype=FLOAT)
+        return (
+            torch.cat(rows).nan_to_num() @ self.frame
+            if self.coordinates.size
+            else self.vector.new_zeros(size, 0)
+        )
 
     @cached_property
     def _loadings(self) -> Tensor:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from ..errors import ModelError
-from . import findings
 from .bayes.exact import check_size, sum_over_assignments
 from .bayes.vb import VariationalBayes, check_conjugate
 from .em import EM
@@ -22,6 +21,7 @@ from .pyro_methods.svi import fit_svi
 from .reading.matching import Values
 from .reading.tracing import isolated
 from .results import DRAWS, point_result, posterior_result
+from .search.climb import Course
 from .task import Options, Result, Task
 
 
@@ -41,9 +41,8 @@ def fit_em(task: Task, options: Options, priors: bool, hard: bool = False) -> Re
             raise ModelError(
                 "The program's densities differ from run to run. Remove any randomness or hidden state."
             )
-    history, converged = [float(x) for x in climb.history], bool(climb.converged)
     known = None if priors or hard else float(climb.objective)
-    return point_result(optimiser, climb.vectors[0], outcome, history, climb.times, converged, known)
+    return point_result(optimiser, climb.vectors[0], outcome, climb.course(), known)
 
 
 def fit_vb(task: Task, options: Options) -> Result:
@@ -61,9 +60,7 @@ def fit_vb(task: Task, options: Options) -> Result:
     if not problem.structure.holds_at(problem.space.restore(vectors[0])):
         raise ModelError("The program is not conjugate near its answer (a clamp, perhaps). Use method='svi'.")
     vectors = vectors if optimiser.init else optimiser.ordered(vectors)
-    history, converged = [float(x) for x in climb.history], bool(climb.converged)
-    result = posterior_result(optimiser, vectors[None, 1:], history, climb.times, converged, vectors[0])
-    result.findings += [] if converged else [findings.not_converged(len(history))]
+    result = posterior_result(optimiser, vectors[None, 1:], climb.course(), vectors[0])
     return dataclasses.replace(result, elbo=float(climb.objective))
 
 
@@ -76,7 +73,7 @@ def fit_exact(task: Task, options: Options) -> Result:
     optimiser = Optimiser(task, problem, VariationalBayes, options)
     log_evidence, draws, count = sum_over_assignments(problem, DRAWS, options.seed, options.on_step)
     draws = optimiser.aligned(draws, optimiser.given_start() if optimiser.init else None)
-    result = posterior_result(optimiser, draws[None], [log_evidence], [time.perf_counter()], True)
+    result = posterior_result(optimiser, draws[None], Course([log_evidence], [time.perf_counter()], True))
     return dataclasses.replace(result, log_evidence=log_evidence, diagnostics={"assignments": count})
 
 

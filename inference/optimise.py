@@ -7,12 +7,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from ..errors import ModelError
 from . import findings
 from .bayes.vb import VariationalBayes
+from .census import Census, take_census
 from .collapse import check_possible, collapse_error, duplicate_error
 from .coordinates import Coordinates
 from .em import EM
-from .latents.mixture import Posterior
 from .problem import Problem
 from .reading.sites import given_values
 from .search.climb import Climb, Limits, Method
@@ -20,7 +21,7 @@ from .search.guesses import pooled
 from .search.soundness import Grade, twins
 from .search.subsample import subsample
 from .search.tournament import SAME_OPTIMUM, Outcome, Search, grade
-from .symmetry import Symmetry, align, favoured_order, find_symmetries, levels, prefers_an_order
+from .symmetry import Symmetry, align, favoured_order, find_symmetries, prefers_an_order
 from .task import Options, Task
 from .tensors import generator
 from .updates.closed import with_ridge
@@ -60,6 +61,14 @@ class Optimiser:
 
     def given_start(self) -> Tensor:
         """`init`, with the sites that it leaves out taken from the data."""
+
+        for site in self.space.having("covariance"):
+            if (
+                site.name in self.init
+                and site.side == 1
+                and not (site.link.store(self.init[site.name]) > 0).all()
+            ):
+                raise ModelError(f"init['{site.name}'] makes a variance 0. Give positive numbers.")
 
         def overlaid(vector: Tensor) -> Tensor:
             return self.space.pin(self.space.store(self.space.restore(vector) | self.init))
@@ -106,20 +115,17 @@ class Optimiser:
         found = dataclasses.replace(outcome, climb=climb, grade=Grade(int(grade(climb))))
         return found if found.beats(outcome) else outcome
 
-    def answers(self, vector: Tensor) -> Posterior:
-        return self.rows.answers(self.space.point(vector[None]))
-
-    def ordered(self, vectors: Tensor, marginals: dict[str, Tensor] | None = None) -> Tensor:
+    def ordered(self, vectors: Tensor, census: dict[str, Census] | None = None) -> Tensor:
         """Relabel all the vectors alike, so that the first has its components in the documented order."""
         for symmetry in self.symmetries(vectors[0]):
-            marginals = marginals or self.answers(vectors[0]).marginals
-            order = symmetry.sorting(levels(self.rows, marginals, symmetry.latent))
+            census = census or take_census(self.rows, vectors[0])
+            order = symmetry.sorting(census[symmetry.latent].levels)
             if prefers_an_order(self.sample, symmetry, vectors[0]):
                 if self.rows.structure.runner.priors:
                     continue
                 order = favoured_order(self.sample, symmetry, vectors[0], order)
             vectors = symmetry.permute(vectors, order)
-            marginals[symmetry.latent] = marginals[symmetry.latent][:, order]
+            census[symmetry.latent] = Census(*(x[order] for x in census[symmetry.latent]))
         return vectors
 
     def aligned(self, draws: Tensor, start: Tensor | None) -> Tensor:
@@ -127,7 +133,7 @@ class Optimiser:
         anchor = draws[0] if start is None else start
         for symmetry in self.symmetries(anchor):
             if not prefers_an_order(self.sample, symmetry, anchor):
-                draws = align(self.sample, symmetry, draws, start)
+                draws = align(self.sample, symmetry, draws, anchor)
         return draws if self.init else self.ordered(torch.cat([draws.mean(0, True), draws]))[1:]
 
     def settle(
@@ -137,13 +143,10 @@ class Optimiser:
         found, is_small = [], self.rows.cost <= findings.INFORMATION_WORK / 20
         quality = outcome.grade if outcome else Grade.SOUND
         if self.rows.latents and (not self.init or is_small or quality == Grade.THIN):
-            answers = self.answers(vector)
-            vector = vector if self.init else self.ordered(vector[None], answers.marginals)[0]
-            found += (
-                findings.thin_components(self.rows, vector, quality, answers)
-                if self.task.partitions is None
-                else []
-            )
+            census = take_census(self.rows, vector)
+            vector = vector if self.init else self.ordered(vector[None], census)[0]
+            if self.task.partitions is None:
+                found += findings.thin_components(self.rows, vector, quality, census)
         if converged and not self.method.hard and self.rows.ridge is None:
             found += self._curvature_findings(vector)
         return vector, found + (findings.rare_optimum(outcome) if outcome and converged else [])

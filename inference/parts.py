@@ -127,16 +127,10 @@ class Part:
 
         return reduce(add, (of_block(*block) for block in self.blocks(len(point))))
 
-    def answers(self, point: Point, live: Live, hard: bool = False) -> Posterior:
-        """Each unit's log marginal and each latent's posterior, with no row weights."""
-        plain = dataclasses.replace(self, weights=None)
-        found = [
-            block.posterior(block.logs(point, live), Rule(hard)) for _, block in plain.blocks(len(point))
-        ]
-        marginals = {
-            name: torch.cat([each.marginals[name] for each in found], 2) for name in self.latents.latents
-        }
-        return Posterior(torch.cat([each.log_marginal for each in found], 1), [], marginals)
+    def by_block(self, point: Point, live: Live, hard: bool) -> Iterator[tuple["Part", Posterior]]:
+        """Each block with its posterior, which the row weights do not enter."""
+        for _, block in self.blocks(len(point)):
+            yield block, block.latents.posterior(block.logs(point, live), block.labels, None, hard)
 
     def compact(self) -> "Part":
         """The same likelihood with less work: like columns as one factor, and repeated rows counted once."""

@@ -1,7 +1,7 @@
 """A structure together with the rows to fit it to: the E-step, and the gradient that follows from it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from ..errors import DataError, ModelError
 from .coordinates import Coordinates
 from .families.factor import Factor, Live
 from .fast.linear import LinearPass, is_worth_compiling, with_compiled_scan
-from .latents.mixture import Latent, Posterior
+from .latents.mixture import Latent, Latents, Posterior
 from .parts import Part, Rule
 from .reading.structure import Structure
 from .space import Point, Space
@@ -124,13 +124,20 @@ class Problem:
             totals[1] += self.structure.conjugate.log_density(self.space, point)
         return Expected(totals[0], totals[1], entries, point, rule)
 
-    def answers(self, point: Point, hard: bool = False) -> Posterior:
-        """The log marginal of every unit, and the posterior of every latent, over all parts with data."""
+    def by_block(self, point: Point, hard: bool = False) -> Iterator[tuple[Part, Posterior]]:
         point, live = self._move((point, self.structure.live(point.value)), self.device)
+        for part in self._placed:
+            yield from part.by_block(point, live, hard) if part.role == "data" else ()
+
+    def answers(self, point: Point, hard: bool = False) -> Posterior:
+        """The log marginal of every unit, and the posterior of every latent."""
         found = [
-            self._move(part.answers(point, live, hard), CPU) for part in self._placed if part.role == "data"
+            self._move(posterior._replace(weights=[]), CPU) for _, posterior in self.by_block(point, hard)
         ]
-        marginals = {name: x for each in found for name, x in each.marginals.items()}
+        names = dict.fromkeys(name for each in found for name in each.marginals)
+        marginals = {
+            n: torch.cat([each.marginals[n] for each in found if n in each.marginals], 2) for n in names
+        }
         return Posterior(torch.cat([each.log_marginal for each in found], 1), [], marginals)
 
     def live_term(self, point: Point, live: Live, expected: Expected) -> Tensor | float:
@@ -188,28 +195,32 @@ def pose(
             part.weights = share
     if isinstance(labels, Tensor):
         labels = {choose_latent(problem.latents, None, "labels as a dict by site"): labels}
-    for name, known in (labels or {}).items():
-        potential = _potential(
-            problem.latents[choose_latent(problem.latents, name, "labels")], known, name, parts
+    for site, known in (labels or {}).items():
+        name = choose_latent(problem.latents, site, "labels")
+        part, steps = (
+            next(part for part in parts if name in part.latents.latents),
+            problem.latents[name].steps,
         )
-        next(part for part in parts if name in part.latents.latents).labels[name] = potential
+        if site != name:  # one step of a loop
+            known = known.flatten()[:, None].where(torch.tensor([step == site for step in steps]), -1)
+        part.labels[name] = _potential(part.latents, name, known) + part.labels.get(name, 0)
     return problem
 
 
-def choose_latent(latents: Mapping[str, Any], name: str | None, option: str = "site=") -> str:
+def choose_latent(latents: Mapping[str, Latent], name: str | None, option: str = "site=") -> str:
     if not latents:
         raise ModelError("The model has no discrete latent, so its rows have no components. Add one.")
     if name is None and len(latents) == 1:
         return next(iter(latents))
+    name = next((stem for stem, latent in latents.items() if name in latent.steps), name)
     if name not in latents:
         problem = "several latents" if name is None else f"no latent '{name}'"
         raise ModelError(f"The model has {problem}. Use {option} to name one of: {', '.join(latents)}.")
     return name
 
 
-def _potential(latent: Latent, known: Tensor, name: str, parts: list[Part]) -> Tensor:
-    latents = next(part.latents for part in parts if name in part.latents.latents)
-    shown = latents.shown(name)
+def _potential(latents: Latents, name: str, known: Tensor) -> Tensor:
+    latent, shown = latents.latents[name], latents.shown(name)
     known = known.T.flatten() if latent.steps and known.dim() == 2 else known.flatten()
     if len(known) != int(shown.sum()):
         raise DataError(

@@ -15,7 +15,7 @@ from .problem import Problem, choose_latent, pose
 from .reading.matching import Values
 from .search.subsample import subsample
 from .space import Point
-from .symmetry import align, find_symmetries, prefers_an_order
+from .symmetry import find_symmetries, prefers_an_order, relabel
 from .task import Task
 from .tensors import generator
 from .updates.curvature import batch_limit
@@ -63,6 +63,9 @@ class Fixed:
             raise DataError(
                 f"Row {int(impossible[0])} has probability 0 under every component. Refit with method='map-em'."
             )
+        steps = part.latents.latents[name].steps
+        if site in steps and site != name:
+            return answers.marginals[name][0].T.chunk(len(steps))[steps.index(site)]
         return self._by_row(part, name, answers.marginals[name])
 
     def components(self, site: str | None) -> Tensor:
@@ -126,11 +129,11 @@ def classification_log_likelihood(task: Task, params: Values) -> float:
 
 
 @torch.no_grad()
-def relabelled(task: Task, params: Values, reference: Values) -> Values:
-    """The same estimate, with its exchangeable components matched to those of another."""
-    problem, vector = _posed(task, False, params)
-    sample, vectors = subsample(problem.compact(), generator(0)), vector[None]
-    for symmetry in find_symmetries(sample, vector, problem.labels):
-        if not prefers_an_order(sample, symmetry, vector):
-            vectors = align(sample, symmetry, vectors, problem.space.store(reference))
-    return params if vectors[0].equal(vector) else problem.space.restore(vectors[0])
+def relabelled(task: Task, values: Values, reference: Values) -> Values:
+    """A batch of estimates, with the exchangeable components of the first matched to those of another estimate."""
+    problem, vectors = _posed(task, False, values)
+    sample, moved = subsample(problem.compact(), generator(0)), vectors
+    for symmetry in find_symmetries(sample, vectors[0], problem.labels):
+        if not prefers_an_order(sample, symmetry, vectors[0]):
+            moved = relabel(sample, symmetry, moved, problem.space.store(reference))
+    return values if moved.equal(vectors) else problem.space.restore(moved)

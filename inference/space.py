@@ -129,7 +129,7 @@ class Doubt(NamedTuple):
 class Point:
     """What an E-step needs to know of the parameters, for a batch of starts.
 
-    `natural` holds log θ for every cell, then log(1 - θ) for a probability or -θ for a rate, then 0.
+    `natural` holds log θ for each probability or rate, then log(1 - θ) for a probability or -θ for a rate, then 0.
     Under variational Bayes these are expectations, and `doubt` holds the rest.
     """
 
@@ -194,9 +194,19 @@ class Space:
         """The values of the program's own sites."""
         return {name: site.link.restore(site.view(vector)) for name, site in self.sites.items()}
 
+    @cached_property
+    def _counted(self) -> Tensor:
+        return (self.is_a["simplex"] | self.is_a["probability"] | self.is_a["rate"]).nonzero()[:, 0]
+
     def point(self, vector: Tensor) -> Point:
-        second = torch.where(self.is_a["rate"], -vector, safe_log(1 - vector))
-        return Point(vector, torch.cat([safe_log(vector), second, vector.new_zeros(len(vector), 1)], -1))
+        cells = self._counted
+        x = vector[:, cells]
+        second = torch.where(self.is_a["rate"][cells], -x, safe_log(1 - x))
+        natural = vector.new_zeros(len(vector), 2 * self.size + 1)
+        return Point(
+            vector,
+            natural.index_copy(1, torch.cat([cells, cells + self.size]), torch.cat([safe_log(x), second], 1)),
+        )
 
     def is_valid(self, vector: Tensor) -> Tensor:
         """For each start, whether it is finite with positive-definite covariances."""

@@ -15,7 +15,6 @@ from .parts import Part
 from .problem import Problem
 from .reading.tracing import precise, run
 from .search.units import jitter
-from .tensors import ratio
 from .updates.curvature import batch_limit
 
 MOST_GUESSES = 64
@@ -133,9 +132,8 @@ def find_symmetries(problem: Problem, vector: Tensor, labelled: dict[str, Tensor
         return None
 
     symmetries = []
-    for part, (name, latent) in (
-        (part, item) for part in problem.data for item in part.latents.latents.items()
-    ):
+    for name, latent in problem.latents.items():
+        part = next(part for part in problem.parts if name in part.latents.latents)
         symmetry = Symmetry(name, [], {})
         for value in range(latent.size):
             for members in symmetry.classes:
@@ -148,25 +146,6 @@ def find_symmetries(problem: Problem, vector: Tensor, labelled: dict[str, Tensor
                 symmetry.classes.append([value])
         symmetries += [symmetry] * bool(symmetry.swaps)
     return symmetries
-
-
-def levels(problem: Problem, marginals: dict[str, Tensor], latent: str) -> Tensor:
-    """Each component's mean of the first observed column."""
-    part = next(part for part in problem.data if latent in part.latents.latents)
-    responsibilities, rows = marginals[latent][0], part.latents.latents[latent].rows
-    if part.weights is not None:
-        responsibilities = responsibilities * part.latents.per_row(part.weights, latent)
-    for number, factor in enumerate(part.factors):
-        if (
-            factor.is_observed
-            and factor.value.shape[2] % rows == 0
-            and latent in part.latents.state_axes(number)
-        ):
-            top, bottom = (responsibilities @ x.view(rows, -1).sum(1) for x in factor.level())
-            # Components can tie, at a probability of 0 or 1 for one; then the larger comes first.
-            level, share = ratio(top, bottom), bottom / bottom.sum()
-            return level - 1e-5 * (level.max() - level.min()) * share
-    return -responsibilities.sum(1)
 
 
 def log_prior(problem: Problem, vector: Tensor) -> float:
@@ -207,20 +186,30 @@ def favoured_order(problem: Problem, symmetry: Symmetry, vector: Tensor, order: 
     return order
 
 
-def align(problem: Problem, symmetry: Symmetry, vectors: Tensor, reference: Tensor | None) -> Tensor:
-    """Relabel each vector to agree with the reference on which rows go together; with none, with each other."""
-    rows = slice(None, None, max(1, problem.latents[symmetry.latent].rows // 500))
+def _responsibilities(problem: Problem, latent: str, vectors: Tensor) -> Tensor:
+    """On a few hundred evenly spaced rows."""
+    rows = slice(None, None, max(1, problem.latents[latent].rows // 500))
+    batches = (
+        problem.answers(problem.space.point(x)).marginals[latent] for x in vectors.split(batch_limit(problem))
+    )
+    return torch.cat([x[..., rows].nan_to_num() for x in batches])
 
-    def responsibilities(batch: Tensor) -> Tensor:
-        return problem.answers(problem.space.point(batch)).marginals[symmetry.latent][..., rows].nan_to_num()
 
-    own = torch.cat([responsibilities(batch) for batch in vectors.split(batch_limit(problem))])
-    target = own[0] if reference is None else responsibilities(reference[None])[0]
-    for _ in range(3 if reference is None else 1):
+def align(problem: Problem, symmetry: Symmetry, draws: Tensor, start: Tensor) -> Tensor:
+    """Relabel each draw so that they all agree on which rows go together, and as a whole agree with `start`."""
+    own = _responsibilities(problem, symmetry.latent, draws)
+    target = reference = _responsibilities(problem, symmetry.latent, start[None])[0]
+    for _ in range(4):
         orders = torch.tensor([symmetry.matching(overlap) for overlap in target @ own.mT])
         target = own.take_along_dim(orders[..., None], 1).mean(0)
-    aligned = vectors.clone()
+    orders, aligned = orders[:, symmetry.matching(reference @ target.T)], draws.clone()
     for order in orders.unique(dim=0):
         members = (orders == order).all(1)
-        aligned[members] = symmetry.permute(vectors[members], order.tolist())
+        aligned[members] = symmetry.permute(draws[members], order.tolist())
     return aligned
+
+
+def relabel(problem: Problem, symmetry: Symmetry, vectors: Tensor, reference: Tensor) -> Tensor:
+    """Relabel all the vectors alike, so that the first agrees with the reference."""
+    theirs, own = _responsibilities(problem, symmetry.latent, torch.stack([reference, vectors[0]]))
+    return symmetry.permute(vectors, symmetry.matching(theirs @ own.T))

@@ -13,7 +13,7 @@ from .problem import CPU, Problem, pose
 from .reading.matching import Values
 from .reading.structure import Survey, survey
 from .reading.tracing import Program
-from .search.climb import Limits
+from .search.climb import Course, Limits
 from .streaming import Partitions, Streamed
 
 
@@ -76,10 +76,7 @@ class Result:
     log_likelihood: float
     n_params: int
     n_observations: float
-    history: list[float]
-    times: list[float]
-    """`time.perf_counter()` at each entry of the history."""
-    converged: bool
+    course: Course
     findings: list[Finding]
     elbo: float | None = None
     elbo_error: float | None = None

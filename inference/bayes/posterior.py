@@ -18,12 +18,10 @@ import torch
 from torch import Tensor
 
 from ...distributions import InverseWishart
-from ..families.gaussian import Gaussian
 from ..problem import Problem
 from ..space import Doubt, Point, Site
 from ..tensors import FLOAT, LOG_2PI, whitener
-from ..updates.closed import movable_cells
-from ..updates.locations import Locations
+from ..updates.closed import planned_locations
 
 
 def _gap(shape: Tensor) -> Tensor:
@@ -38,8 +36,7 @@ def _pad(x: Tensor) -> Tensor:
 class Posteriors:
     def __init__(self, problem: Problem) -> None:
         self.space = space = problem.space
-        gaussians = [f for part in problem.parts for f in part.factors if isinstance(f, Gaussian)]
-        self.locations = Locations(gaussians, movable_cells(problem))
+        self.locations = planned_locations(problem)
         self.is_a = {kind: cells & space.free for kind, cells in space.is_a.items()}
         self.matrices = [site for site in space.having("covariance") if not space.is_fixed(site.name)]
         # From the exponent in a density to its shape parameter; the sign depends on the site's coordinates.

@@ -11,6 +11,7 @@ from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 from ...errors import ModelError
 from ..findings import Finding
 from ..results import posterior_result
+from ..search.climb import Course
 from ..task import Options, Result, Task
 from ..tensors import FLOAT
 from ..updates.curvature import batch_limit
@@ -67,9 +68,9 @@ def fit_nuts(task: Task, options: Options) -> Result:
     r_hat = float(split_gelman_rubin(moving).max()) if moving.numel() else math.inf
     ess = float(effective_sample_size(moving).min()) if moving.numel() else 0.0
     converged = r_hat < HIGHEST_R_HAT and divergences <= 0.01 * len(vectors)
-    result = posterior_result(optimiser, draws, history.tolist(), times, converged)
+    result = posterior_result(optimiser, draws, Course(history.tolist(), times, converged))
     result.diagnostics = {"r_hat": r_hat, "ess": ess, "divergences": divergences}
     if not converged:
         message = f"The chains have not mixed: R-hat is {r_hat:.3f}, with {divergences} divergences."
-        result.findings.append(Finding("not-converged", f"{message} Raise max_iter, or use stronger priors."))
+        result.findings = [Finding("not-converged", f"{message} Raise max_iter, or use stronger priors.")]
     return result

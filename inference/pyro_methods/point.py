@@ -10,6 +10,7 @@ from torch import Tensor
 from ..collapse import collapse_error
 from ..reading.probes import FAILURES
 from ..results import point_result
+from ..search.climb import Course
 from ..search.soundness import Grade, grades
 from ..task import Options, Result, Task
 from ..tensors import FLOAT
@@ -54,4 +55,4 @@ def fit_point(task: Task, options: Options, priors: bool) -> Result:
     if grades(optimiser.problem, expected, torch.tensor([converged])) == Grade.COLLAPSED:
         raise collapse_error(optimiser.rows, vector[0], task.columns, bool(optimiser.init))
     history, times = history or [float(expected.objective)], times or [time.perf_counter()]
-    return point_result(optimiser, vector[0], start.outcome, history, times, converged)
+    return point_result(optimiser, vector[0], start.outcome, Course(history, times, converged))

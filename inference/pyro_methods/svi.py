@@ -12,12 +12,12 @@ from pyro.infer.autoguide import AutoDiagonalNormal, AutoMultivariateNormal, ini
 from torch import Tensor
 
 from ...errors import ModelError
-from .. import findings
 from ..bayes.vb import VariationalBayes, not_conjugate
 from ..problem import Problem
 from ..reading.matching import Values
 from ..reading.tracing import PriorsOnly
 from ..results import DRAWS, posterior_result
+from ..search.climb import Course
 from ..task import Options, Result, Task
 from ..tensors import FLOAT
 from ..updates.curvature import batch_limit
@@ -180,6 +180,5 @@ def fit_svi(task: Task, options: Options) -> Result:
     given = 0.0 if not_conjugate(problem.structure) else VariationalBayes(problem).log_normaliser
     draws = optimiser.aligned(vectors, None if is_own else start.vector)
     history = [value + log_scale - given for value in descent.history]
-    result = posterior_result(optimiser, draws[None], history, descent.times, converged)
-    result.findings += [] if converged else [findings.not_converged(len(history))]
+    result = posterior_result(optimiser, draws[None], Course(history, descent.times, converged))
     return dataclasses.replace(result, elbo=elbo - given, elbo_error=error)

@@ -19,7 +19,7 @@ from ..reading.probes import FAILURES
 from ..reading.tracing import Substitute, isolated
 from ..task import Task
 from ..tensors import FLOAT, has_nan
-from ..updates.curvature import MOST_COORDINATES, Basis, information, whiten
+from ..updates.curvature import Basis, local_basis
 from ..updates.quasi_newton import QuasiNewton
 
 SITE = "standardised parameters"
@@ -101,13 +101,12 @@ class Wrapped:
         self.is_stock = _is_plain(problem) and self._stock_agrees()
 
     def _basis(self, coordinates: Coordinates, diagonal: bool, start: Tensor | None = None) -> Basis:
-        if self.is_local or not 0 < coordinates.size <= MOST_COORDINATES:
+        if self.is_local:
             return Basis(torch.ones(coordinates.size, dtype=FLOAT))
         at, compact = self.start if start is None else start, self.problem.compact()
         # Away from the optimum only the complete information is sure to be positive.
         expected = None if self.bayesian and start is None else compact.expect(compact.space.point(at[None]))
-        matrix = information(compact, coordinates, at, expected)[0]
-        return whiten(torch.diag(matrix.diagonal()) if diagonal else matrix, coordinates.has_units)
+        return local_basis(compact, coordinates, at, expected, diagonal)
 
     def _mode(self, start: Tensor) -> Tensor:
         """The mode in unconstrained coordinates, where the curvature describes the posterior best."""

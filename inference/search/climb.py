@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -49,6 +49,13 @@ class Limits:
     on_step: Callable[[], None] = lambda: None
 
 
+class Course(NamedTuple):
+    history: list[float]
+    times: list[float]
+    """`time.perf_counter()` at each entry of the history."""
+    converged: bool
+
+
 class Climb:
     """`objective` is at `state`, and one plain step leads from there to `ahead`."""
 
@@ -61,6 +68,7 @@ class Climb:
         self.converged = torch.zeros(len(origin), dtype=torch.bool)
         self.reach = torch.full((len(origin), 1), 4.0, dtype=origin.dtype)
         self.slowness = torch.ones_like(self.reach)
+        self.spent = torch.zeros(len(origin), dtype=torch.long)  # steps until each converged
         self.history: list[Tensor] = []
         self.times: list[float] = []
 
@@ -77,7 +85,7 @@ class Climb:
 
     def keep(self, members: Tensor) -> "Climb":
         kept = copy.copy(self)
-        for name in ("origin", "state", "objective", "ahead", "converged", "reach", "slowness"):
+        for name in ("origin", "state", "objective", "ahead", "converged", "reach", "slowness", "spent"):
             setattr(kept, name, getattr(self, name)[members])
         kept.history, kept.times = [x[members] for x in self.history], list(self.times)
         return kept
@@ -86,6 +94,7 @@ class Climb:
         """Take up to `steps` more E-steps, stopping at the cap or when every live member has converged."""
         steps, moves = min(steps, self.limits.max_iter - len(self.history)), self._moves()
         while steps > 0 and (self.alive & ~self.converged).any():
+            self.spent = self.spent + ~self.converged
             next(moves)
             self.history.append(self.objective)
             self.times.append(time.perf_counter())
@@ -97,6 +106,12 @@ class Climb:
                 )
             steps -= 1
         return self
+
+    def course(self) -> Course:
+        """Of the only member, without the steps that it took while waiting for others."""
+        spent = max(1, int(self.spent))
+        history = [float(x) for x in [*self.history[: spent - 1], self.objective]]
+        return Course(history, self.times[:spent], bool(self.converged) and spent < self.limits.max_iter)
 
     @property
     def _noise(self) -> Tensor:

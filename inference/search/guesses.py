@@ -31,12 +31,17 @@ def features(part: Part, rows: int, pooled: bool = False) -> Tensor:
     return torch.cat(found, 1)
 
 
-def standardise(x: Tensor, like: Tensor, weights: Tensor) -> Tensor:
-    """Centre and scale by the weighted columns of `like`. Missing cells land on the mean."""
-    weights = weights[:, None] * ~like.isnan()
-    mean = (like * weights).nansum(0) / weights.sum(0)
-    spread = (((like - mean).square() * weights).nansum(0) / weights.sum(0)).sqrt()
-    return ((x - mean) / spread.where(spread > 1e-14 * mean.abs(), math.inf)).nan_to_num(0, 0, 0)
+class Standardiser:
+    """Centres and scales by the weighted columns of a table. Missing cells and constant columns land on 0."""
+
+    def __init__(self, x: Tensor, weights: Tensor | None = None) -> None:
+        weights = (~x.isnan()).to(FLOAT) * (1 if weights is None else weights[:, None])
+        self.mean = (x * weights).nansum(0) / weights.sum(0)
+        spread = (((x - self.mean).square() * weights).nansum(0) / weights.sum(0)).sqrt()
+        self.spread = spread.where(spread > 1e-14 * self.mean.abs(), math.inf)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return (x - self.mean).div_(self.spread).nan_to_num_(0, 0, 0)
 
 
 class Neighbourhoods:
@@ -64,7 +69,7 @@ class Neighbourhoods:
             self.views = [x, self.views[1], self._scaled(smooth)]
 
     def _scaled(self, x: Tensor) -> Tensor:
-        x = standardise(x, x, self.weights)
+        x = Standardiser(x, self.weights)(x)
         if x.shape[1] > MOST_FEATURES:
             x = x @ normal(self.random, x.shape[1], MOST_FEATURES) / MOST_FEATURES**0.5
         return x if x.any() else normal(self.random, len(x), 1)

@@ -1,6 +1,5 @@
 """Moves out of a local optimum, made on its responsibilities, so that they serve every family."""
 
-import torch
 from torch import Tensor
 
 from ..tensors import uniform

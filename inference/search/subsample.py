@@ -12,12 +12,12 @@ from ..latents.mixture import Latent
 from ..parts import Part
 from ..problem import Problem
 from ..reading.probes import FAILURES
-from ..tensors import FLOAT, uniform
-from .guesses import features, standardise
+from ..tensors import FLOAT
+from .guesses import Standardiser, features
 from .units import jitter
 
 FEWEST_ROWS = 2500
-LANDMARKS = 48
+CELLS = 32
 WINDOW = 100
 
 
@@ -26,63 +26,56 @@ def sample_size(part: Part) -> int:
     return max(FEWEST_ROWS // (3 if part.is_live else 1), part.states * min(1000, max(150, 12 * per_state)))
 
 
-def _importance(part: Part, random: torch.Generator) -> Tensor:
-    """A share for each row: larger in a thinly populated cell of a coarse clustering, or far from all cells."""
-    rows = part.rows
-    weights = (
-        torch.ones(rows, dtype=FLOAT)
-        if part.weights is None
-        else part.latents.per_row(part.weights, _name(part))
-    )
+def _cells(part: Part, weights: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
+    """A coarse clustering by k-means++ seeds: each row's cell, and its squared distance from the seed."""
 
-    def features_of(index: slice | Tensor, count: int) -> Tensor:
-        return features(dataclasses.replace(part, factors=[f.take(index) for f in part.factors]), count)
+    def features_of(index: slice | Tensor) -> Tensor:
+        return features(
+            dataclasses.replace(part, factors=[f.take(index) for f in part.factors]), len(weights[index])
+        )
 
-    chosen = torch.randint(rows, (FEWEST_ROWS,), generator=random)
-    like = features_of(chosen, len(chosen))
-    x = standardise(like, like, weights[chosen])
-    landmarks, nearest = [], torch.ones(len(x), dtype=FLOAT)
-    for turn in range(LANDMARKS):
-        landmarks.append(x[torch.multinomial(nearest + 1e-300, 1, generator=random)[0]])
-        nearest = (x - landmarks[-1]).square().sum(1).minimum(nearest if turn else nearest * torch.inf)
-    centres, distances, cells = (
-        torch.stack(landmarks),
-        torch.empty_like(weights),
-        torch.empty(rows, dtype=torch.long),
-    )
-    size = max(256, 2**19 // (LANDMARKS + x.shape[1]))
-    for start in range(0, rows, size):
-        block = slice(start, start + size)
-        x = standardise(features_of(block, len(weights[block])), like, weights[chosen])
+    chosen = torch.randint(part.rows, (FEWEST_ROWS,), generator=random)
+    standardise = Standardiser(features_of(chosen), weights[chosen])
+    x = standardise(features_of(chosen))
+    seeds, nearest = [x[0]], (x - x[0]).square().sum(1)
+    for _ in range(CELLS - 1):
+        seeds.append(x[torch.multinomial(nearest + 1e-300, 1, generator=random)[0]])
+        nearest = (x - seeds[-1]).square().sum(1).minimum(nearest)
+    centres = torch.stack(seeds).float()
+    cells, distances = torch.empty(part.rows, dtype=torch.uint8), torch.empty(part.rows, dtype=torch.float32)
+    size = max(256, 2**20 // (CELLS + x.shape[1]))
+    for block in (slice(start, start + size) for start in range(0, part.rows, size)):
+        x = standardise(features_of(block)).float().clamp_(-1e9, 1e9)
         closest, cells[block] = torch.addmm(centres.square().sum(1), x, centres.T, alpha=-2).min(1)
-        distances[block] = (closest + x.square().sum(1)).clamp(min=1e-9)
-    crowds = torch.zeros(LANDMARKS, dtype=FLOAT).index_add_(0, cells, weights)
-    shares = [
-        weights,
-        weights,
-        weights / crowds[cells].clamp(min=1e-300),
-        weights * distances,
-        weights * distances**3,
-    ]
-    return sum((share / share.sum() for share in shares[1:]), shares[0] / shares[0].sum()) / len(shares)
+        distances[block] = closest + x.square().sum(1)
+    return cells, distances.clamp_(min=1e-9)
 
 
-def _name(part: Part) -> str:
-    return next(iter(part.latents.latents))
+def _importance(part: Part, random: torch.Generator) -> Tensor:
+    """A share for each row: larger in a thinly populated cell, or far from every cell. Single precision will do."""
+    weights = torch.ones(1, dtype=torch.float32).expand(part.rows)
+    if part.weights is not None:
+        weights = part.latents.per_row(part.weights, next(iter(part.latents.latents))).float()
+    cells, distances = _cells(part, weights, random)
+    shares, distances = weights * (2 / weights.sum()), distances.div_(distances.max())
+    crowds = cells.bincount(weights).clamp(min=1e-30)
+    for lean in (lambda: (1 / crowds).float()[cells.int()], distances.clone, lambda: distances.pow_(3)):
+        share = lean().mul_(weights)
+        shares += share.div_(share.sum().clamp(min=1e-30))
+    return shares.div_(5)
 
 
 def _choose(shares: Tensor, count: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
     """Rows, each taken by its own chance, and the inverse chances that keep their sums unbiased."""
-    chances = (count * shares).clamp(max=1)
-    chosen = (uniform(random, len(shares)) < chances).nonzero()[:, 0]
-    return chosen, 1 / chances[chosen]
+    chances = shares.mul_(count).clamp_(max=1)
+    chosen = (torch.rand(len(shares), dtype=shares.dtype, generator=random) < chances).nonzero()[:, 0]
+    return chosen, 1 / chances[chosen].to(FLOAT)
 
 
 def _rows(part: Part, random: torch.Generator) -> tuple[Tensor, Tensor]:
+    even = not part.latents.latents
     shares = (
-        _importance(part, random)
-        if part.latents.latents
-        else torch.full((part.rows,), 1 / part.rows, dtype=FLOAT)
+        torch.full((part.rows,), 1 / part.rows, dtype=torch.float32) if even else _importance(part, random)
     )
     rows, weights = _choose(shares, sample_size(part), random)
     return rows, weights if part.weights is None else weights * part.weights[rows]
@@ -92,7 +85,7 @@ def _windows(part: Part, chain: Chain, random: torch.Generator) -> Part:
     """Stretches of the sequences, each treated as a sequence of its own."""
     offsets = torch.arange(part.rows) - chain.firsts.repeat_interleave(chain.lengths)
     window = (offsets % WINDOW == 0).cumsum(0) - 1
-    shares = torch.zeros(int(window[-1]) + 1, dtype=FLOAT).index_add_(0, window, _importance(part, random))
+    shares = window.bincount(_importance(part, random))
     lengths = window.bincount()
     chosen, weights = _choose(shares, max(30, sample_size(part) * len(shares) // part.rows), random)
     rows, firsts = torch.isin(window, chosen).nonzero()[:, 0], (lengths.cumsum(0) - lengths)[chosen]

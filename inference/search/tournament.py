@@ -10,7 +10,6 @@ from torch import Tensor
 
 from ..coordinates import Coordinates
 from ..latents.chain import Chain
-from ..latents.graph import Graph
 from ..latents.mixture import Potentials
 from ..problem import Problem
 from ..tensors import generator, normal
@@ -23,25 +22,33 @@ from .units import jitter
 
 ROUNDS = ((12, 0.375), (18, 0.125), (30, 0.0))
 """The E-steps of each round, and the share of the starts that goes on from it."""
+GRADIENT_ROUNDS = ((20, 0.0), (40, 0.0))
 FINALISTS = 6
 FINAL_STEPS = 90
 SAME_OPTIMUM = 1e-3
 MOST_STARTS = 256
-WORK = 2.5e7
-"""About how many numbers all the starts together may take in one pass."""
+WORK = 7e7
+"""About how many multiplications all the starts together may take in one step."""
+WORK_PER_CELL = 500
+SAMPLE_TOL = 1e-4
+
+
+def _work(problem: Problem) -> float:
+    """Of one step for one start."""
+    work = float(WORK_PER_CELL * problem.space.size)
+    for part, shortcut in zip(problem.parts, problem.shortcuts, strict=True):
+        work += part.rows * part.states * (20 + sum(shortcut.sizes)) if shortcut else 30 * part.cost
+        if isinstance(part.latents, Chain) and not (shortcut and problem.compiles(part)):
+            work += 100 * part.rows * part.states**3
+    return work
 
 
 def default_starts(problem: Problem) -> int:
     if all(latent.size == 1 for latent in problem.latents.values()):
         return 8 if problem.structure.gradient else 1
-    work = 0.0
-    for part, shortcut in zip(problem.parts, problem.shortcuts, strict=True):
-        is_slow_chain = isinstance(part.latents, Chain) and not (shortcut and problem.compiles(part))
-        work += part.cost * (1 if shortcut else 8) + is_slow_chain * 30 * part.rows * part.states**3
-    is_slow = problem.structure.gradient or any(isinstance(part.latents, Graph) for part in problem.parts)
-    return int(
-        min(32 if is_slow else MOST_STARTS, max(8 if is_slow else 24, WORK / work / (10 if is_slow else 1)))
-    )
+    if problem.structure.gradient:
+        return int(min(32, max(8, WORK / 10 / _work(problem))))
+    return int(min(MOST_STARTS, max(24, WORK / _work(problem))))
 
 
 def grade(climb: Climb) -> Tensor:
@@ -59,16 +66,6 @@ def _cut(climb: Climb, count: int) -> Climb:
     return climb if len(climb) <= count else climb.keep(ranked(climb, grade(climb))[:count])
 
 
-def _different(climb: Climb, count: int) -> Climb:
-    """The best members, one for each optimum."""
-    order = ranked(climb, grade(climb))
-    objective = climb.objective[order]
-    is_new = torch.cat(
-        [torch.tensor([True]), objective.diff().abs() > SAME_OPTIMUM + 1e-7 * objective[1:].abs()]
-    )
-    return climb.keep(order[is_new][:count])
-
-
 @dataclass
 class Outcome:
     climb: Climb  # the winner alone
@@ -77,6 +74,8 @@ class Outcome:
     support: int = 1
     """How many runs ended at the winner's optimum, as far as the finalists show."""
     runner_up: float = -math.inf
+    on_sample: float = -math.inf
+    """The objective at the same optimum of the sample, if the search was on one."""
 
     def beats(self, other: "Outcome") -> bool:
         gain = float(self.climb.objective - other.climb.objective)
@@ -120,23 +119,46 @@ class Search:
             vectors[1:] = coordinates.vector(coordinates.locate(vectors[1:]) + noise)
         return self.on_sample.m_step(self.sample.expect(space.point(vectors)))
 
-    def _race(self, states: Tensor, rival: Tensor | None = None) -> Outcome:
-        """Run the rounds on the sample. All the rows then judge between its best and a rival, if any."""
-        climb, count = Climb(self.on_sample, states, self.limits), len(states)
-        for steps, share in ROUNDS[: 2 if self.is_sampled else None] if count > 1 else ():
-            fewest = FINALISTS * (2 if self.is_sampled else 1)
-            climb = _cut(climb.advance(steps), max(fewest, round(share * count)))
-        if not self.is_sampled:
-            return self.judge(climb.advance(FINAL_STEPS), count)
-        climb = _different(climb.advance(30), 12 if all(self.method.problem.shortcuts[:1]) else 4)
+    def _race(self, states: Tensor, rival: Outcome | None = None) -> Outcome:
+        limits, count = self.limits, len(states)
+        if self.is_sampled:
+            limits = dataclasses.replace(limits, tol=max(limits.tol, SAMPLE_TOL), max_iter=Limits.max_iter)
+        climb, is_gradient = Climb(self.on_sample, states, limits), bool(self.sample.structure.gradient)
+        for steps, share in (GRADIENT_ROUNDS if is_gradient else ROUNDS) if count > 1 else ():
+            climb = _cut(climb.advance(steps), max(FINALISTS + 4 * self.is_sampled, round(share * count)))
+        if self.is_sampled:
+            return self._referee(climb.advance(15), count, rival)
+        return self.judge(climb.advance(0 if is_gradient else FINAL_STEPS), count)
+
+    def _referee(self, climb: Climb, starts: int, rival: Outcome | None) -> Outcome:
+        """A sample can flatter a fit, so all the rows choose among those that it cannot tell apart."""
+        weight = max(1.0, self.sample.n_observations / sum(part.rows for part in self.sample.data))
+        order = ranked(climb, grade(climb))
+        objective, known = climb.objective[order], rival.on_sample if rival else -math.inf
+        is_new = (objective.diff(prepend=objective[:1] + math.inf).abs() > weight / 10) & ~(
+            (objective - known).abs() < weight / 10
+        )
+        is_close = objective > max(float(objective[0]), known) - weight * (10 + self.sample.space.size / 20)
+        chosen = order[(is_new & is_close) if rival or objective[0].isfinite() else slice(1)]
+        if rival and not len(chosen):
+            return rival
+        climb = climb.keep(chosen[: 8 if self.sample.shortcuts[0] else 3])
         whole = Climb(self.method, climb.state, self.limits)
         whole.origin = climb.origin
-        if rival is not None and not (whole.advance(3).objective > rival - 0.01 * rival.abs().sqrt()).any():
-            return Outcome(_cut(whole, 1), Grade.COLLAPSED)
-        whole = _cut(_cut(whole.advance(3 * (rival is None)), 3).advance(9), 2)
-        if len(whole) > 1 and (whole.objective[0] - whole.objective[1]).abs() > 50:
-            whole = _cut(whole, 1)
-        return dataclasses.replace(self.judge(whole.advance(30), count), support=count)
+        for steps, count, lag in ((3, 3, weight), (9, 2, 20)) if rival or len(whole) > 1 else ():
+            best = max(
+                float(whole.advance(steps).objective.max()),
+                float(rival.climb.objective) if rival else -math.inf,
+            )
+            in_reach = (whole.objective >= best - lag).nonzero()[:, 0]
+            if rival and not len(in_reach):
+                return rival
+            whole = _cut(whole.keep(in_reach), count)
+        outcome = self.judge(whole.advance(30), starts)
+        is_winner = (climb.origin == outcome.climb.origin).all(1)
+        return dataclasses.replace(
+            outcome, support=starts, on_sample=float(climb.objective.where(is_winner, -math.inf).max())
+        )
 
     def judge(self, climb: Climb, starts: int) -> Outcome:
         found = grade(climb)
@@ -180,7 +202,7 @@ class Search:
         for _ in range(2 * max(latent.size for latent in self.sample.latents.values())):
             if best.grade == Grade.COLLAPSED:
                 break
-            found = self._race(self._moves(best, count, merging), best.climb.objective)
+            found = self._race(self._moves(best, count, merging), best)
             if not found.beats(best):
                 is_same = abs(float(found.climb.objective - best.climb.objective)) <= SAME_OPTIMUM
                 return dataclasses.replace(best, support=best.support + is_same * found.support)
@@ -195,7 +217,7 @@ class Search:
             if may_merge:
                 best = self._improve(best, 12, merging=True)
             if starts is None and (math.prod(sizes) > 2 or self.is_sampled or best.support < FINALISTS):
-                best = self._improve(best, max(8, count // 4), merging=False)
+                best = self._improve(best, max(12, count // 4), merging=False)
                 best = self._improve(best, 12, merging=True) if may_merge else best
         if not best.climb.converged.all():
             last = self.judge(best.climb.advance(), count)

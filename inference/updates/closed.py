@@ -21,15 +21,27 @@ def movable_cells(problem: Problem) -> Tensor:
     return problem.cache["movable"]
 
 
+def planned_locations(problem: Problem) -> Locations:
+    """From the factors that the problem holds, before any E-step."""
+    factors = [
+        f for part in problem.parts for f in part.factors if isinstance(f, Gaussian) and f.mean is not None
+    ]
+    return _locations(problem, {factor.name: factor for factor in factors})
+
+
+def _locations(problem: Problem, factors: dict[str, Gaussian]) -> Locations:
+    if tuple(factors) not in problem.cache:
+        problem.cache[tuple(factors)] = Locations(list(factors.values()), movable_cells(problem))
+    return problem.cache[tuple(factors)]
+
+
 def locations_of(problem: Problem, expected: Expected) -> tuple[Locations, list[Moments]]:
-    entries = {
-        key: (factor, moments)
-        for key, (factor, moments, _) in expected.entries.items()
-        if isinstance(factor, Gaussian) and factor.mean is not None
+    factors = {
+        key: entry.factor
+        for key, entry in expected.entries.items()
+        if isinstance(entry.factor, Gaussian) and entry.factor.mean is not None
     }
-    if tuple(entries) not in problem.cache:
-        problem.cache[tuple(entries)] = Locations([f for f, _ in entries.values()], movable_cells(problem))
-    return problem.cache[tuple(entries)], [moments for _, moments in entries.values()]
+    return _locations(problem, factors), [expected.entries[key].statistics for key in factors]
 
 
 def tally(problem: Problem, vector: Tensor, expected: Expected) -> tuple[Tensor, Tensor]:

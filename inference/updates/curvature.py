@@ -1,6 +1,5 @@
 """Second derivatives by differencing a gradient, and the change of variables that makes them the identity."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from ..coordinates import Coordinates
 from ..problem import Expected, Problem
 from ..tensors import FLOAT, outer
+from .closed import planned_locations
 
 MOST_COORDINATES = 1500
 BATCH_CELLS = 2**23
@@ -19,43 +19,50 @@ def batch_limit(problem: Problem) -> int:
     return max(1, BATCH_CELLS // max(problem.cost, 8 * problem.space.size))
 
 
-def information(
-    problem: Problem,
-    coordinates: Coordinates,
-    vector: Tensor,
-    expected: Expected | None,
-    steps: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Minus the Hessian of the expected log joint, or without `expected` of the objective; and the steps used."""
-    u = coordinates.locate(vector[None])[0]
+class Curvature:
+    """Minus Hessians at one point, along the axes of `frame`: the coordinates, with regressions decorrelated."""
 
-    def gradient(points: Tensor) -> Tensor:
-        anchor = expected and expected.take(torch.zeros(len(points), dtype=torch.long))
-        return problem.slope(coordinates, points, anchor, vector)[1]
+    def __init__(self, problem: Problem, coordinates: Coordinates, vector: Tensor) -> None:
+        self.problem, self.coordinates, self.vector = problem, coordinates, vector
+        self.u, self.frame = coordinates.locate(vector[None])[0], torch.eye(coordinates.size, dtype=FLOAT)
+        self.steps: Tensor | None = None
+        places, plan = coordinates.places, planned_locations(problem)
+        for cells, size, basis in (
+            zip(plan.cells, plan.sizes, plan.basis, strict=True) if not plan.is_plain else ()
+        ):
+            own, basis = places[cells[:size]], basis[:size, :size]
+            if (own >= 0).all() and basis.any(0).all():
+                self.frame[own[:, None], own] = basis
 
-    def differences(steps: Tensor) -> Tensor:
-        up, down = u + torch.diag(steps), u - torch.diag(steps)
-        slopes = torch.cat([gradient(points) for points in torch.cat([up, down]).split(batch_limit(problem))])
-        return (slopes[len(u) :] - slopes[: len(u)]) / (up - down).diagonal()[:, None]
+    def __call__(self, expected: Expected | None) -> Tensor:
+        """Of the expected log joint, or without `expected` of the objective itself."""
+        matrix = self._adapt(expected) if self.steps is None else self._differences(expected, self.steps)
+        return (matrix + matrix.T).nan_to_num(0, 0, 0) / 2
 
-    matrix, steps = (
-        (differences(steps), steps) if steps is not None else _adapt(differences, u, coordinates.has_units)
-    )
-    return (matrix + matrix.T).nan_to_num(0, 0, 0) / 2, steps
+    def _differences(self, expected: Expected | None, steps: Tensor) -> Tensor:
+        up, down, slopes = self.u + (self.frame * steps).T, self.u - (self.frame * steps).T, []
+        for points in torch.cat([up, down]).split(batch_limit(self.problem)):
+            anchor = expected and expected.take(torch.zeros(len(points), dtype=torch.long))
+            slopes.append(self.problem.slope(self.coordinates, points, anchor, self.vector)[1])
+        above, below = torch.cat(slopes).chunk(2)
+        taken = torch.linalg.solve(self.frame, (up - down).T).diagonal()  # as rounding left them
+        return (below - above) @ self.frame / taken[:, None]
 
-
-def _adapt(differences: Callable[[Tensor], Tensor], u: Tensor, has_units: Tensor) -> tuple[Tensor, Tensor]:
-    """Find steps of about a thousandth of a standard error, in units that are not known beforehand."""
-    steps = torch.where(has_units & (u != 0), 1e-5 * u.abs(), 1e-4)
-    for attempt in range(6):
-        matrix = differences(steps)
-        curvature = matrix.diagonal().abs()
-        ideal = torch.minimum(1e-3 * curvature.rsqrt(), 1e4 * steps).where(curvature.isfinite(), steps / 1e4)
-        ideal = ideal.maximum(1e-13 * u.abs()).where(has_units, ideal.clamp(1e-7, 1e-3))
-        if attempt == 5 or ((ideal / steps).log10().abs() < 1.5).all():
-            break
-        steps = ideal
-    return matrix, steps
+    def _adapt(self, expected: Expected | None) -> Tensor:
+        """Find steps of about a thousandth of a standard error, in units that are not known beforehand."""
+        has_units, sizes = self.coordinates.has_units, self.frame.inverse().abs() @ self.u.abs()
+        ideal = torch.where(has_units & (sizes != 0), 1e-5 * sizes, 1e-4)
+        for _ in range(6):
+            self.steps = steps = ideal
+            matrix = self._differences(expected, steps)
+            curvature = matrix.diagonal().abs()
+            ideal = torch.minimum(1e-3 * curvature.rsqrt(), 1e4 * steps).where(
+                curvature.isfinite(), steps / 1e4
+            )
+            ideal = ideal.maximum(1e-13 * sizes).where(has_units, ideal.clamp(1e-7, 1e-3))
+            if (((ideal / steps).log10() - 0.5).abs() < 2).all():
+                break
+        return matrix
 
 
 class Basis(NamedTuple):
@@ -70,7 +77,7 @@ class Basis(NamedTuple):
         return self(gradient @ self.directions if self.directions.dim() == 2 else gradient * self.directions)
 
 
-def whiten(matrix: Tensor, has_units: Tensor) -> Basis:
+def _whiten(matrix: Tensor, has_units: Tensor) -> Basis:
     """A basis for an information matrix, even an indefinite one. No logarithm moves by much more than 1."""
     diagonal = matrix.diagonal().abs()
     floor = (~has_units | (diagonal == 0)).to(FLOAT)
@@ -82,8 +89,18 @@ def whiten(matrix: Tensor, has_units: Tensor) -> Basis:
 
 
 def local_basis(
-    problem: Problem, coordinates: Coordinates, vector: Tensor, expected: Expected | None
+    problem: Problem,
+    coordinates: Coordinates,
+    vector: Tensor,
+    expected: Expected | None,
+    diagonal: bool = False,
 ) -> Basis:
+    """With `diagonal`, each direction is one of the coordinates themselves."""
     if not 0 < coordinates.size <= MOST_COORDINATES:
         return Basis(torch.ones(coordinates.size, dtype=FLOAT))
-    return whiten(information(problem, coordinates, vector, expected)[0], coordinates.has_units)
+    curvature = Curvature(problem, coordinates, vector)
+    matrix = curvature(expected)
+    if diagonal:
+        back = curvature.frame.inverse()
+        return _whiten(torch.diag((back.T @ matrix @ back).diagonal()), coordinates.has_units)
+    return Basis(curvature.frame @ _whiten(matrix, coordinates.has_units).directions)

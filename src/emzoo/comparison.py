@@ -14,7 +14,6 @@ from scipy.special import comb
 from .errors import DataError, ModelError
 from .fitted import Fit
 from .fitting import check_options, run, warn
-from .inference import queries
 from .inference.bayes.vb import not_conjugate
 from .inference.methods import METHODS, method_named, options_given, shared_start
 from .inference.search.tournament import SAME_OPTIMUM
@@ -197,7 +196,7 @@ def compare(
         init, iterations, by = shared_start(task, settings, names)
         seconds = time.perf_counter() - began
         notes = [
-            f"Every method starts from the winning start after {iterations} iterations of {by} (found in {seconds:.1f} s)."
+            f"Every method starts from the winning start after {iterations} iteration(s) of {by} (found in {seconds:.1f} s)."
         ]
     fits: dict[str, Fit] = {}
     for name in names:
@@ -206,9 +205,8 @@ def compare(
         fits[name] = fit = run(
             binding, task, data, name, settings.but(init=start, starts=None, **dropped), progress
         )
-        if fit.draws is None and len(fits) > 1:
-            aligned = queries.relabelled(task, fit.values, fits[names[0]].values)
-            fit.params = {site: x.numpy() for site, x in (binding.derived(aligned) | aligned).items()}
+        if len(fits) > 1:
+            fit.relabel(fits[names[0]])
         warn(fit, f"{name}: ")
     table = _table(fits, test if test is None or isinstance(test, tuple) else (test,))
     return Comparison(fits, table, notes + _optimum_notes(binding, task, fits))

@@ -15,7 +15,7 @@ IMPOSSIBLE = -1e30
 
 def safe_log(x: Tensor) -> Tensor:
     """log x, with `IMPOSSIBLE` and a zero gradient at 0."""
-    return torch.where(x <= 0, IMPOSSIBLE, x.clamp(min=1e-308).log())
+    return torch.where(x <= 0, IMPOSSIBLE, x.clamp(min=1e-300).log())
 
 
 class _CovarianceMatrix(type(constraints.positive_definite)):  # type: ignore[misc]

@@ -88,25 +88,26 @@ class Fit:
         result: Result,
         began: float,
     ) -> "Fit":
-        params = _arrays(binding.derived(result.params) | result.params)
-        draws = result.draws and _arrays(binding.derived(result.draws) | result.draws)
-        sizes = result.log_likelihood, result.n_params, result.n_observations
-        course = np.array(result.history), np.array(result.times) - began, time.perf_counter() - began
-        bounds = result.elbo, result.elbo_error, result.log_evidence
         return cls(
             binding,
             method,
-            params,
-            *sizes,
-            *course,
-            result.converged,
+            _arrays(binding.derived(result.params) | result.params),
+            result.log_likelihood,
+            result.n_params,
+            result.n_observations,
+            np.array(result.course.history),
+            np.array(result.course.times) - began,
+            time.perf_counter() - began,
+            result.course.converged,
             result.findings,
-            *bounds,
-            draws,
+            result.elbo,
+            result.elbo_error,
+            result.log_evidence,
+            None if result.draws is None else _arrays(binding.derived(result.draws) | result.draws),
             result.diagnostics,
             data,
             task,
-        )  # type: ignore[arg-type]
+        )
 
     @property
     def model(self) -> Any:
@@ -164,6 +165,18 @@ class Fit:
         if self.task is None or self.task.partitions is not None:
             raise ModelError("This fit does not hold its data in memory. Pass the data as arguments.")
         return self.task
+
+    def relabel(self, reference: "Fit") -> None:
+        """Put exchangeable components in the order of another fit of the same model."""
+        draws = self.draws or {name: np.empty((0, 0, *x.shape)) for name, x in self.params.items()}
+        batch = {
+            n: torch.cat([x[None], torch.tensor(draws[n]).flatten(0, 1)]) for n, x in self.values.items()
+        }
+        batch = queries.relabelled(self.task_for(()), batch, reference.values)
+        moved = _arrays(self.binding.derived(batch) | batch)
+        self.params = {name: x[0, ...] for name, x in moved.items()}
+        self.draws = self.draws and {name: x[1:].reshape(draws[name].shape) for name, x in moved.items()}
+        self.remembered.pop("standard_errors", None)
 
     def _per_row(self, data: tuple[Any, ...], question: Callable[[queries.Fixed], Tensor]) -> Any:
         data, device = data or self.data or (), self.task.device if self.task else torch.device("cpu")
