@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...distributions import IMPOSSIBLE, HiddenChain, log_matrix_product, safe_log
 from ...errors import DataError
-from ..reading.tracing import is_discrete, unwrap
+from ..reading.statements import broadcast, is_discrete, unwrap
 from ..tensors import FLOAT, LOG_2PI, has_nan, outer, unbroadcast, whitener
 from .catalogue import family_of
 
@@ -51,7 +51,7 @@ def log_density(distribution: Any, value: Tensor, mask: Any = None, complete: bo
     logs = logs if mask is None else logs.where(mask, 0)
     if extra:
         events = distribution.event_shape[:extra]
-        logs = logs.expand(torch.broadcast_shapes(logs.shape, events)).flatten(-extra).sum(-1)
+        logs = logs.expand(broadcast(logs.shape, events)).flatten(-extra).sum(-1)
     return logs
 
 
@@ -74,7 +74,7 @@ def _log_prob(base: Any, value: Tensor) -> Tensor:
 
 def pick(table: Tensor, codes: Tensor) -> Tensor:
     """Index the last axis by `codes` [..., 1], broadcasting the axes before it."""
-    shape = torch.broadcast_shapes(table.shape[:-1], codes.shape[:-1])
+    shape = broadcast(table.shape[:-1], codes.shape[:-1])
     return table.expand(*shape, -1).gather(-1, codes.long().expand(*shape, 1))
 
 

@@ -41,6 +41,11 @@ class Graph(Latents):
     plate_sizes: dict[str, int]  # outermost first
     homes: dict[str, tuple[str, ...]]  # the plates around every latent site, in program order
     root: tuple[str, ...]  # the plate of independent units, if there is one
+    lengths: Tensor  # each unit's observed steps of a `pyro.markov` loop; 1 without a loop
+
+    @property
+    def unit_sizes(self) -> Tensor:
+        return self.lengths
 
     def per_row(self, per_unit: Tensor, latent: str) -> Tensor:
         steps = len(self.latents[latent].steps) or 1

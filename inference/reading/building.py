@@ -13,8 +13,8 @@ from ..families.gaussian import Affine, Gaussian, Scaled
 from ..space import Point
 from ..tensors import FLOAT, distinct, fingerprints
 from .matching import Match
+from .statements import is_discrete
 from .terms import Term
-from .tracing import is_discrete
 
 MOST_CONTEXTS = 20_000
 

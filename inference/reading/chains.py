@@ -8,8 +8,8 @@ import torch
 from ...distributions import HiddenChain
 from ..latents.chain import Chain
 from ..latents.mixture import Latent
+from .statements import Statement, unwrap
 from .terms import Axes, Term
-from .tracing import Statement, unwrap
 
 PIECES = ("start", "transitions", "emissions")
 

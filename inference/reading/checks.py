@@ -1,5 +1,6 @@
 """Refuse data that a program cannot have produced, and programs that no E-step can serve."""
 
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +13,9 @@ from torch.distributions import constraints
 from ...errors import DataError, ModelError
 from ..families.densities import has_moving_support
 from ..tensors import has_nan
+from .statements import Trace, unwrap
 from .terms import Term
-from .tracing import Trace, unwrap
+from .tracing import Program
 
 
 def check_arguments(args: Sequence[Any]) -> None:
@@ -31,11 +33,23 @@ def check_arguments(args: Sequence[Any]) -> None:
             )
 
 
+def check_call(program: Program, args: Sequence[Any]) -> None:
+    if inspect.isfunction(program) or inspect.ismethod(program):
+        parameters = inspect.signature(program, follow_wrapped=False)
+        try:
+            parameters.bind(*args)
+        except TypeError as error:
+            raise DataError(
+                f"The program takes {parameters}, but got {len(args)} argument(s): {error}. Pass one each."
+            ) from None
+
+
 def check_statements(trace: Trace) -> None:
     if not any(not site.is_hidden for site in trace.having("observed")):
         raise ModelError(
             "The program observes nothing. Pass the data to a site, as pyro.sample(..., obs=data)."
         )
+    signature(trace)  # fails if a site's value does not fit its distribution
     for site in trace.statements.values():
         if not torch.as_tensor(site.scale).eq(1).all():
             raise ModelError(
@@ -82,9 +96,10 @@ def check_term(name: str, term: Term, gaps_in_arguments: bool) -> None:
         if hasattr(base, "total_count"):
             tensors = [*tensors, term.axes.arrange(torch.as_tensor(base.total_count) + 0.0, 0)]
         for x in filter(has_nan, tensors):
+            row = int(x.isnan().nonzero()[0, 2]) - term.axes.lead_in
             raise DataError(
-                f"The distribution of '{name}' is NaN in row {int(x.isnan().nonzero()[0, 2])}: a covariate is "
-                "missing. Only observations may be NaN; fill in or drop that row."
+                f"The distribution of '{name}' is NaN in row {max(row, 0)}: a covariate is missing. "
+                "Only observations may be NaN; fill in or drop that row."
             )
     support = base.support
     while isinstance(support, constraints.independent):
@@ -128,6 +143,7 @@ def _describe(support: Any) -> str:
     )
     kind = "whole numbers" if support.is_discrete else "numbers"
     if upper.isinf().all():
-        return f"{kind} {'above' if isinstance(support, constraints.greater_than) else 'from'} {_plain(lower.min())}"
+        side = "above" if isinstance(support, constraints.greater_than) else "from"
+        return f"{kind} {side} {_plain(lower.min())}"
     top = _plain(upper.max()) if upper.min() == upper.max() else "that row's total"
     return f"{kind} from {_plain(lower.min())} to {top}"

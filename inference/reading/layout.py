@@ -4,15 +4,18 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
 
 from ...errors import ModelError
 from ..families.catalogue import n_categories
 from ..latents.graph import Graph, Piece
 from ..latents.mixture import Latent, Latents, Mixture
 from .chains import PIECES, chain_latents, chain_terms, is_chain
+from .statements import Statement, Trace, unwrap
 from .terms import Axes, Stack, Term
-from .tracing import Statement, Trace, unwrap
 
 MOST_JOINT_STATES = 512
 """Up to here, several latents per row are treated as one; past it they are summed out in turn."""
@@ -33,7 +36,7 @@ class Layout:
     depth: int
     outlines: list[Outline]
     local: list[str]
-    """Continuous sites with a value per row, which no E-step can sum out."""
+    """Continuous sites with a value per row or a discrete parent, which no E-step can sum out."""
 
     def terms(self, trace: Trace, priors: bool) -> dict[str, Term]:
         terms: dict[str, Term] = {}
@@ -45,13 +48,14 @@ class Layout:
                 terms.update(zip(outline.terms, pieces, strict=True))
                 continue
             for name, sites in outline.terms.items():
-                each = [_term(trace.statements[site], axes) for site, axes in sites]
+                each = [_term(trace.statements[site], axes, outline.role == "prior") for site, axes in sites]
                 terms[name] = Stack(each) if len(each) > 1 else each[0]
         return terms
 
 
-def _term(statement: Statement, axes: Axes) -> Term:
-    return Term(statement.distribution, statement.value, statement.mask, axes, statement.role)
+def _term(statement: Statement, axes: Axes, is_prior: bool = False) -> Term:
+    role = "latent" if statement.role == "parameter" and not is_prior else statement.role
+    return Term(statement.distribution, statement.value, statement.mask, axes, role)
 
 
 def _plates(statement: Statement) -> dict[str, int]:
@@ -60,42 +64,36 @@ def _plates(statement: Statement) -> dict[str, int]:
     return {f"{name}[{shape[axis]}]": len(shape) + axis for name, axis in statement.plates.items()}
 
 
-def _latent_axes(statement: Statement, depth: int) -> dict[str, int]:
+def _latent_axes(statement: Statement) -> dict[str, int]:
     shape = statement.batch_shape
     return {
         name: len(shape) + axis
         for axis, name in statement.enumerated.items()
-        if -len(shape) <= axis < -depth and (shape[axis] > 1 or name == statement.name)
+        if -len(shape) <= axis and (shape[axis] > 1 or name == statement.name)
     }
 
 
 class _Sorter:
-    def __init__(self, trace: Trace, depth: int) -> None:
+    def __init__(self, trace: Trace) -> None:
         self.sites = {n: s for n, s in trace.statements.items() if s.role == "latent" or not s.is_hidden}
         self.plates = {name: _plates(site) for name, site in self.sites.items()}
-        self.depends = {name: _latent_axes(site, depth) for name, site in self.sites.items()}
+        self.depends = {name: _latent_axes(site) for name, site in self.sites.items()}
         self.sizes = {s.name: s.batch_shape[self.depends[s.name][s.name]] for s in trace.having("latent")}
         self.plate_sizes = {
             plate: self.sites[name].batch_shape[axis]
             for name, plates in self.plates.items()
             for plate, axis in plates.items()
         }
-        self.parameters = [name for name, site in self.sites.items() if site.role == "parameter"]
+        self.parameters = [n for n, s in self.sites.items() if s.role == "parameter" and not self.depends[n]]
         for name in self.sites:
-            self._check_axes(name)
+            if name not in self.parameters:
+                self._check_axes(name)
 
     def _check_axes(self, name: str) -> None:
         site, plates, latents = self.sites[name], self.plates[name], self.depends[name]
-        if site.role == "parameter":
-            if latents:
-                raise ModelError(
-                    f"The continuous site '{name}' depends on the latent '{next(iter(latents))}', so EM cannot "
-                    "sum it out. Draw one value per component outside the plate and index it; or, for a "
-                    "continuous latent per row, give it a prior free of discrete latents and use method='svi'."
-                )
-            return
         for latent in latents:
-            if not set(self.plates[latent]) <= set(plates):
+            turns = self.sites[latent].turns if self.sites[latent].shares_axis else ()
+            if not set(self.plates[latent]) <= set(plates) or turns != site.turns[: len(turns)]:
                 raise ModelError(
                     f"'{name}' depends on the latent '{latent}' but lies outside its plate. "
                     "Nest the site in that plate, padding and masking ragged groups."
@@ -104,8 +102,9 @@ class _Sorter:
         loose = [size for axis, size in enumerate(site.batch_shape) if size > 1 and axis not in declared]
         if loose and (plates or site.role == "latent"):
             raise ModelError(
-                f"'{name}' (value of shape {tuple(site.value.shape)}) has an axis of length {loose[0]} that no "
-                "plate declares. Declare it with pyro.plate or .to_event(1), or pass one column as a 1-D array."
+                f"'{name}' (value of shape {tuple(site.value.shape)}) has an axis of length {loose[0]} that "
+                "no plate declares. Declare it with pyro.plate or .to_event(1), or pass one column as a "
+                "1-D array."
             )
 
     def by_root(self, names: list[str]) -> dict[str | None, list[str]]:
@@ -147,13 +146,54 @@ class _Sorter:
     def outline(self, root: tuple[str, ...], names: list[str]) -> Outline:
         latents = tuple(name for name in names if name in self.sizes)
         units = math.prod(self.plate_sizes[plate] for plate in root)
-        is_flat = all(tuple(self.plates[latent]) == root for latent in latents)
+        is_flat = all(tuple(self.plates[n]) == root and not self.sites[n].is_markov for n in latents)
         if is_flat and (len(latents) == 1 or math.prod(self.sizes[n] for n in latents) <= MOST_JOINT_STATES):
             mixture = Mixture({name: Latent(self.sizes[name], units) for name in latents}, units)
             has_data = any(self.sites[name].value.numel() for name in names)
             terms = {name: [(name, self.axes(name, latents, root))] for name in names}
             return Outline("data" if root or has_data else "extra", mixture, terms)
         return self._graph(root, names, latents, units)
+
+    def kind(self, name: str) -> tuple[Any, ...]:
+        """What sites must have in common to be stacked into one factor."""
+        base = unwrap(self.sites[name].distribution)[0]
+        return type(base), base.event_shape, n_categories(base), self.sites[name].role
+
+    def sequential(self, names: list[str]) -> list[Outline]:
+        """A mixture for each sequential plate whose turns are alike and independent: they are its rows."""
+        plates: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for name in names:
+            for plate, turn in self.sites[name].turns[:1]:
+                plates[plate][turn].append(name)
+        turn_of = {name: self.sites[name].turns[:1] for name in self.sites}
+        open_turns = [
+            (turn_of[n], turn_of[z]) for n in names for z in self.depends[n] if turn_of[n] != turn_of[z]
+        ]
+        tangled = {plate for pair in open_turns for turns in pair for plate, _ in turns}
+        found = [self._rows(list(turns.values())) for plate, turns in plates.items() if plate not in tangled]
+        return [outline for outline in found if outline is not None]
+
+    def _rows(self, turns: list[list[str]]) -> Outline | None:
+        latents = [tuple(name for name in turn if name in self.sizes) for turn in turns]
+        forms = {(*map(self.kind, turn), *(self.sizes.get(name) for name in turn)) for turn in turns}
+        if len(forms) > 1 or math.prod(self.sizes[name] for name in latents[0]) > MOST_JOINT_STATES:
+            return None
+        # A turn that holds a plate of latents, or no latent and a plate of rows, is a column and not a row.
+        deciding = latents[0] or turns[0]
+        if any(self.plates[n] or self.sites[n].is_markov or is_chain(self.sites[n]) for n in deciding):
+            return None
+        stems = [_stem(name) for name in turns[0]]
+        stems = stems if len(set(stems) - self.sites.keys() - {""}) == len(stems) else turns[0]
+        terms = {
+            stem: [(turn[i], self.axes(turn[i], own, ())) for turn, own in zip(turns, latents, strict=True)]
+            for i, stem in enumerate(stems)
+        }
+        found = {
+            s: Latent(self.sizes[n], len(turns))
+            for s, n in zip(stems, turns[0], strict=True)
+            if n in self.sizes
+        }
+        return Outline("data", Mixture(found, len(turns)), terms)
 
     def _graph(
         self, root: tuple[str, ...], names: list[str], latents: tuple[str, ...], units: int
@@ -162,12 +202,7 @@ class _Sorter:
         plates = {name: tuple(plate for plate in order if plate in self.plates[name]) for name in names}
         own = {name: tuple(latent for latent in latents if latent in self.depends[name]) for name in names}
         axes = {name: self.axes(name, own[name], plates[name]) for name in names}
-        base = {name: unwrap(self.sites[name].distribution)[0] for name in names}
-        kinds = {
-            name: (axes[name].counts[:2], type(base[name]), base[name].event_shape, n_categories(base[name]))
-            for name in names
-        }
-        terms = _loops({name: (*kinds[name], self.sites[name].role) for name in names})
+        terms = self._loops({name: (axes[name].counts[:2], self.kind(name)) for name in names})
         pieces, factor_rows = [], []
         for factor, members in enumerate(terms.values()):
             end = 0
@@ -177,42 +212,72 @@ class _Sorter:
                 )
             factor_rows.append(end)
         found = {}
-        for name, steps in _loops({n: (self.sizes[n], plates[n]) for n in latents}).items():
+        for name, steps in self._loops({n: (self.sizes[n], plates[n]) for n in latents}).items():
             rows = len(steps) * axes[steps[0]].counts[2]
             found[name] = Latent(self.sizes[steps[0]], rows, tuple(steps) if len(steps) > 1 else ())
         sizes, homes = {p: self.plate_sizes[p] for p in order}, {name: plates[name] for name in latents}
-        graph = Graph(found, units, pieces, factor_rows, self.sizes, sizes, homes, root)
+        seen = [self._steps_seen(steps, axes, units) for steps in terms.values()]
+        length = torch.stack(seen).amax(0).clamp(min=1)
+        graph = Graph(found, units, pieces, factor_rows, self.sizes, sizes, homes, root, length)
         return Outline(
             "data", graph, {key: [(n, axes[n]) for n in members] for key, members in terms.items()}
         )
 
+    def _steps_seen(self, names: list[str], axes: dict[str, Axes], units: int) -> Tensor:
+        """For each unit, at how many of these steps of a `pyro.markov` loop something is observed."""
+        seen = torch.zeros(units, dtype=torch.long)
+        for name in names:
+            if self.sites[name].is_markov and self.sites[name].role == "observed":
+                rows = ~_term(self.sites[name], axes[name]).raw().isnan().all(3).flatten(0, 1).all(0)
+                seen += rows.expand(axes[name].counts[2]).reshape(units, -1).any(1)
+        return seen
 
-def _loops(kinds: dict[str, object]) -> dict[str, list[str]]:
-    """Gather the names that differ only in their last number and are of one kind, under their stem."""
-    alike = defaultdict(list)
-    for name, kind in kinds.items():
-        alike[re.sub(r"_?\d+(?=\D*$)", "", name), kind].append(name)
-    loops: dict[str, list[str]] = {}
-    for (stem, _), names in alike.items():
-        if len(names) < SHORTEST_LOOP:
-            loops.update({name: [name] for name in names})
-        else:
-            loops[names[0] if stem in loops or stem in kinds or not stem else stem] = names
-    return loops
+    def _loops(self, kinds: dict[str, object]) -> dict[str, list[str]]:
+        """Gather the names that differ only in their last number and are of one kind, under their stem."""
+        alike = defaultdict(list)
+        for name, kind in kinds.items():
+            alike[_stem(name), kind].append(name)
+        loops: dict[str, list[str]] = {}
+        for (stem, _), names in alike.items():
+            if len(names) < (2 if self.sites[names[0]].is_markov else SHORTEST_LOOP):
+                loops.update({name: [name] for name in names})
+            else:
+                loops[names[0] if stem in loops or stem in kinds or not stem else stem] = names
+        return loops
+
+    def local(self, homes: list[set[str | None]]) -> list[str]:
+        """The continuous sites that are no parameters. `homes` are the sets of plates that make a row."""
+        observed = {(s.turns, tuple(self.plates[n])) for n, s in self.sites.items() if s.role == "observed"}
+        return [
+            name
+            for name, site in self.sites.items()
+            if site.role == "parameter"
+            and (
+                self.depends[name]
+                or site.is_markov
+                or (site.turns and (site.turns, tuple(self.plates[name])) in observed)
+                or any(home <= set(self.plates[name]) for home in homes)
+            )
+        ]
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"_?\d+(?=\D*$)", "", name)
 
 
 def lay_out(trace: Trace, depth: int) -> Layout:
-    sorter = _Sorter(trace, depth)
+    sorter = _Sorter(trace)
     chains = [name for name, site in sorter.sites.items() if is_chain(site) and not sorter.depends[name]]
-    parts = sorter.by_root([name for name in sorter.sites if name not in chains + sorter.parameters])
-    outlines = [sorter.outline(() if root is None else (root,), names) for root, names in parts.items()]
+    taken = {*chains, *sorter.parameters}
+    outlines = sorter.sequential([name for name in sorter.sites if name not in taken])
+    taken |= {name for outline in outlines for sites in outline.terms.values() for name, _ in sites}
+    parts = sorter.by_root([name for name in sorter.sites if name not in taken])
+    outlines += [sorter.outline(() if root is None else (root,), names) for root, names in parts.items()]
     for name in chains:
         outlines.append(
             Outline("data", chain_latents(sorter.sites[name]), {f"{name} ({p})": [] for p in PIECES})
         )
     priors = {name: [(name, sorter.axes(name, (), ()))] for name in sorter.parameters}
-    homes = [{root} for root in parts] + [
-        set(sorter.plates[n]) for n in [*sorter.sizes, *chains] if sorter.plates[n]
-    ]
-    local = [name for name in sorter.parameters if any(home <= set(sorter.plates[name]) for home in homes)]
-    return Layout(depth, [*outlines, Outline("prior", Mixture({}, 1), priors)], local)
+    homes: list[set[str | None]] = [{root} for root in parts]
+    homes += [set(sorter.plates[name]) for name in [*sorter.sizes, *chains] if sorter.plates[name]]
+    return Layout(depth, [*outlines, Outline("prior", Mixture({}, 1), priors)], sorter.local(homes))

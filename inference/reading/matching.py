@@ -26,7 +26,7 @@ _TOLERANCE = 1e-10
 
 @dataclass
 class Match:
-    """How one argument comes from the parameters. Each field is [state, position, row, ...], or 1 long there."""
+    """How one argument comes from the parameters. Fields are [state, position, row, ...], broadcast."""
 
     fields: dict[str, Tensor]
     links: dict[str, Link]

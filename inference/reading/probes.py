@@ -115,9 +115,15 @@ class Dependence:
             self.runs[moved] = self.runner.attempt(values(), 9) or self.probes[0].terms
         return self.runs[moved]
 
+    @property
+    def traced(self) -> dict[str, Term]:
+        """The terms of a run that autograd has followed."""
+        with torch.enable_grad():
+            return self._run(None, lambda: self.leaves)
+
     def connected(self, name: str, kind: str | None) -> list[str]:
         with torch.enable_grad():
-            x = self.runner.needs(name, self._run(None, lambda: self.leaves)[name], kind)
+            x = self.runner.needs(name, self.traced[name], kind)
             if not x.requires_grad:
                 return []
             leaves = [self.leaves[site] for site in self.names]

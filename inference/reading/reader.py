@@ -13,7 +13,7 @@ from torch import Tensor
 from ..families.catalogue import Arguments
 from ..families.factor import Factor
 from ..families.priors import Conjugate, log_kernel, pseudo_statistics
-from ..space import LINKS, Link, Point, Site, Space, only_link
+from ..space import LINKS, Link, Point, Site, only_link
 from ..tensors import FLOAT, same
 from . import building
 from .matching import Match, Matcher, Values
@@ -168,9 +168,11 @@ class Reader:
         """Leave the unproven terms to the program, and mark the sites that feed them."""
         self.gradient, self.used = {}, set()
         self.conjugate = Conjugate(torch.zeros_like(self.conjugate.tally))
+        pair = self.typical, self.probes[0]
+        points = self.space.point(torch.stack([self.space.store(probe.values) for probe in pair]))
         for name, term in self.terms.items():
             matches, is_prior = self.matches.get(name, {}), term.role == "parameter"
-            if is_prior and name not in self.factors and self._add_conjugate(name):
+            if is_prior and name not in self.factors and self._add_conjugate(name, pair, points):
                 continue
             feeding = {site for match in matches.values() for site in match.links}
             unproven = [kind for kind in term.arguments() if kind not in matches] if matches else [None]
@@ -187,29 +189,25 @@ class Reader:
             if self.space.sites[name].side > 1:
                 self.gradient.setdefault(name, "only some cells of its matrix are fixed")
 
-    def _add_conjugate(self, name: str) -> bool:
-        site, tallies, constants = self.space.sites[name], [], []
-        if name not in self.free:
+    def _add_conjugate(self, name: str, probes: Sequence[Probe], points: Point) -> bool:
+        """Take a prior into the tally, if its pseudo-statistics are constants and give its own density."""
+        site, tally = self.space.sites[name], torch.zeros_like(self.conjugate.tally)
+        if name not in self.free or pseudo_statistics(self.terms[name].base, site) is None:
             return False
-        for probe in [self.typical, *self.probes]:
-            pair = pseudo_statistics(probe.terms[name].base, site)
-            if pair is None:
+        with torch.enable_grad():
+            pair = pseudo_statistics(self.dependence.traced[name].base, site) or ()
+        for half, statistic in zip((tally, tally[self.space.size :]), pair, strict=True):
+            if getattr(statistic, "requires_grad", False):
                 return False
-            tally = torch.zeros_like(self.conjugate.tally)
-            for half, statistic in zip((tally, tally[self.space.size :]), pair, strict=True):
-                site.view(half).copy_(torch.as_tensor(statistic, dtype=FLOAT))
-            point = self.space.point(self.space.store(probe.values)[None])
-            kernel = log_kernel(dataclasses.replace(self.space, sites={name: site}), tally, point)
-            tallies.append(tally)
-            constants.append((float(probe.terms[name].logs().sum() - kernel), float(kernel.abs())))
-        constant = min(constants, key=lambda pair: pair[1])[0]
-        if not all(map(tallies[0].equal, tallies)) or any(
-            abs(c - constant) > 1e-6 * (1 + k) for c, k in constants
-        ):
+            site.view(half).copy_(torch.as_tensor(statistic, dtype=FLOAT))
+        kernels = log_kernel(dataclasses.replace(self.space, sites={name: site}), tally, points)
+        constants = torch.stack([probe.terms[name].logs().sum() for probe in probes]) - kernels
+        constant = float(constants[kernels.abs().argmin()])
+        if not ((constants - constant).abs() <= 1e-6 * (1 + kernels.abs())).all():
             return False
         # A fixed probability is no longer uncertain, and may well be 0.
         counted = self.space.free | self.space.is_a["covariance"]
-        self.conjugate.tally[:-1] += tallies[0][:-1] * counted.repeat(2)
+        self.conjugate.tally[:-1] += tally[:-1] * counted.repeat(2)
         self.conjugate.constant += constant
         return True
 

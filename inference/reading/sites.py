@@ -12,7 +12,7 @@ from torch.distributions import constraints
 from ...errors import ModelError
 from ..space import Site, Space, domain_of, only_link
 from ..tensors import FLOAT
-from .tracing import Trace
+from .statements import Trace
 
 _PLAINEST = {"positive": constraints.positive, "unit": constraints.unit_interval}
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...errors import ModelError
+from ...errors import DataError, ModelError
 from ..families.factor import Factor, Live
 from ..families.gaussian import Gaussian
 from ..families.priors import Conjugate
@@ -16,13 +16,15 @@ from ..parts import Part
 from ..space import LINKS, PLAIN, Link, Space
 from ..tensors import FLOAT, has_nan
 from . import building, checks
+from .adapting import Adapted
 from .layout import Layout, lay_out
 from .matching import Match, Values
 from .probes import FAILURES, Probe, Runner
 from .reader import Reader, mismatches
 from .sites import find_sites, given_values, pin
+from .statements import Trace
 from .terms import Term
-from .tracing import Program, Trace, run
+from .tracing import Program, run
 
 
 @dataclass
@@ -113,27 +115,41 @@ class Structure:
         return each, succeeded
 
 
-def _first_run(program: Program, args: Sequence[Any], values: Values) -> tuple[Sequence[Any], Trace]:
-    """Tensors reach the program as they are, unless it cannot mix their precision with float64."""
+def _first_run(program: Program, args: Sequence[Any]) -> tuple[Program, Trace]:
+    """The program, adapted only if it needs to be, and a run of it with each latent at one value."""
+    adapted = program if isinstance(program, Adapted) else Adapted(program)
+    checks.check_call(adapted.program, args)
     try:
-        return args, run(program, args, values, None)
-    except RuntimeError:
-        wide = [x.to(FLOAT) if isinstance(x, Tensor) and x.is_floating_point() else x for x in args]
-        return wide, run(program, wide, values, None)
+        plain = run(adapted, args, {}, None)
+        checks.check_statements(plain)
+    except (ModelError, DataError):
+        raise
+    except (*FAILURES, IndexError) as error:
+        shapes = ", ".join(str(tuple(x.shape)) if isinstance(x, Tensor) else repr(x) for x in args)
+        raise ModelError(
+            f"The program fails on these arguments ({shapes}) with {type(error).__name__}: {error}\n"
+            "Check that the data have the shapes and types that it expects."
+        ) from error
+    return adapted if adapted.is_needed else adapted.program, plain
 
 
 def _enumerated_run(program: Program, args: Sequence[Any], values: Values, plain: Trace, depth: int) -> Trace:
     try:
-        return run(program, args, values, depth)
+        trace = run(program, args, values, depth)
+        checks.signature(trace)  # fails if a site's value does not fit its distribution
+        return trace
     except ModelError:
         raise
     except (*FAILURES, IndexError, TypeError) as error:
         names = ", ".join(f"'{site.name}'" for site in plain.having("latent")[:5])
-        if "Boolean value" in str(error) or "one element" in str(error) or "to Scalar" in str(error):
+        if any(
+            sign in str(error) for sign in ("Boolean value", "one element", "single element", "to Scalar")
+        ):
             raise checks.changing_structure(f"it branches on the value of a latent ({names})") from error
         raise ModelError(
             f"The program fails when its latents ({names}) are enumerated: {error}\nIndex with "
-            "pyro.ops.indexing.Vindex, count axes from the right, and wrap a loop over latents in pyro.markov."
+            "pyro.ops.indexing.Vindex, count axes from the right, and wrap a loop over latents in "
+            "pyro.plate or pyro.markov."
         ) from error
 
 
@@ -158,15 +174,15 @@ class Survey:
     def check_whole(self) -> None:
         if self.trace.subsampled:
             raise ModelError(
-                f"The plate '{self.trace.subsampled[0]}' is subsampled, but this method needs every row in every "
-                "step. Remove subsample_size, or use method='svi'."
+                f"The plate '{self.trace.subsampled[0]}' is subsampled, but this method needs every row in "
+                "every step. Remove subsample_size, or use method='svi'."
             )
 
     def read(self, doubts: Sequence[Values] = (), links: dict[str, list[Link]] | None = None) -> Structure:
         if self.runner.layout.local:
             raise ModelError(
-                f"'{self.runner.layout.local[0]}' is a continuous latent with a value per row, which no exact "
-                "E-step can sum out. Use method='svi' or 'nuts'."
+                f"'{self.runner.layout.local[0]}' is a continuous latent (it has a value per row, or depends "
+                "on a discrete latent), which no exact E-step can sum out. Use method='svi' or 'nuts'."
             )
         reader = Reader(self.runner, find_sites(self.trace), self.fixed, Probe(self.values, self.terms))
         reader.read(doubts, links)
@@ -193,8 +209,7 @@ def survey(
 ) -> Survey:
     """Run the program, lay out its sites and check its data."""
     checks.check_arguments(args)
-    args, plain = _first_run(program, args, {})
-    checks.check_statements(plain)
+    program, plain = _first_run(program, args)
     given = given_values(find_sites(plain), fixed, "fixed")
     values = {site.name: site.value.to(FLOAT).contiguous() for site in plain.having("parameter")}
     values |= {name: value for name, value in given.items() if not value.isnan().any()}
@@ -202,7 +217,7 @@ def survey(
     trace = _enumerated_run(program, args, values, plain, depth)
     runner = Runner(program, args, lay_out(trace, depth), checks.signature(trace), priors)
     terms = runner.layout.terms(trace, priors)
-    has_gaps = any(isinstance(x, Tensor) and has_nan(x) for x in args)
+    has_gaps = trace.has_gaps or any(isinstance(x, Tensor) and has_nan(x) for x in args)
     for name, term in terms.items():
         for each in getattr(term, "terms", [term]):
             checks.check_term(name, each, has_gaps)

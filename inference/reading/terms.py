@@ -1,6 +1,7 @@
 """A term: one site in one run of the program, with its tensors arranged as [state, position, row, ...]."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,8 @@ from torch import Tensor
 from ..families.catalogue import EVENT_DIMS, Arguments, Family, family_of
 from ..families.densities import hide, log_density, pick
 from ..tensors import FLOAT, has_nan, unbroadcast
-from .tracing import precise, unwrap
+from .statements import broadcast, unwrap
+from .tracing import precise
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,14 @@ class Axes:
     rows: tuple[int, ...]
     lead_in: bool = False  # whether an unobserved step goes before each run of the last row axis
 
-    @property
+    @cached_property
     def positions(self) -> tuple[int, ...]:
         return tuple(i for i in range(len(self.shape)) if i not in self.latents + self.rows)
 
     def extent(self, axes: tuple[int, ...]) -> list[int]:
         return [self.shape[i] for i in axes]
 
-    @property
+    @cached_property
     def counts(self) -> tuple[int, int, int]:
         """How many states, positions and rows there are."""
         rows = self.extent(self.rows)
@@ -85,6 +87,10 @@ class Term:
         return self.role == "latent" and self.family is not None and self.family.form == "codes"
 
     def arguments(self) -> Arguments:
+        return self._arguments
+
+    @cached_property
+    def _arguments(self) -> Arguments:
         assert self.family is not None
         arguments = self.family.arguments(self.base)
         if self._is_choice:
@@ -145,23 +151,37 @@ class Stack(Term):
 
     @property
     def counts(self) -> tuple[int, int, int]:
-        return *self.axes.counts[:2], sum(term.counts[2] for term in self.terms)
+        states, positions, rows = zip(*(term.counts for term in self.terms), strict=True)
+        return states[0], max(positions), sum(rows)
 
     def _join(self, pieces: list[Tensor], axis: int) -> Tensor:
-        shape = list(torch.broadcast_shapes(*[x.narrow(axis, 0, 1).shape for x in pieces]))
+        shape = list(broadcast(*[(*x.shape[:axis], 1, *x.shape[axis + 1 :]) for x in pieces]))
         sizes = [shape[:axis] + [term.counts[2]] + shape[axis + 1 :] for term in self.terms]
         return torch.cat([x.expand(size) for x, size in zip(pieces, sizes, strict=True)], axis)
 
-    def arguments(self) -> Arguments:
+    def _padded(self, pieces: Sequence[Tensor], filler: float | None) -> Tensor:
+        """Give ragged sites the positions of the longest: `filler`, or with None their last one again."""
+        longest, padded = max(x.shape[1] for x in pieces), []
+        for x in pieces:
+            if x.shape[1] < longest:
+                rest = x[:, -1:].expand(-1, longest - x.shape[1], *x.shape[2:])
+                x = torch.cat([x, rest if filler is None else torch.full_like(rest, filler)], 1)
+            padded.append(x)
+        return self._join(padded, 2)
+
+    @cached_property
+    def _arguments(self) -> Arguments:
         each = [term.arguments() for term in self.terms]
-        return {kind: self._join([arguments[kind] for arguments in each], 2) for kind in each[0]}
+        return {kind: self._padded([arguments[kind] for arguments in each], None) for kind in each[0]}
 
     def raw(self) -> Tensor:
-        return self._join([term.raw() for term in self.terms], 2)
+        return self._padded([term.raw() for term in self.terms], math.nan)
 
     def cells(self) -> tuple[Tensor, Tensor]:
+        assert self.family is not None
         cells, log_bases = zip(*[term.cells() for term in self.terms], strict=True)
-        return self._join(list(cells), 2), self._join(list(log_bases), 1)
+        filler = 0 if self.family.form == "counts" else math.nan
+        return self._padded(cells, filler), self._join(list(log_bases), 1)
 
     def logs(self, complete: bool = False) -> Tensor:
         return self._join([term.logs(complete) for term in self.terms], 1)

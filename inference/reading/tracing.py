@@ -3,16 +3,16 @@
 Every use of Pyro's private names is in this module.
 """
 
+import math
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.distributions.torch_distribution import ExpandedDistribution
 from pyro.poutine.enum_messenger import EnumMessenger
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.subsample_messenger import SubsampleMessenger
@@ -22,8 +22,13 @@ from torch.distributions import constraints
 
 from ...errors import ModelError
 from ..tensors import FLOAT
+from .adapting import Adapted
+from .statements import Statement, Trace, fill_plate, is_discrete, open_mixture, unwrap
 
 Program = Callable[..., Any]
+
+OWN_AXES = 8
+"""So many latents get an axis each. After them, the turns of a sequential plate take two sets in rotation."""
 
 _LOCK = threading.RLock()  # Pyro's handler stack is global
 
@@ -48,10 +53,12 @@ def isolated(seed: int = 0) -> Iterator[list[str]]:
     """
     subsampled: list[str] = []
 
-    def whole_plate(name: str, size: Any = None, subsample_size: Any = None, *rest: Any) -> Any:
-        if subsample_size is not None and subsample_size < size:
+    def whole_plate(name: str, size: Any = None, asked: Any = None, rows: Any = None, *rest: Any) -> Any:
+        count = asked if rows is None else len(rows)
+        if count is not None and count < size:
             subsampled.append(name)
-        return choose_rows(name, size, None, *rest)
+            rows = None
+        return choose_rows(name, size, None, rows, *rest)
 
     with precise(), ExitStack() as undo:
         choose_rows = SubsampleMessenger._subsample
@@ -63,81 +70,19 @@ def isolated(seed: int = 0) -> Iterator[list[str]]:
             yield subsampled
 
 
-@dataclass
-class Statement:
-    """One `pyro.sample` or `pyro.param` call."""
-
-    name: str
-    role: Literal["parameter", "latent", "observed"]
-    value: Tensor
-    distribution: Any  # None for `pyro.param`
-    support: constraints.Constraint
-    mask: Any = None
-    scale: Any = 1.0
-    plates: dict[str, int] = field(default_factory=dict)  # name to axis, outermost first
-    enumerated: dict[int, str] = field(default_factory=dict)  # axis to the latent that holds it here
-
-    @property
-    def batch_shape(self) -> torch.Size:
-        shapes = [self.distribution.batch_shape, self.value.shape[: self.value.dim() - self.event_dim]]
-        return torch.broadcast_shapes(*shapes, getattr(self.mask, "shape", ()))
-
-    @property
-    def event_dim(self) -> int:
-        return len(self.distribution.event_shape)
-
-    @property
-    def is_hidden(self) -> bool:
-        """Whether the site adds nothing to the joint density: a `pyro.param`, or masked off whole."""
-        return self.distribution is None or unwrap(self.distribution, self.mask)[2] is False
-
-
-@dataclass
-class Trace:
-    statements: dict[str, Statement]
-    subsampled: list[str]
-
-    def having(self, role: str) -> list[Statement]:
-        return [statement for statement in self.statements.values() if statement.role == role]
-
-
-def unwrap(distribution: Any, mask: Any = None) -> tuple[Any, int, Any]:
-    """The distribution under `.to_event`, `.mask` and `.expand`; the axes made events; the joint mask."""
-    extra = 0
-    mask = None if mask is True else mask
-    while True:
-        if isinstance(distribution, torch.distributions.Independent):
-            extra += distribution.reinterpreted_batch_ndims
-            if isinstance(mask, Tensor):
-                mask = mask[(..., *[None] * distribution.reinterpreted_batch_ndims)]
-        elif isinstance(distribution, dist.MaskedDistribution):
-            if distribution._mask is False or mask is False:
-                mask = False
-            elif distribution._mask is not True:
-                mask = distribution._mask if mask is None else mask & distribution._mask
-        elif not isinstance(distribution, ExpandedDistribution):
-            return distribution, extra, mask
-        distribution = distribution.base_dist
-
-
-def is_discrete(distribution: Any) -> bool:
-    try:
-        return bool(distribution.has_enumerate_support or unwrap(distribution)[0].support.is_discrete)
-    except NotImplementedError:
-        return False
-
-
 class Substitute(Messenger):
     """Give the parameters their values and mark the discrete latents for enumeration."""
 
     def __init__(self, values: Mapping[str, Tensor], priors: bool = True) -> None:
         super().__init__()
         self.values, self.priors = values, priors
+        self.last_observed, self.has_gaps = "", False
 
     def _pyro_param(self, msg: Any) -> None:
         name, *initial = msg["args"]
-        if "$$$" in name:
-            raise ModelError(f"'{name}' belongs to a pyro.module. Declare each parameter with pyro.param.")
+        store = pyro.get_param_store()
+        if not initial and name in store:  # where a PyroModule keeps a PyroParam
+            initial, msg["kwargs"]["constraint"] = [store[name]], store.get_state()["constraints"][name]
         if name in self.values:
             msg["value"] = self.values[name]
         elif initial:
@@ -148,15 +93,36 @@ class Substitute(Messenger):
         msg["done"] = msg["stop"] = True
 
     def _pyro_sample(self, msg: Any) -> None:
+        name, distribution = msg["name"], msg["fn"]
         if msg["is_observed"] or site_is_subsample(msg):
-            return
-        if msg["name"] in self.values:
-            msg.update(value=self.values[msg["name"]], is_observed=True)
+            self.last_observed = name
+        elif type(unwrap(distribution)[0]) is dist.Delta:
+            _settle(msg, unwrap(distribution)[0].v)
+        elif name == self.last_observed.removesuffix("observed") + "unobserved" and not _enumerates(msg):
+            # What `obs_mask` leaves out is a missing cell: it integrates to 1, and any use of it is NaN.
+            _settle(msg, torch.tensor(math.nan))
+            self.has_gaps = True
+        elif name in self.values:
+            msg.update(value=self.values[name], is_observed=True)
             msg["infer"] = {**msg["infer"], "parameter": True}
             if not self.priors:
                 msg["mask"] = False
-        elif is_discrete(msg["fn"]):
+        elif is_discrete(distribution):
             msg["infer"] = {**msg["infer"], "enumerate": "parallel", "expand": False, "num_samples": None}
+
+
+def _enumerates(msg: Any) -> bool:
+    return bool(msg["fn"].has_enumerate_support)
+
+
+def _settle(msg: Any, value: Tensor) -> None:
+    """Make a site as inert as `pyro.deterministic`."""
+    msg.update(value=value, is_observed=True, done=True, stop=True)
+    msg["infer"] = {**msg["infer"], "_deterministic": True}
+
+
+def _turns(msg: Any) -> tuple[tuple[str, int], ...]:
+    return tuple((frame.name, frame.counter) for frame in msg["cond_indep_stack"] if not frame.vectorized)
 
 
 class _Recorder(Substitute):
@@ -165,6 +131,20 @@ class _Recorder(Substitute):
         self.enumerating = enumerating
         self.statements: dict[str, Statement] = {}
         self.enumerated: dict[int, str] = {}
+        self.unsized: set[str] = set()
+        self.sharing: dict[Any, list[str]] = defaultdict(
+            list
+        )  # the latents of each turn of a sequential plate
+
+    def _share_axis(self, msg: Any) -> None:
+        """Keep clear of the axes of this turn, and of the last one so that a dependence on it shows."""
+        turns = _turns(msg)
+        if not turns or "_markov_scope" in msg["infer"] or len(self.enumerated) < OWN_AXES:
+            return
+        nearby = [(*turns[:i], (plate, n - back)) for i, (plate, n) in enumerate(turns) for back in (0, 1)]
+        scope = {name: 1 for turn in nearby for name in self.sharing[turn]}
+        msg["infer"].update(_markov_scope=scope, _markov_depth=1, shares_axis=True)
+        self.sharing[turns].append(msg["name"])
 
     def _pyro_sample(self, msg: Any) -> None:
         super()._pyro_sample(msg)
@@ -173,13 +153,15 @@ class _Recorder(Substitute):
             return
         if not is_discrete(distribution):
             msg["value"] = _typical_value(distribution)
-        elif not distribution.has_enumerate_support:
+        elif not _enumerates(msg):
             raise ModelError(
                 f"The latent '{msg['name']}' cannot be enumerated, so no method can sum it out. Give it a "
                 "Categorical, Bernoulli or Binomial distribution, and use a plate in place of .to_event()."
             )
         elif not self.enumerating:
             msg["value"] = distribution.enumerate_support(expand=False)[0]
+        else:
+            self._share_axis(msg)
 
     def _pyro_post_param(self, msg: Any) -> None:
         name, support = msg["args"][0], msg["kwargs"]["constraint"]
@@ -206,7 +188,11 @@ class _Recorder(Substitute):
             msg["scale"],
             {frame.name: frame.dim for frame in msg["cond_indep_stack"] if frame.vectorized},
             self.enumerated,
+            turns=_turns(msg),
+            is_markov="_markov_scope" in infer and "shares_axis" not in infer,
+            shares_axis="shares_axis" in infer,
         )
+        self.unsized.update(frame.name for frame in msg["cond_indep_stack"] if frame.size == -1)
 
 
 def _typical_value(distribution: Any) -> Tensor:
@@ -225,13 +211,18 @@ def _typical_value(distribution: Any) -> Tensor:
 def run(
     program: Program, args: Sequence[Any], values: Mapping[str, Tensor], depth: int | None, seed: int = 0
 ) -> Trace:
-    """Run the program once. The latents are enumerated left of `depth` axes; with None each takes one value."""
-    with isolated(seed) as subsampled, ExitStack() as handlers:
+    """Run the program once. Latents are enumerated left of `depth` axes; with None each takes one value."""
+    with isolated(seed) as subsampled, pyro.get_param_store().scope(), ExitStack() as handlers:
         if depth is not None:
             handlers.enter_context(EnumMessenger(-1 - depth))
         recorder = handlers.enter_context(_Recorder(values, enumerating=depth is not None))
         program(*args)
-    return Trace(recorder.statements, subsampled)
+        for plate in recorder.unsized:
+            fill_plate(recorder.statements, plate)
+        sites = list(recorder.statements.values())
+        if depth is not None:
+            sites = [opened for site in sites for opened in open_mixture(site)]
+    return Trace({site.name: site for site in sites}, subsampled, recorder.has_gaps)
 
 
 class _Forward(Substitute):
@@ -264,13 +255,13 @@ def simulate(
     program: Program, args: Sequence[Any], values: Mapping[str, Tensor], seed: int
 ) -> dict[str, Tensor]:
     """New values for the observed sites, drawn with fresh latents at these parameter values."""
-    with isolated(seed), _Forward(values) as forward:
-        program(*args)
+    with isolated(seed), pyro.get_param_store().scope(), _Forward(values) as forward:
+        Adapted(program)(*args)
     return forward.drawn
 
 
 class PriorsOnly(Messenger):
-    """Let only the continuous sites through to the handlers outside, and note the values they come back with."""
+    """Let only the continuous sites through to the handlers outside, and note the values they get."""
 
     def __init__(self, fixed: Mapping[str, Tensor]) -> None:
         super().__init__()

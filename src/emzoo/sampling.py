@@ -4,12 +4,16 @@ import numbers
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .errors import DataError
-from .inference.reading.tracing import simulate
+from .errors import DataError, ModelError
+from .inference.reading.probes import mild_probes
+from .inference.reading.sites import find_sites, pin
+from .inference.reading.tracing import run, simulate
 from .inference.task import Task
+from .inference.tensors import same
 from .inputs import as_argument
 from .models import Model
 from .models.tables import by_name
@@ -27,18 +31,30 @@ class Argument(NamedTuple):
 
 
 def describe_arguments(task: Task) -> list[Argument]:
-    """An argument is observed if a site's value is a view of it. Failing that, the last table is taken to be."""
+    """An argument is observed if it reaches the sites' values, and what they draw does not depend on it."""
     found = task.survey(priors=False)
-    observed = {site.value.untyped_storage().data_ptr() for site in found.trace.having("observed")}
-    tables = [x for x in found.runner.args if isinstance(x, Tensor) and x.dim()]
-    seen = [x for x in tables if x.untyped_storage().data_ptr() in observed] or tables[-1:]
+    program, args = found.runner.program, list(found.runner.args)
+    generic = mild_probes(found.runner, pin(find_sites(found.trace), {}), found.values)[0].values
+    values = [site.value for site in run(program, args, generic, None).having("observed")]
+    drawn = simulate(program, args, generic, 0)
+
+    def roles(i: int) -> tuple[bool, bool]:
+        """Whether moving the argument's rows changes the observations, and whether it changes the draws."""
+        rolled = [*args[:i], args[i].roll(1, 0), *args[i + 1 :]]
+        moved = [site.value for site in run(program, rolled, generic, None).having("observed")]
+        is_viewed = args[i].untyped_storage().data_ptr() in {x.untyped_storage().data_ptr() for x in values}
+        redrawn = simulate(program, rolled, generic, 0)
+        return is_viewed or not all(map(same, values, moved)), not all(map(same, drawn.values(), redrawn.values()))
+
+    tables = {i: roles(i) for i, x in enumerate(args) if isinstance(x, Tensor) and x.dim()}
+    rows = {len(args[i]) for i, (is_seen, _) in tables.items() if is_seen}
     return [
         Argument(
-            any(x is each for each in seen),
-            tuple(x.shape[1:]) if any(x is each for each in tables) and len(x) == len(seen[0]) else None,
+            tables.get(i) == (True, False),
+            tuple(x.shape[1:]) if i in tables and len(x) in rows else None,
             str(getattr(x, "dtype", "")).removeprefix("torch."),
         )
-        for x in found.runner.args
+        for i, x in enumerate(args)
     ]
 
 
@@ -48,7 +64,10 @@ def _blank(fit: "Fit", n: int, covariates: Sequence[Any]) -> list[Any]:
     by_row = [i for i in inputs if arguments[i].row_shape is not None]
     places = inputs if len(covariates) == len(inputs) or known is None else by_row
     if len(covariates) != len(places):
-        raise DataError(f"The model has {len(places)} covariate(s). Pass each after n, with {n} rows.")
+        raise DataError(
+            f"The draws depend on {len(places)} covariate(s), the model's argument(s) "
+            f"{[i + 1 for i in places]}, but got {len(covariates)}. Pass each after n, with {n} rows."
+        )
     args = list(known or [None] * len(arguments))
     for i, covariate in zip(places, covariates, strict=True):
         args[i] = as_argument(by_name(covariate, fit.binding.names[i]))
@@ -56,8 +75,21 @@ def _blank(fit: "Fit", n: int, covariates: Sequence[Any]) -> list[Any]:
             raise DataError(f"A covariate has {len(args[i])} rows, but n is {n}. Give one row for each draw.")
     for i, (is_observed, shape, dtype) in enumerate(arguments):
         if is_observed and shape is not None:
-            args[i] = torch.zeros(n, *shape, dtype=getattr(torch, dtype))
+            # Real rows where there are any, since a prior may be computed from them.
+            rows = known[i] if known else torch.zeros(1, *shape, dtype=getattr(torch, dtype))
+            args[i] = rows[torch.arange(n) % len(rows)].nan_to_num()
     return args
+
+
+def _as_observed(drawn: dict[str, Tensor], observed: list[Tensor]) -> Any:
+    """One array if the sites are the rows or the columns of one argument, and otherwise a dict by site."""
+    arrays = {name: x.numpy() for name, x in drawn.items()}
+    first, *rest = arrays.values()
+    if len(observed) == 1 and rest and all(x.shape == first.shape for x in rest):
+        for axis in reversed(range(min(2, first.ndim + 1))):
+            if (table := np.stack([first, *rest], axis)).shape == observed[0].shape:
+                return table
+    return arrays if rest else first
 
 
 def sample(fit: "Fit", n: int, covariates: Sequence[Any], seed: int) -> Any:
@@ -69,5 +101,6 @@ def sample(fit: "Fit", n: int, covariates: Sequence[Any], seed: int) -> Any:
     drawn = simulate(fit.binding.program, args, fit.values, seed)
     if isinstance(model, Model):
         return model.decode(drawn, *args)
-    arrays = {name: x.numpy() for name, x in drawn.items()}
-    return arrays if len(arrays) > 1 else next(iter(arrays.values()))
+    if not drawn:
+        raise ModelError("The program has only pyro.factor statements, which cannot be drawn from. Use obs=.")
+    return _as_observed(drawn, [x for x, kind in zip(args, fit.arguments, strict=True) if kind.is_observed])
