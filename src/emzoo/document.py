@@ -1,7 +1,7 @@
 """A document is a list of blocks, written once and shown as terminal text or as HTML."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
@@ -102,15 +102,27 @@ def _column_lines(column: Column) -> list[str]:
     return [header, "-" * cell_len(header), *cells]
 
 
-def _table_text(table: Table) -> str:
+def _stacked(column: Column) -> Column:
+    """Each error on a line of its own, below its estimate."""
+    pairs = zip(*_split(column), strict=True)
+    return column._replace(cells=[cell for value, error in pairs for cell in (value, error.strip())])
+
+
+def _bands(columns: Iterable[Column]) -> list[list[list[str]]]:
     """Columns that do not fit go on below, under the same labels."""
-    labels, *others = map(_column_lines, table.columns)
+    labels, *others = map(_column_lines, columns)
     bands = [[labels]]
     for lines in others:
         if len(bands[-1]) > 1 and cell_len(GAP.join(each[0] for each in [*bands[-1], lines])) > WIDTH:
             bands.append([labels])
         bands[-1].append(lines)
-    return "\n\n".join("\n".join(GAP.join(row).rstrip() for row in zip(*band, strict=True)) for band in bands)
+    return bands
+
+
+def _table_text(table: Table) -> str:
+    bands = min(_bands(table.columns), _bands(map(_stacked, table.columns)), key=len)
+    lines = ((GAP.join(row).rstrip() for row in zip(*band, strict=True)) for band in bands)
+    return "\n\n".join("\n".join(filter(None, band)) for band in lines)
 
 
 def as_text(blocks: Sequence[Block]) -> str:

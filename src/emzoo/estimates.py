@@ -27,7 +27,7 @@ class Cell(NamedTuple):
 
 def sites_of(fit: "Fit") -> list[str]:
     """In the program's order, except that variances come last, though a conjugate prior draws them first."""
-    return sorted(fit.params, key=lambda site: site in ("covariances", "variances"))
+    return sorted(fit.params, key=lambda site: site.endswith("variances"))
 
 
 def axes_of(fit: "Fit", site: str) -> dict[str, Any]:
@@ -50,10 +50,11 @@ def cells_of(fit: "Fit", site: str, skip: int = 0) -> Iterator[Cell]:
     shape, is_symmetric = fit.params[site].shape, _is_symmetric(fit, site)
     given: Sequence[Any] = [*axes_of(fit, site).values()] or [None] * len(shape)
     labels = [names or range(size) for names, size in zip(given, shape, strict=True)][skip:]
+    to = "to " if skip and "next_component" in axes_of(fit, site) else ""
     for place in np.ndindex(shape[skip:]):
         if not is_symmetric or place[-2] <= place[-1]:
             inside = ", ".join(str(names[i]) for names, i in zip(labels, place, strict=True))
-            yield Cell(site, place, f"{site}[{inside}]" if place else site)
+            yield Cell(site, place, f"{site}[{to}{inside}]" if place else site)
 
 
 def abridged(sites: Sequence[Iterable[Cell]], most: int) -> tuple[list[Cell], bool]:
@@ -121,6 +122,9 @@ def estimate_text(fit: "Fit", spreads: dict[str, np.ndarray], site: str, place: 
     """An estimate with its spread. Without one, it has the digits that tell it from the other components'."""
     values = fit.params[site]
     x, spread = float(values[place]), float(spreads[site][place]) if spreads else math.nan
+    is_probability = bool(place) and values[place[:-1]].min() >= 0 and np.isclose(values[place[:-1]].sum(), 1)
+    if abs(x) < 1e-8 * (1 if is_probability and not spread > 0 else spread):
+        x = 0.0  # what is left of a value that EM drives toward 0
     if spread > 1e-14 * abs(x):
         return number(x, scale=spread) + PLUS_MINUS + number(spread, 2)
     text = number(x, scale=float(np.ptp(values[(slice(None), *place[1:])])) / 10 if place else math.nan)

@@ -30,9 +30,10 @@ if TYPE_CHECKING:
 MOST_ROWS = 300
 """A page has room for more estimates and columns than a terminal."""
 
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _PAGE_STYLE = """
-body { font-family: system-ui, sans-serif; color: #1c2126; background: white; max-width: 62em; margin: 2em auto;
-  padding: 0 1em }
+body { font-family: system-ui, sans-serif; color: #1c2126; background: white;
+  max-width: 68em; margin: 2em auto; padding: 0 1em }
 h1 { font-size: 1.6em; overflow-wrap: anywhere }
 .emzoo h2 { font-size: 1.2em; margin-top: 1.6em; border-bottom: 1px solid #d5d9dd }
 .emzoo table { font-size: .93em }
@@ -55,9 +56,9 @@ _CAPTIONS = {
     "posterior": "Each parameter's posterior, or its estimate with a 95% interval.",
 }
 _COMPARISON_CAPTIONS = {
-    "convergence": "How quickly each method settles. The objectives differ, so lower does not mean a better fit.",
+    "convergence": "How quickly each method settles. Objectives differ, so lower is not a better fit.",
     "density": "What each method fitted, over the data.",
-    "posterior": "Each parameter under each method: a curve is a posterior, and a line or marker an estimate.",
+    "posterior": "Each parameter by each method: a curve is a posterior; a line or marker, an estimate.",
 }
 
 
@@ -67,7 +68,7 @@ def _used_columns(fit: Fit) -> list[tuple[str, pd.Series]]:
     names: Sequence[Any] = fit.binding.names
     if isinstance(model, Model):
         data = model.check_inputs(data)
-        names = [model.names] + [None] * (len(data) - 1)
+        names = [fit.binding.columns or None] * len(data)
     for each, own in zip(data, names, strict=True):
         if isinstance(model, HiddenMarkov):
             each = pd.concat([frame(sequence, own) for sequence in model.sequences(each)])
@@ -124,19 +125,20 @@ def _fit_figures(fit: Fit) -> list[tuple["Figure", str]]:
     return [(plot_fit(fit, kind=kind), _CAPTIONS[kind]) for kind in [first, *filter(wanted.get, others)]]
 
 
+def _image(figure: "Figure", caption: str) -> str:
+    source = "data:image/png;base64," + base64.b64encode(png(figure, dpi=150)).decode()
+    return f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
+
+
 def _page(title: Block, blocks: Sequence[Block], figures: Iterable[tuple["Figure", str]]) -> str:
     assert isinstance(title, Paragraph)
-    images = "\n".join(
-        f'<figure><img alt="{escape(caption)}" src="data:image/png;base64,'
-        f'{base64.b64encode(png(figure, dpi=150)).decode()}"><figcaption>{escape(caption)}</figcaption></figure>'
-        for figure, caption in figures
-    )
+    images = "\n".join(_image(figure, escape(caption)) for figure, caption in figures)
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <title>{escape(title.text)}</title>
 <style>{STYLE}{_PAGE_STYLE}</style>
 </head>

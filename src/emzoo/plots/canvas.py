@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from matplotlib import font_manager
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
@@ -82,7 +83,7 @@ def legend(area: Area, axes: Iterable[Any], across: int = 4) -> None:
     if found:
         labels, handles = zip(*found, strict=True)
         columns = rows_for(len(found), rows_for(len(found), across))
-        area.legend(
+        box = area.legend(
             handles,
             labels,
             loc="outside lower center",
@@ -91,6 +92,9 @@ def legend(area: Area, axes: Iterable[Any], across: int = 4) -> None:
             fontsize=9,
             handlelength=3,
         )
+        for handle in box.legend_handles:
+            if isinstance(handle, PathCollection):  # the points themselves may be tiny
+                handle.set_sizes([30])
 
 
 def heading(area: Area, text: str) -> None:

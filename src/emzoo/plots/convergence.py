@@ -24,9 +24,17 @@ def convergence(scene: Scene) -> Figure:
     marker = "o" if fit.n_iter <= 60 else ""
     ax.plot(np.arange(1, fit.n_iter + 1), fit.history, marker=marker, markersize=4, linewidth=1.2, **line(0))
     ax.set(xlabel="draw" if fit.method == "nuts" else "step", ylabel=fit.objective[0])
+    ax.ticklabel_format(axis="y", useOffset=False)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     heading(figure, f"{scene.title}: {'converged' if fit.converged else 'not converged'}")
     return figure
+
+
+def _averaged(history: np.ndarray) -> np.ndarray:
+    """At each step, the mean over the latest third of the steps so far."""
+    sums, ends = np.r_[0, history.cumsum()], np.arange(1, len(history) + 1)
+    starts = 2 * ends // 3
+    return (sums[ends] - sums[starts]) / (ends - starts)
 
 
 def draw_race(area: Area, fits: Mapping[str, Fit]) -> None:
@@ -34,9 +42,9 @@ def draw_race(area: Area, fits: Mapping[str, Fit]) -> None:
     by_step, by_time = axes = panels(area, 2, 2, sharey=True)
     for j, (method, fit) in enumerate(fits.items()):
         if climbs(fit):
-            objective, final = fit.objective
-            distance = np.abs(fit.history - final).clip(SETTLED)
-            label = f"{method} ({objective}{', noisy' * (fit.elbo_error is not None)})"
+            (objective, final), is_noisy = fit.objective, fit.elbo_error is not None
+            distance = np.abs((_averaged(fit.history) if is_noisy else fit.history) - final).clip(SETTLED)
+            label = f"{method} ({objective}{', running mean' * is_noisy})"
             style = line(j) | mark(j) | {"markevery": [0, -1], "markersize": 5, "linewidth": 1.3}
             by_step.loglog(np.arange(1, fit.n_iter + 1), distance, label=label, **style)
             by_time.loglog(fit.history_seconds, distance, **style)
@@ -46,6 +54,7 @@ def draw_race(area: Area, fits: Mapping[str, Fit]) -> None:
     by_step.xaxis.set_major_formatter("{x:g}")
     for ax in axes:
         low, high = ax.get_xlim()
+        ax.set_xlim(low, max(high, 10 * low))
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
         ax.xaxis.set_minor_formatter("")
     heading(area, "Convergence, each method on its own objective")

@@ -10,9 +10,9 @@ from scipy.stats import binom
 
 from ..errors import DataError, ModelError
 from ..fitted import Fit
-from ..models import BinomialMixture, Model
+from ..models import BinomialMixture
 from ..models.components import GaussianComponents
-from .canvas import GREY, heading, legend, line, mark, new_figure
+from .canvas import GREY, colour, heading, legend, line, mark, new_figure
 from .gaussians import Gaussians
 from .scene import FADED, Scene, component_name
 
@@ -64,8 +64,9 @@ def _proportions(scene: Scene) -> Frame:
 
 
 def _is_count(scene: Scene, seen: np.ndarray) -> bool:
-    if isinstance(scene.fit.model, Model):
-        return not isinstance(scene.fit.model, GaussianComponents)
+    """Whole numbers are counts if the model refuses what lies between them."""
+    if isinstance(scene.fit.model, BinomialMixture):
+        return True
     return bool((seen == seen.round()).all()) and not scene.accepts(np.full((3, 1), seen.min() + 0.5))
 
 
@@ -111,26 +112,24 @@ def draw_histogram(ax: Any, frame: Frame, weights: np.ndarray) -> None:
     ax.set(xlabel=frame.label, ylabel="probability" if frame.is_count else "density")
 
 
-def curve_style(frame: Frame, j: int) -> dict[str, Any]:
-    """Counts get markers, since the line between them is only a guide."""
-    return line(j) | (mark(j) | {"markersize": 5, "linewidth": 1} if len(frame.grid) <= MOST_BARS else {})
+def curve_style(frame: Frame, j: int, dashes: int | None = None) -> dict[str, Any]:
+    """Counts get markers, since the line between them is only a guide. Two outcomes need no guide."""
+    style = line(j if dashes is None else dashes) | {"color": colour(j)}
+    style |= mark(j) | {"markersize": 5, "linewidth": 1} if len(frame.grid) <= MOST_BARS else {}
+    return style | ({"linestyle": "", "markersize": 8} if len(frame.grid) <= 2 else {})
 
 
 def density(scene: Scene) -> Figure:
     figure, frame = new_figure(), frame_of(scene)
     ax, parts = figure.subplots(), frame.curves(scene.fit, False)
     draw_histogram(ax, frame, scene.weights)
-    style = curve_style(frame, 0) | {"color": "black", "markerfacecolor": "none", "markersize": 8}
+    style = curve_style(frame, 0)
+    style |= {"color": "black", "markerfacecolor": "none", "markersize": 1.6 * style.get("markersize", 0)}
     ax.plot(frame.grid, parts.sum(1), label="fitted", **style)
     for j, part in enumerate(parts.T if parts.shape[1] > 1 else ()):
         if part.sum() > FADED * parts.sum() / parts.shape[1]:
-            dashes = line(j % 5 + 1)["linestyle"]  # the solid line is the total's
-            ax.plot(
-                frame.grid,
-                part,
-                label=component_name(scene.fit, j),
-                **curve_style(frame, j) | {"linestyle": dashes},
-            )
+            style = curve_style(frame, j, dashes=j % 5 + 1)  # the solid line is the total's
+            ax.plot(frame.grid, part, label=component_name(scene.fit, j), clip_on=False, **style)
     ax.set_ylim(bottom=0)
     heading(figure, scene.title)
     legend(figure, [ax])

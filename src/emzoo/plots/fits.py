@@ -73,7 +73,7 @@ def suitable(scene: Scene) -> list[str]:
         own = _views(scene.width)
     elif isinstance(model, models.BinomialMixture) and not scene.n:
         return ["posterior", "convergence"]
-    elif type(model) in models.ZOO.values():
+    elif isinstance(model, tuple(models.ZOO.values())):
         own = ["density"]
     else:
         own = _kinds_by_trial(scene)

@@ -23,7 +23,7 @@ def shown_cells(fit: Fit) -> tuple[list[Cell], bool]:
 
 
 def posterior_height(fit: Fit) -> float:
-    return 1.2 + 1.6 * rows_for(len(shown_cells(fit)[0]), ACROSS)
+    return 1.2 + 1.5 * rows_for(len(shown_cells(fit)[0]), ACROSS)
 
 
 def smoothed(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -39,21 +39,27 @@ def smoothed(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _draw_cell(ax: Any, cell: Cell, fits: Mapping[str, Fit], errors: Mapping[str, Any]) -> None:
     site, place, _ = cell
-    level = 0.0
+    has_curves, level = any(fit.draws for fit in fits.values()), 0.0
     for j, (method, fit) in enumerate(fits.items()):
         x = fit.params[site][place]
         draws = fit.draws[site][(..., *place)].ravel() if fit.draws else np.zeros(1)
+        reach = np.nan_to_num(1.96 * errors[method][site][place]) if method in errors else 0
+        label = method + ", with its 95% interval" * (method in errors)
         if np.ptp(np.quantile(draws, [0.25, 0.75])) > 1e-14 * abs(x):
-            ax.plot(*smoothed(draws), label=method, linewidth=1.5, **line(j))
-        elif method in errors:
-            reach = 1.96 * errors[method][site][place]
-            ax.axvline(x, label=f"{method}, with its 95% interval", linewidth=1.2, **line(j))
-            if reach > 0:
-                ax.axvspan(x - reach, x + reach, color=colour(j), alpha=0.1, linewidth=0)
+            ax.plot(*smoothed(draws), label=label, linewidth=1.5, **line(j))
+        elif has_curves and method in errors:
+            ax.axvline(x, label=label, linewidth=1.2, **line(j))
+            ax.axvspan(x - reach, x + reach, color=colour(j), alpha=0.1, linewidth=0)
         else:
-            level += 0.09
-            label = None if fit.draws else method
-            ax.plot(x, level, linestyle="", label=label, transform=ax.get_xaxis_transform(), **mark(j))
+            level += 0.1 if has_curves else 1 / (len(fits) + 1)
+            style = mark(j) | {"transform": ax.get_xaxis_transform()}
+            ax.plot(
+                [x - reach, x, x + reach],
+                [level] * 3,
+                markevery=[1],
+                label=None if fit.draws else label,
+                **style,
+            )
     ax.set_title(safe(cell.label, f"parameter {list(fit.params).index(site)}{list(place)}", 32), fontsize=9)
     ax.set(yticks=[], ylim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(4))

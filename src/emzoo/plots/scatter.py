@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ..models.components import GaussianComponents
 from .canvas import colour, first_of, heading, legend, line, mark, new_figure
 from .gaussians import outlines
-from .scene import Scene, component_name
+from .scene import Scene, component_name, visible_components
 
 MOST_PAIRED = 5
 REGION_CELLS = 200
@@ -57,8 +57,12 @@ def _draw_plane(ax: Any, scene: Scene, view: View) -> None:
     for j, outline in outlines(scene.fit, view.basis).items() if is_gaussian(scene) else ():
         label = None if j in scene.components else component_name(scene.fit, j)
         ax.plot(*(outline - shift).T, linewidth=1.3, label=label, **line(j))
-        ax.plot(*(outline[:-1].mean(0) - shift), markersize=7, markeredgecolor="white", **mark(j))
+        ax.plot(*(outline[:-1].mean(0) - shift), markersize=7, markeredgecolor="black", **mark(j))
     ax.set(xlabel=view.names[0], ylabel=view.names[1])
+
+
+def _drawn_components(scene: Scene) -> np.ndarray:
+    return np.union1d(scene.components, visible_components(scene.fit) if is_gaussian(scene) else [])
 
 
 def _draw_regions(ax: Any, scene: Scene) -> bool:
@@ -70,6 +74,7 @@ def _draw_regions(ax: Any, scene: Scene) -> bool:
         return False
     winners = scene.fit.predict(*scene.at(grid)).reshape(x.shape)
     shades = to_rgba_array([colour(j) for j in range(winners.max() + 1)], 0.1)
+    shades[~np.isin(range(len(shades)), _drawn_components(scene)), 3] = 0
     ax.imshow(shades[winners], extent=box, origin="lower", aspect="auto", interpolation="bilinear", zorder=0)
     return True
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import DataError, ModelError
 from ..fitted import Fit
-from ..models import HiddenMarkov, Model, RegressionMixture
+from ..models import BinomialMixture, HiddenMarkov, Model, RegressionMixture
 from .canvas import mark, safe, safe_all
 
 MOST_POINTS = 3_000
@@ -66,7 +66,7 @@ class Scene:
         """Each column's label, safe to draw."""
         model = self.fit.model
         if isinstance(model, Model):
-            given = [*(model.names or ())]
+            given = [*(model.names or (model.inputs if isinstance(model, BinomialMixture) else ()))]
         else:
             given = [name for i in self.tables for name in self.fit.binding.names[i] or ()]
         if isinstance(model, RegressionMixture):
@@ -93,9 +93,8 @@ class Scene:
 
     @property
     def sampled(self) -> str:
-        return f" ({len(self.rows):,} rows drawn at random)" * (
-            len(self.rows) < np.count_nonzero(self.weights)
-        )
+        is_sample = len(self.rows) < np.count_nonzero(self.weights)
+        return f" ({len(self.rows):,} rows drawn at random)" if is_sample else ""
 
     @cached_property
     def components(self) -> np.ndarray:

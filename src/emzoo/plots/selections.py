@@ -27,7 +27,8 @@ def plot_selection(selection: Selection) -> Figure:
     """The criterion against k, with a line for each covariance type; other candidates come by name.
 
     >>> import emzoo
-    >>> found = emzoo.select([emzoo.models.GaussianMixture(k) for k in (1, 2)], emzoo.datasets.load("faithful"))
+    >>> candidates = [emzoo.models.GaussianMixture(k) for k in (1, 2)]
+    >>> found = emzoo.select(candidates, emzoo.datasets.load("faithful"))
     >>> plot_selection(found).axes[0].get_ylabel()
     'BIC (lower is better)'
     """
