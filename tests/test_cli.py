@@ -115,6 +115,16 @@ def test_select_keeps_a_refused_candidate_with_a_reason(run):
     assert run("fit gaussian exercise-9.3 -k 10 --method map-em --starts 2").status == 0
 
 
+def test_slow_standard_errors_are_computed_on_request(run, monkeypatch):
+    for module in ("emzoo.cli.jobs", "emzoo.estimates"):
+        monkeypatch.setattr(f"{module}.is_quick", lambda fit, name, work: name in fit.remembered)
+    ran = run("fit poisson earthquakes -k 1 --json")
+    assert ran.json["standard_errors"] is None and "--standard-errors" in ran.err
+    errors = run("fit poisson earthquakes -k 1 --json --standard-errors").json["standard_errors"]
+    counts = emzoo.datasets.load("earthquakes")["count"]
+    assert errors["rates"] == pytest.approx([np.sqrt(counts.mean() / len(counts))], rel=1e-3)
+
+
 def test_explain(run):
     assert run("explain student faithful -k 2 --json").json["updates"]["degrees_of_freedom"] == "gradient"
     assert "closed-form" in run("explain three-coin three-coin").out
@@ -126,7 +136,8 @@ def test_from_a_semicolon_file_to_a_model_labelled_rows_and_a_report(run):
     people.insert(0, "id", [f"{i:04}" for i in range(200)])
     people.to_csv("people.csv", sep=";", decimal=",", index=False)
     chosen = run(
-        "select gaussian people.csv -k 1..3 --covariance full,tied --starts 8 --save best.fit --report r.html --json"
+        "select gaussian people.csv -k 1..3 --covariance full,tied --starts 8 "
+        "--save best.fit --report r.html --json"
     ).json
     assert chosen["columns"] == ["<script>", "weight"] and len(chosen["table"]) == 6
     assert chosen["best"]["bic"] == min(row["bic"] or np.inf for row in chosen["table"])
@@ -170,7 +181,7 @@ def test_from_a_semicolon_file_to_a_model_labelled_rows_and_a_report(run):
         ("fit poisson faithful -k 2", "with --columns"),
         ("fit gaussian t.csv -k 1 --columns word", "row 3: 'tall'"),
         ("fit gaussian t.csv -k 1 --columns x --weights w", "row 4: the weight is -1"),
-        ("fit three-coin t.csv --columns x", "row 5"),
+        ("fit three-coin t.csv --columns x", "Row 5 of 'heads' holds 2"),
         ("fit gaussian t.csv -k 1 --save ./t.csv", "would change the input"),
         ("fit gaussian t.csv -k 1 --report nowhere/r.html", "does not exist"),
         ("fit gaussian t.csv -k 1 --report same --save ./same", "the same file"),

@@ -49,7 +49,7 @@ def predicted(run, line):
 @pytest.mark.parametrize(
     ("line", "name"),
     [
-        ("three-coin three-coin --tosses 3", "ThreeCoin(tosses=3)"),
+        ("three-coin saxony --columns boys --tosses 12", "ThreeCoin(tosses=12)"),
         ("gaussian-mixture airquality -k 2 --covariance diag", "GaussianMixture(k=2, covariance='diag')"),
         ("dirichlet-process faithful -k 3 --method vb", "DirichletProcessMixture(max_components=3)"),
         ("student faithful", "StudentMixture(k=2)"),

@@ -52,7 +52,8 @@ import pathlib, numpy as np, pandas as pd, emzoo
 for path in pathlib.Path().glob("*.fit"):
     fit, data = emzoo.load(path), pd.read_parquet(path.with_suffix(".parquet"))
     data = data[data.columns[::-1]]
-    np.savez(path.stem, predict=fit.predict(data), predict_proba=fit.predict_proba(data), log_prob=fit.log_prob(data))
+    questions = "predict", "predict_proba", "log_prob"
+    np.savez(path.stem, **{question: getattr(fit, question)(data) for question in questions})
 """
 
 

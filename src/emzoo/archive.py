@@ -20,6 +20,7 @@ FilePath = str | PathLike[str]
 FORMAT = "emzoo-fit"
 VERSION = 1
 RECORD = "fit.json"
+MOST_EMPTY = 10_000
 FLOAT = np.dtype("<f8")
 # What zipfile, json and numpy's header parser raise on bytes that are not what they claim to be.
 _UNREADABLE = (
@@ -97,7 +98,7 @@ def _array(content: bytes) -> np.ndarray:
     if dtype != FLOAT or is_fortran:
         raise ValueError("an array is not float64 in C order")
     cells = np.frombuffer(content, FLOAT, offset=stream.tell())
-    # An empty array may claim any other axis for free, and no fit has one.
-    if math.prod(shape) != cells.size or max(shape, default=0) > cells.size:
+    # An array with an empty axis could claim any length for the others.
+    if math.prod(shape) != cells.size or math.prod(filter(None, shape)) > max(cells.size, MOST_EMPTY):
         raise ValueError("an array's shape does not match its size")
     return cells.reshape(shape).astype(np.float64)

@@ -63,8 +63,7 @@ def load(path: FilePath, model: Callable[..., Any] | None = None) -> Fit:
     """
     record, arrays = read_archive(path)
     try:
-        fit = _fit_of(record, arrays)
-        fit.binding = _binding_of(record["model"], model, path)
+        fit = _fit_of(_binding_of(record["model"], model, path), record, arrays)
         if not _is_from_zoo(fit.model):
             _check_sites(fit, record["model"], path)
     except (DataError, ModelError):
@@ -149,8 +148,7 @@ def _group(record: Mapping[str, Any], arrays: Arrays, group: str) -> Arrays | No
     return None if names is None else {str(name): arrays[f"{group}/{i}"] for i, name in enumerate(names)}
 
 
-def _fit_of(record: Mapping[str, Any], arrays: Arrays) -> Fit:
-    """The fit, but for its binding."""
+def _fit_of(binding: Binding, record: Mapping[str, Any], arrays: Arrays) -> Fit:
     params, draws, errors = (_group(record, arrays, group) for group in ("params", "draws", "errors"))
     if params is None or record["method"] not in METHODS:
         raise ValueError("it has no parameters, or an unknown method")
@@ -174,7 +172,7 @@ def _fit_of(record: Mapping[str, Any], arrays: Arrays) -> Fit:
     numbers |= {name: None if record[name] is None else float(record[name]) for name in _BOUNDS}
     numbers |= {name: arrays[name].reshape(-1) for name in _COURSE}
     return Fit(
-        binding=Binding(Model()),
+        binding=binding,
         method=record["method"],
         params=params,
         n_params=int(record["n_params"]),

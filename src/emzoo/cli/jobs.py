@@ -11,7 +11,7 @@ import numpy as np
 
 from ..comparison import compare
 from ..errors import DataError, ModelError
-from ..estimates import spreads_of
+from ..estimates import WORK, is_quick, spreads_of
 from ..explanation import explain
 from ..files import check_output
 from ..files.kinds import FEW_CATEGORIES
@@ -48,6 +48,7 @@ class Job:
         options = dataclasses.asdict(self.fitting)
         options |= {name: _site_values(options[name], name) for name in ("init", "fixed")}
         weights, labels = options.pop("weights"), options.pop("labels")
+        del options["standard_errors"]
         models = find_models(self.model, self.shape, several)
         self.rows = rows = take_rows(
             models[0], self.data, self.file, self.roles, {"weights": weights, "labels": labels}
@@ -75,6 +76,12 @@ class Job:
             if self.as_json or not (sys.stdout.isatty() and sys.stderr.isatty()):
                 for finding in each.findings:
                     say(f"Warning: {prefix}{finding}")
+        points = [each for each in fits.values() if each.draws is None and each.method != "hard-em"]
+        if self.fitting.standard_errors:
+            for each in points or fits.values():
+                self.call(each.standard_errors)
+        elif not all(is_quick(each, "standard_errors", WORK / len(fits)) for each in points):
+            say("Standard errors take long on these data. --standard-errors computes them.")
         if self.save is not None:
             (best,) = fits.values()
             roles = {name: getattr(self.roles, name) for name in ("sequence", "trials")}

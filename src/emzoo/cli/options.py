@@ -136,6 +136,9 @@ class FitOptions:
     )
     batch_size: Annotated[int | None, option("Fitting", "For svi: the rows in each minibatch.")] = None
     chains: Annotated[int | None, option("Fitting", "For nuts: the number of chains.")] = None
+    standard_errors: Annotated[
+        bool, option("Output", "Compute them even on large data, where that takes long.", "--standard-errors")
+    ] = False
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

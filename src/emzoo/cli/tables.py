@@ -70,9 +70,11 @@ def fitted_columns(model: Any) -> list[str]:
     return [*names, response] if names and response else list(names)
 
 
-def _default_columns(model: Any, name: str, table: Table, reserved: Sequence[str]) -> list[str]:
+def _default_columns(model: Any, name: str, table: Table, roles: dict[str, str]) -> list[str]:
     """Where the model or the data set says which columns are meant. Otherwise their content decides."""
-    free = [each for each in table.cells if each.casefold() not in _folded(reserved)]
+    free = [each for each in table.cells if each.casefold() not in _folded(list(roles.values()))]
+    if "weights" in roles and len(free) == 1:  # a frequency table, whose values may well be running numbers
+        return free
     if isinstance(model, DawidSkene):  # its items are identifiers, which would be left out
         if set(RATINGS) <= _folded(free):
             return list(RATINGS)
@@ -144,7 +146,7 @@ def take_rows(
     requested = listed(options.columns)
     if not requested:
         requested = expected[: -1 if last or is_count else None] or _default_columns(
-            model, name, table, reserved
+            model, name, table, roles
         )
         requested = [each for each in requested if each.casefold() not in _folded(reserved)]
     requested = [each for each in requested if tidy(each).casefold() not in _folded([last or ""])]
