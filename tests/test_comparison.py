@@ -1,0 +1,109 @@
+"""Several methods on one model, from one point."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import adjusted_rand_score
+from zoo_rows import ROWS, assert_same_params
+
+import emzoo
+from emzoo import ModelError
+from emzoo.datasets import load
+from emzoo.models import GaussianMixture, PoissonMixture, ThreeCoin
+
+POINT_METHODS = ["em", "mle", "map-em", "map"]
+
+
+def assert_pairs_agree(comparison):
+    value = comparison.table["value"]
+    assert value["em"] == pytest.approx(value["mle"], abs=1e-4)
+    assert value["map-em"] == pytest.approx(value["map"], abs=1e-4)
+    assert comparison.table["converged"].all()
+
+
+@pytest.fixture(scope="module")
+def exercise():
+    return emzoo.compare(GaussianMixture(2), load("exercise-9.3"))
+
+
+def test_the_default_comparison_on_exercise_9_3_agrees(exercise):
+    assert {*POINT_METHODS, "svi"} <= set(exercise.fits) == set(exercise.table.index)
+    assert_pairs_agree(exercise)
+    assert exercise.fits["em"].log_likelihood == pytest.approx(-71.06336186, abs=1e-6)
+    assert "different optima" not in str(exercise)
+
+
+def test_each_methods_objective_is_named(exercise):
+    objectives = exercise.table["objective"][["em", "mle", "map-em", "map", "svi"]].tolist()
+    assert objectives == ["log likelihood"] * 2 + ["log posterior"] * 2 + ["ELBO"]
+    assert all(objective in str(exercise) for objective in objectives)
+
+
+def test_components_are_aligned(exercise):
+    assert all(np.diff(fit.params["means"].ravel()) > 0 for fit in exercise.fits.values())
+
+
+@pytest.fixture(scope="module")
+def iris():
+    return emzoo.compare(GaussianMixture(3), load("iris").iloc[:, :4], methods=POINT_METHODS)
+
+
+def test_pyro_agrees_with_em_on_iris(iris):
+    assert_pairs_agree(iris)
+    assert_same_params(iris.fits["mle"].params, iris.fits["em"].params, rtol=1e-3, atol=1e-4)
+
+
+def test_the_shared_start_is_stated_and_is_not_the_answer(iris):
+    assert "iterations" in iris.notes[0]
+    for method in ("em", "mle"):
+        assert iris.fits[method].history[0] < iris.fits[method].history[-1] - 1e-3
+
+
+def test_pyro_agrees_with_em_on_the_three_coins():
+    assert_pairs_agree(emzoo.compare(ThreeCoin(), load("three-coin"), methods=POINT_METHODS))
+
+
+def test_the_table_scores_held_out_rows_and_agreement():
+    row = ROWS["regression"]
+    data, test = row.data(150), row.data(50, seed=1)
+    both = emzoo.compare(row.model, *data, methods=["em", "hard-em"], test=test, init=row.wrong)
+    for method, fit in both.fits.items():
+        scores = both.table.loc[method]
+        assert scores["held_out"] == pytest.approx(row.log_prob(fit.params, *test).mean())
+        assert scores["agreement"] == pytest.approx(
+            adjusted_rand_score(both.fits["em"].predict(), fit.predict())
+        )
+
+
+def test_different_optima_are_pointed_out():
+    """From a poor start on a rugged likelihood, EM and gradients part ways."""
+    x, parted = load("galaxies"), 0
+    for seed in range(3):
+        means = np.random.default_rng(seed).uniform(1e4, 3e4, (4, 1))
+        init = {"weights": [0.25] * 4, "means": means, "covariances": 4e7}
+        both = emzoo.compare(GaussianMixture(4, "tied-spherical"), x, methods=["em", "mle"], init=init)
+        differ = np.ptp(both.table["value"].to_numpy()) > 0.01
+        assert ("different optima" in " ".join(both.notes)) == differ
+        parted += differ
+    assert parted
+
+
+def test_options_reach_every_method():
+    row, weights = ROWS["poisson"], np.arange(100) % 3
+    options = {"fixed": {"rates": [9, np.nan]}, "sample_weight": weights, "labels": [-1] * 99 + [0]}
+    both = emzoo.compare(row.model, *row.data(100), methods=POINT_METHODS, **options)
+    assert_pairs_agree(both)
+    for fit in both.fits.values():
+        assert (fit.params["rates"][0], fit.n_rows) == (pytest.approx(9), weights.sum())
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"methods": ["em", "gibbs"]}, "gibbs"),
+        ({"methods": ["em", "mle"], "chains": 2}, "chains"),
+        ({"methods": ["em", "mle"], "init": {"rates": [1, 5]}, "starts": 9}, "starts"),
+    ],
+)
+def test_bad_requests(options, cause):
+    with pytest.raises(ModelError, match=cause):
+        emzoo.compare(PoissonMixture(2), [0, 1, 5, 7], **options)
