@@ -1,6 +1,7 @@
 """The observed information at an optimum: standard errors, and the directions that the data leave open."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -8,7 +9,11 @@ from torch import Tensor
 
 from ..errors import ModelError
 from .coordinates import Coordinates
+from .em import EM
 from .problem import Problem
+from .reading.matching import Values
+from .search.boundary import at_boundary, lift
+from .search.climb import Climb, Limits
 from .tensors import FLOAT, outer
 from .updates.curvature import MOST_COORDINATES, Curvature
 
@@ -18,8 +23,24 @@ EMPTY = 5e-3
 """A logarithm or logit with less information than this, about its expected count, is on a boundary."""
 
 
+def _off_the_boundary(problem: Problem, vector: Tensor) -> Tensor:
+    """A ridge of equally good answers may end on a boundary. Only further along does it show as a ridge."""
+    space, em = problem.space, EM(problem)
+    cells = at_boundary(space, vector, min(1e-2, 0.1 / problem.n_observations))
+    if not cells.any():
+        return vector
+    near = lift(space, vector, cells, 1e-9)
+    objective, ahead = em.step(near[None])
+    is_neutral = cells & ((ahead[0] - near).abs() < 1e-4 * near.minimum(1 - near))
+    if not is_neutral.any():
+        return vector
+    climb = Climb(em, lift(space, vector, is_neutral, 0.02)[None], Limits(max_iter=200)).advance()
+    return climb.state[0] if (climb.objective - objective).abs() < 1e-5 else vector
+
+
 class Information:
     def __init__(self, problem: Problem, vector: Tensor) -> None:
+        vector = _off_the_boundary(problem, vector)
         self.space, self.vector = problem.space, vector
         self.coordinates = coordinates = Coordinates(problem.space, vector, problem.structure.active)
         if coordinates.size > MOST_COORDINATES:
@@ -95,13 +116,24 @@ class Information:
         cells = (self._is_open() & ~uninformed) | (uninformed & is_inside)
         return [name for name, site in self.space.sites.items() if cells[site.cells].any()]
 
-    def standard_errors(self) -> dict[str, Tensor]:
-        """0 for a fixed cell; NaN for one on a boundary, not identified, or unused."""
+    def standard_errors(self, derive: Callable[[Values], Values]) -> Values:
+        """0 for a fixed cell; NaN for one on a boundary, not identified, or unused. Also of what is derived."""
         sound = self.shares >= UNIDENTIFIED
-        errors = (self._loadings[:, sound].square() / self.shares[sound]).sum(1).sqrt()
+        spread = self._loadings[:, sound] / self.shares[sound].sqrt()
+        errors = spread.norm(dim=1)
         unused = self.space.free & ~self.space.mask(
             [self.space.sites[name] for name in self.coordinates.charts]
         )
         is_single = self.space.mask([site for site in self.space.having("simplex") if site.shape[-1] == 1])
         errors = errors.masked_fill(self._is_open() | self._is_uninformed() | (unused & ~is_single), math.nan)
-        return {name: site.view(errors) for name, site in self.space.sites.items()}
+
+        def by_site(flat: Tensor) -> Values:
+            return {name: site.view(flat) for name, site in self.space.sites.items()}
+
+        found, flat = by_site(errors), self.space.flatten(self.space.restore(self.vector))
+        for name in derive(by_site(flat)):
+            slopes = torch.func.jacrev(lambda x, name=name: derive(by_site(x))[name])(flat)
+            found[name] = (
+                (slopes @ spread).norm(dim=-1).masked_fill(((slopes != 0) & errors.isnan()).any(-1), math.nan)
+            )
+        return found

@@ -171,7 +171,7 @@ class Optimiser:
         """The winning start after the few plain iterations that take it clear of every lesser optimum."""
         best = float(outcome.climb.objective)
         climb = Climb(self.method, outcome.climb.origin, Limits(tol=0, accelerate=False))
-        clear = best - min(5.0, (best - outcome.runner_up) / 2)
+        clear = best - min(0.25, (best - outcome.runner_up) / 2)
         for total in (1, 2, 5, 10, 20, 50, 100, 200, 500):
             if climb.advance(total - len(climb.history)).objective >= clear:
                 return self.ordered(torch.cat([outcome.climb.vectors, climb.vectors]))[1], total

@@ -1,7 +1,7 @@
 """Questions to a model at known parameters: densities, responsibilities, errors, the free energy."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -50,7 +50,7 @@ class Fixed:
 
     def log_prob(self) -> Tensor:
         logs = self.problem.answers(self.point).log_marginal[0]
-        return logs.masked_fill(logs < IMPOSSIBLE / 1e10, -torch.inf)
+        return logs.masked_fill(logs < 0.99 * IMPOSSIBLE, -torch.inf)
 
     def probabilities(self, site: str | None, hard: bool = False) -> Tensor:
         """[row, value]; for the steps of a loop, [row, step, value]."""
@@ -58,10 +58,11 @@ class Fixed:
         # One latent of several gets its own most probable value; a chain gets its most probable path.
         hard = hard and (isinstance(part.latents, Chain) or bool(part.latents.latents[name].steps))
         answers = self.problem.answers(self.point, hard)
-        impossible = (answers.log_marginal[0] < IMPOSSIBLE / 1e10).nonzero()
+        impossible = (answers.log_marginal[0] < 0.99 * IMPOSSIBLE).nonzero()
         if len(impossible):
             raise DataError(
-                f"Row {int(impossible[0])} has probability 0 under every component. Refit with method='map-em'."
+                f"Row {int(impossible[0])} has probability 0 under every component. Correct it if it is a stray "
+                "value; otherwise refit with method='map-em', which leaves no probability at 0."
             )
         steps = part.latents.latents[name].steps
         if site in steps and site != name:
@@ -75,7 +76,8 @@ class Fixed:
         part, name = self.part_of(site)
         if not isinstance(part.latents, Chain):
             raise ModelError(
-                "Only a HiddenChain or DiscreteHMM has filtered probabilities. Use predict_proba."
+                "Forecasts and filtered probabilities need a hidden chain: HiddenMarkov, or a HiddenChain or "
+                "DiscreteHMM site. Use predict_proba."
             )
         chain = dataclasses.replace(part.latents, compiled=self.problem.compiles(part))
         return self._by_row(part, name, chain.filtered(part.logs(self.point, {})))
@@ -114,9 +116,9 @@ def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
 
 
 @torch.no_grad()
-def standard_errors(task: Task, params: Values, priors: bool) -> Values:
+def standard_errors(task: Task, params: Values, priors: bool, derive: Callable[[Values], Values]) -> Values:
     problem, vector = _posed(task, priors, params)
-    return Information(task.whole(problem), vector).standard_errors()
+    return Information(task.whole(problem), vector).standard_errors(derive)
 
 
 @torch.no_grad()

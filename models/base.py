@@ -60,6 +60,10 @@ class Model:
                 raise ModelError(f"{name} is {value!r}, but it must be positive.")
         for name in {"k", "max_components"} & set(self.settings):
             check_count(name, getattr(self, name))
+            if np.shape(self.settings.get("concentration")) not in [(), (getattr(self, name),)]:
+                raise ModelError(
+                    f"concentration must be one number, or one for each of the {name} components."
+                )
 
     def program(self, *tensors: Any, **_: Any) -> None:
         """The Pyro program itself, on what `encode` returns."""

@@ -51,18 +51,32 @@ class GaussianComponents(Model):
                 f"There is no covariance type '{self.covariance}'. Choose {', '.join(COVARIANCE_TYPES)}."
             )
 
+        scale = np.asarray(1.0 if self.prior_scale is None else self.prior_scale, dtype=float)
+        if not ((np.linalg.eigvals(scale) if scale.ndim == 2 else scale) > 0).all():
+            raise ModelError("prior_scale must be positive numbers, or a positive-definite matrix.")
+
     @property
     def is_full(self) -> bool:
         return self.covariance in ("full", "tied")
 
-    def learn_components(self, x: Tensor, k: int, sample_weight: Any) -> dict[str, Any]:
+    def _scale_shapes(self, d: int) -> list[tuple[int, ...]]:
+        return [(), (d,), (d, d)][: 3 if self.is_full else 2 if self.covariance.endswith("diag") else 1]
+
+    def learn_components(self, x: Tensor, k: int, sample_weight: Any, names: Any) -> dict[str, Any]:
         d = x.shape[1]
         if self.is_full and k * d * d > MOST_COVARIANCE_CELLS:
             raise DataError(
                 f"{k} covariance matrices over {d} columns have {k * d * d:,} cells; the limit is "
                 f"{MOST_COVARIANCE_CELLS:,}. Use covariance='diag', or fewer columns or components."
             )
-        found = spread(x, k, sample_weight)
+        for name, shapes in {"prior_mean": [(), (d,), (k, d)], "prior_scale": self._scale_shapes(d)}.items():
+            if np.shape(getattr(self, name)) not in shapes:
+                raise ModelError(
+                    f"{name} has shape {np.shape(getattr(self, name))}. Give it one of: {shapes}."
+                )
+        if self.is_full and self.prior_df is not None and self.prior_df <= d - 1:
+            raise ModelError(f"prior_df is {self.prior_df}, but with {d} columns it must be above {d - 1}.")
+        found = spread(x, k, sample_weight, names)
         within = found.within.mean() if self.covariance.endswith("spherical") else found.within
         strength = float(min(0.01, (within / found.variance).min()))
         df = d + 2.0 if self.is_full else 3.0

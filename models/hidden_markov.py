@@ -78,7 +78,7 @@ class HiddenMarkov(GaussianComponents):
         weights = row_weights(sample_weight, len(lengths)).repeat(lengths.numpy())
         if self.emission == "poisson":
             return found | rate_prior(x[:, None], weights)
-        return found | self.learn_components(x, self.k, weights)
+        return found | self.learn_components(x, self.k, weights, found["names"])
 
     def encode(self, *data: Any, names: Any = None) -> tuple[Tensor, ...]:
         """The steps of all sequences end to end, and each sequence's length."""

@@ -49,6 +49,10 @@ class LatentClass(Model):
         if isinstance(self.columns, Mapping):
             object.__setattr__(self, "columns", [(str(name), kind) for name, kind in self.columns.items()])
         super().__post_init__()
+        if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in self.columns or ()):
+            raise ModelError(
+                "columns maps names to types, as {'age': 'normal'}. To use only some columns, pass only those."
+            )
         for name, kind in self.columns or ():
             if kind not in KINDS:
                 raise ModelError(f"Column '{name}' is given the type '{kind}'. Choose {', '.join(KINDS)}.")
@@ -79,7 +83,7 @@ class LatentClass(Model):
             elif kind == "poisson":
                 priors.append((1.1, rate_prior(matrix(column), sample_weight)["prior_rate"]))
             else:
-                found = spread(matrix(column), self.k, sample_weight)
+                found = spread(matrix(column), self.k, sample_weight, [name])
                 priors.append((found.mean[0], found.strength, 3.0, found.within[0]))
         return {"priors": priors}
 

@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import DataError
+from .tables import label
 
 ENOUGH_ROWS = 10_000
 
@@ -16,8 +17,8 @@ def stride_for(rows: int) -> int:
 
 
 def row_weights(weights: Any, rows: int) -> np.ndarray:
-    """Weights of the wrong length are left for the fit to refuse."""
-    return np.ones(rows) if weights is None or len(weights) != rows else np.asarray(weights, dtype=float)
+    """Weights of the wrong shape are left for the fit to refuse."""
+    return np.ones(rows) if np.shape(weights) != (rows,) else np.asarray(weights, dtype=float)
 
 
 class Spread(NamedTuple):
@@ -32,13 +33,15 @@ class Spread(NamedTuple):
         return float(min(0.01, (self.within / self.variance).min()))
 
 
-def spread(x: Tensor, k: int, weights: Any = None) -> Spread:
+def spread(x: Tensor, k: int, weights: Any = None, names: Any = None) -> Spread:
     stride, weights, found = stride_for(len(x)), row_weights(weights, len(x)), []
     for number, column in enumerate(x.numpy().T):
         rows = slice(None, None, stride if (weights[::stride] * ~np.isnan(column[::stride])).any() else 1)
         seen = ~np.isnan(column[rows]) & (weights[rows] > 0)
         if not seen.any():
-            raise DataError(f"Column {number} has no values: every cell is missing. Leave it out.")
+            raise DataError(
+                f"Column {label(names, number)} has no values: every cell is missing. Leave it out."
+            )
         values, places = np.unique(column[rows][seen], return_inverse=True)
         found.append(_one_column(values, np.bincount(places, weights[rows][seen]), k))
     return Spread(*np.array(found).T)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from .base import ENUMERATE, sample_each, sample_weights, tensor
 from .components import GaussianComponents
+from .tables import column_names
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +37,7 @@ class StudentMixture(GaussianComponents):
     prior_rate: float = 0.1
 
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
-        return self.learn_components(self.encode(*data)[0], self.k, sample_weight)
+        return self.learn_components(self.encode(*data)[0], self.k, sample_weight, column_names(data[0]))
 
     def program(self, x: Tensor) -> None:
         weights = sample_weights(self.k, self.concentration)

@@ -54,7 +54,7 @@ def by_name(data: Any, names: Sequence[str] | None) -> Any:
 
 def _as_array(data: Any) -> np.ndarray:
     if isinstance(data, Tensor):
-        return data.detach().cpu().numpy()
+        return (data.double() if data.dtype == torch.bfloat16 else data).detach().cpu().numpy()
     if isinstance(data, np.ma.MaskedArray):
         return data.astype(float).filled(np.nan)
     if isinstance(data, str):

@@ -24,5 +24,10 @@ def trapped(space: Space, vector: Tensor, ahead: Tensor) -> Tensor:
     return (rises & space.is_a["simplex"]) | ((rises | falls) & space.is_a["probability"])
 
 
-def lift(space: Space, vector: Tensor, cells: Tensor) -> Tensor:
-    return space.pin(vector.clamp(LIFTED, 1 - LIFTED).where(cells, vector))
+def lift(space: Space, vector: Tensor, cells: Tensor, margin: float = LIFTED) -> Tensor:
+    return space.pin(vector.clamp(margin, 1 - margin).where(cells, vector))
+
+
+def at_boundary(space: Space, vector: Tensor, margin: float) -> Tensor:
+    is_near = (vector < margin) | ((vector > 1 - margin) & space.is_a["probability"])
+    return is_near & (space.is_a["simplex"] | space.is_a["probability"]) & space.free

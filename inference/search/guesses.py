@@ -129,7 +129,7 @@ def neighbourhoods(problem: Problem, random: torch.Generator) -> dict[str, Neigh
 def blindly(responsibilities: Potentials) -> Rule:
     """Every row keeps a trace in every component, so that no start begins on a boundary."""
     return Rule(
-        guesses={name: (x + 1e-4 / x.shape[2] ** 0.5).log() for name, x in responsibilities.items()},
+        guesses={name: (x + 0.03 / x.shape[2]).log() for name, x in responsibilities.items()},
         blind=True,
     )
 

@@ -135,29 +135,27 @@ def _optimum_notes(binding: Binding, task: Task, fits: dict[str, Fit]) -> list[s
             )
         else:
             notes.append(f"{ours} and {theirs} agree on the {objective}, to {abs(first - second):.0e}.")
-    # Methods with different objectives share an optimum if EM leads from both to one place.
-    leaders = [name for name in ("em", "mle", "map-em", "map") if name in fits][:1]
-    for leader in leaders:
-        polish = "map-em" if METHODS[leader].uses_priors else "em"
-        for other in (
-            name
-            for name in ("map-em", "map", "vb", "svi")
-            if name in fits and METHODS[name].objective != METHODS[leader].objective
+    leader, *others = [
+        name for name in METHODS if name in fits and name not in ("hard-em", "exact", "nuts")
+    ] or [""]
+    for other in others if leader and fits[leader].draws is None else ():
+        if METHODS[other].objective != METHODS[leader].objective and not _leads_to(
+            binding, task, fits[other], fits[leader]
         ):
-            try:
-                reached = run(
-                    binding, task, None, polish, Options(fits[other].params, max_iter=300, tol=1e-5)
-                )
-            except (DataError, ModelError):
-                continue
-            if (
-                reached.converged
-                and abs(reached.objective[1] - fits[leader].objective[1]) > 10 * SAME_OPTIMUM
-            ):
-                notes.append(
-                    f"{leader} and {other} ended at different optima: from {other}'s answer, {polish} reaches {reached.objective[1]:.4f}."
-                )
+            notes.append(
+                f"{leader} and {other} ended at different optima: EM does not lead from one to the other."
+            )
     return notes
+
+
+def _leads_to(binding: Binding, task: Task, start: Fit, end: Fit) -> bool:
+    """Methods with different objectives share an optimum if EM leads from the answer of one to the other's."""
+    method = "map-em" if METHODS[end.method].uses_priors else "em"
+    try:
+        reached = run(binding, task, None, method, Options(start.params, max_iter=300, tol=1e-5))
+    except (DataError, ModelError):
+        return False
+    return not reached.converged or abs(reached.objective[1] - end.objective[1]) < 10 * SAME_OPTIMUM
 
 
 def compare(

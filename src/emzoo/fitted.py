@@ -240,9 +240,10 @@ class Fit:
             )
         priors = METHODS[self.method].uses_priors
         found = self._remember(
-            "standard_errors", lambda task: _arrays(queries.standard_errors(task, self.values, priors))
+            "standard_errors",
+            lambda task: _arrays(queries.standard_errors(task, self.values, priors, self.binding.derived)),
         )
-        return {name: found.get(name, np.full_like(x, np.nan)).copy() for name, x in self.params.items()}
+        return {name: found[name].copy() for name in self.params}
 
     def summary(self) -> str:
         """The estimates, their errors, the criteria and the findings, as text."""

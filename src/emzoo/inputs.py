@@ -130,6 +130,8 @@ def prepare(
     may_stream: bool = True,
 ) -> tuple[Binding, Task]:
     """Bind the model once, and encode the data."""
+    if fixed is not None and not isinstance(fixed, Mapping):
+        raise ModelError("fixed must be a dict from site names to values.")
     place = as_device(device)
     source = partitioned(data, sample_weight, may_stream and labels is None and place.type == "cpu")
     if source is not None and (labels is not None or place.type != "cpu"):

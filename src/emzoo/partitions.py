@@ -125,24 +125,41 @@ class Source:
         )
 
 
-def _dask_lengths(data: Any) -> list[int]:
-    if hasattr(data, "map_partitions"):
-        return [int(n) for n in data.map_partitions(len).compute()]
-    return list((data.compute_chunk_sizes() if np.isnan(data.shape).any() else data).chunks[0])
+def _pieces(data: Any) -> tuple[list[Any], list[int]]:
+    """A Dask collection's partitions, and their lengths."""
+    import dask
+
+    is_array = hasattr(data, "map_blocks")
+    if is_array and data.ndim > 1:
+        data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
+    pieces = list(data.to_delayed().flatten() if is_array else data.to_delayed())
+    if is_array and not np.isnan(data.shape[0]):
+        return pieces, list(data.chunks[0])
+    return pieces, list(dask.compute(*map(dask.delayed(len), pieces)))
 
 
-def _pieces(data: Any, lengths: list[int], is_first: bool) -> list[Any]:
+def _stretch(start: int, length: int, *pieces: Any) -> Any:
+    return _rows(_concatenate(pieces) if len(pieces) > 1 else pieces[0], slice(start, start + length))
+
+
+def _cut_like(data: Any, lengths: list[int]) -> list[Any]:
+    """An input in pieces of these lengths, however it is partitioned itself."""
     if not is_dask(data) and not _by_row(data):
         return [data] * len(lengths)
-    own = lengths if is_first else _dask_lengths(data) if is_dask(data) else [len(data)]
-    is_frame = hasattr(data, "map_partitions")
-    if sum(own) != sum(lengths) or (is_frame and own != lengths):
-        raise DataError("The inputs differ in their rows or partitions. Take them all from one table.")
-    if is_frame:
-        return list(data.to_delayed())
+    pieces, own = _pieces(data) if is_dask(data) else ([data], [len(data)])
+    if sum(own) != sum(lengths):
+        raise DataError(
+            f"One input has {sum(lengths):,} rows and another {sum(own):,}. Give them the same rows."
+        )
+    stretch, edges, cut = _stretch, np.cumsum([0, *own]), []
     if is_dask(data):
-        return list(data.rechunk((tuple(lengths), *[-1] * (data.ndim - 1))).to_delayed().flatten())
-    return [_rows(data, slice(end - n, end)) for n, end in zip(lengths, accumulate(lengths), strict=True)]
+        from dask import delayed
+
+        stretch = delayed(_stretch)
+    for length, end in zip(lengths, accumulate(lengths), strict=True):
+        first, last = np.searchsorted(edges, end - length, "right") - 1, np.searchsorted(edges, end)
+        cut.append(stretch(int(end - length - edges[first]), length, *pieces[first:last]))
+    return cut
 
 
 def partitioned(data: Sequence[Any], weights: Any = None, may_map: bool = True) -> Source | None:
@@ -157,11 +174,12 @@ def partitioned(data: Sequence[Any], weights: Any = None, may_map: bool = True) 
     width = int(np.prod(widest.shape[1:]))
     if first is None:
         size = max(1, BLOCK_BYTES // (8 * width))
-        lengths = [min(size, len(widest) - start) for start in range(0, len(widest), size)]
+        pieces = [np.asarray(widest[start : start + size]) for start in range(0, len(widest), size)]
+        lengths = list(map(len, pieces))
     else:
-        lengths = _dask_lengths(first)
-    if not sum(lengths):
+        pieces, lengths = _pieces(first)
+    pieces, lengths = [x for x, n in zip(pieces, lengths, strict=True) if n], [n for n in lengths if n]
+    if not lengths:
         raise DataError("The data have no rows. Pass some.")
-    chunks = zip(*(_pieces(x, lengths, x is widest) for x in (*data, weights)), strict=True)
-    kept = [(chunk, n) for chunk, n in zip(chunks, lengths, strict=True) if n]
-    return Source([chunk for chunk, _ in kept], [n for _, n in kept], first is not None, width)
+    inputs = [pieces if x is widest else _cut_like(x, lengths) for x in (*data, weights)]
+    return Source(list(zip(*inputs, strict=True)), lengths, first is not None, width)

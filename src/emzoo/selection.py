@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -131,9 +132,9 @@ def select(
     """
     models, settings = [models] if callable(models) else list(models), Options(**options)
     check_options(settings)
-    if by not in CRITERIA or not models or folds < 2:
+    if by not in CRITERIA or not models or not isinstance(folds, numbers.Integral) or folds < 2:
         raise ModelError(
-            f"select needs some models, at least 2 folds, and by as one of: {', '.join(CRITERIA)}."
+            f"select needs some models, a whole number of folds from 2 up, and by as one of: {', '.join(CRITERIA)}."
         )
     method, rows, errors = method or ("nuts" if by == "loo" else "em"), [], []
     fits: list[Fit | None] = []
