@@ -99,7 +99,8 @@ class Streamed(Problem):
 
     @property
     def n_observations(self) -> float:
-        return self.counted
+        """As the last pass counted them; before any, as the sample's weights estimate."""
+        return self.counted or super().n_observations
 
     def _map(self, function: Callable[..., Answer], *arguments: Any) -> Iterable[Answer]:
         assert self.partitions is not None

@@ -30,6 +30,18 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
+def _check_prior(name: str, value: Any) -> None:
+    try:
+        numbers = np.asarray(value, dtype=float)
+    except (TypeError, ValueError):
+        numbers = np.array(np.nan)
+    may_be_negative = name == "prior_mean" or numbers.ndim == 2
+    if not (np.isfinite(numbers) & ((numbers > 0) | may_be_negative)).all():
+        raise ModelError(
+            f"{name} is {value!r}, but it must be finite{'' if may_be_negative else ', positive'} numbers."
+        )
+
+
 def check_count(name: str, value: Any, most: int = MOST_COMPONENTS) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 1 <= int(value) <= most:
         raise ModelError(
@@ -55,9 +67,8 @@ class Model:
     def __post_init__(self) -> None:
         for name, value in self.settings.items():
             object.__setattr__(self, name, _frozen(value))
-            is_positive = name.endswith(("concentration", "_strength", "_df", "_shape", "_rate"))
-            if is_positive and value is not None and not (np.asarray(value, dtype=float) > 0).all():
-                raise ModelError(f"{name} is {value!r}, but it must be positive.")
+            if value is not None and (name.endswith("concentration") or name.startswith("prior_")):
+                _check_prior(name, value)
         for name in {"k", "max_components"} & set(self.settings):
             check_count(name, getattr(self, name))
             if np.shape(self.settings.get("concentration")) not in [(), (getattr(self, name),)]:

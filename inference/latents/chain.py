@@ -1,7 +1,8 @@
 """Forward-backward in log space, for sequences laid end to end.
 
 The factors are, in order: the start [state, sequence], the transitions [from × to, step] and the
-emissions [state, step]. The transition at a sequence's first step is not used.
+emissions [state, step]. The transition at a sequence's first step is not used. Within this module the
+short state axes come first and [step, batch] last, which is what lets torch vectorise.
 """
 
 from dataclasses import dataclass
@@ -12,24 +13,31 @@ from torch import Tensor
 from ...distributions import log_matrix_product
 from .mixture import Latents, Posterior, Potentials, normalise
 
-SEGMENT = 2**21
-"""The most numbers that one stretch of the scan holds at a time."""
+SEGMENT = 2**19
+"""The most numbers that one stretch of steps holds at a time."""
+WIDE = 20_000
+"""With this much work per step, a plain loop beats the scan, which does k times more."""
 
 
 def _reduce(x: Tensor, axis: int, hard: bool) -> Tensor:
-    return x.amax(axis) if hard else x.logsumexp(axis)
+    peak = x.amax(axis, keepdim=True)
+    total = peak if hard else peak + (x - peak).clamp_(min=-700).exp_().sum(axis, keepdim=True).log_()
+    return total.squeeze(axis)
 
 
 def scan(message: Tensor, steps: Tensor, hard: bool) -> Tensor:
-    """The message [batch, state] after each of `steps` [batch, step, from, to], in logarithmic depth."""
-    n = steps.shape[1]
-    if n == 1:
-        return _reduce(message[:, None, :, None] + steps, 2, hard)
-    pairs = _reduce(steps[:, 0 : n - 1 : 2, :, :, None] + steps[:, 1::2, None], 3, hard)
-    messages = steps.new_empty(steps.shape[:3])
+    """From a message [state, 1, batch], the message after each of `steps` [from, to, step, batch]."""
+    k, _, n, batch = steps.shape
+    messages = steps.new_empty(k, n, batch)
+    if n <= 2 or k**3 * batch > WIDE:
+        for t in range(n):
+            message = messages[:, t : t + 1] = _reduce(message[:, None] + steps[:, :, t : t + 1], 0, hard)
+        return messages
+    # Join the steps in pairs, solve that half-length chain, and fill in the messages between.
+    pairs = _reduce(steps[:, :, None, 0 : n - 1 : 2] + steps[None, :, :, 1::2], 1, hard)
     messages[:, 1::2] = scan(message, pairs, hard)
-    before = torch.cat([message[:, None], messages[:, 1 : n - 1 : 2]], 1)
-    messages[:, ::2] = _reduce(before[..., None] + steps[:, ::2], 2, hard)
+    before = torch.cat([message, messages[:, 1 : n - 1 : 2]], 1)
+    messages[:, ::2] = _reduce(before[:, None] + steps[:, :, ::2], 0, hard)
     return messages
 
 
@@ -67,57 +75,63 @@ class Chain(Latents):
         return per_unit.repeat_interleave(self.lengths)
 
     def _arrange(self, logs: list[Tensor], potentials: Potentials) -> tuple[Tensor, Tensor]:
-        """Transitions [batch, step or 1, from, to] and emissions [batch, step, state], the start folded in."""
+        """Transitions [from, to, step or 1, batch] and emissions [state, step, batch], the start folded in."""
         (k, steps, _), (start, transitions, emissions) = self.latents[self.name], logs
-        emissions = emissions + potentials.get(self.name, 0)
+        emissions = emissions + potentials[self.name] if potentials else emissions
         batch = max(len(start), len(transitions), len(emissions))
-        emissions = emissions.expand(batch, k, steps).index_add(
-            2, self.firsts, start.expand(batch, k, self.units)
+        start, transitions, emissions = (
+            x.expand(batch, *shape).movedim(0, -1).contiguous()
+            for x, shape in ((start, (k, self.units)), (transitions, (k * k, -1)), (emissions, (k, steps)))
         )
-        return transitions.expand(batch, k * k, -1).mT.unflatten(2, (k, k)), emissions.mT
+        return transitions.unflatten(0, (k, k)), emissions.index_add(1, self.firsts, start)
 
     def _segments(self, emissions: Tensor) -> list[slice]:
-        batch, steps, k = emissions.shape
-        size = max(64, SEGMENT // (batch * k**3))
+        k, steps, batch = emissions.shape
+        size = max(32, SEGMENT // (batch * k * k))
         return [slice(begin, begin + size) for begin in range(0, steps, size)]
 
     @staticmethod
     def _moves(transitions: Tensor, restarts: Tensor, steps: slice) -> Tensor:
         """The transitions into these steps. A new sequence forgets the state before it."""
-        transitions = transitions if transitions.shape[1] == 1 else transitions[:, steps]
-        return transitions.where(~restarts[steps, None, None], 0)
+        transitions = transitions if transitions.shape[2] == 1 else transitions[:, :, steps]
+        return transitions * ~restarts[steps, None]
 
     def _messages(self, transitions: Tensor, emissions: Tensor, restarts: Tensor, hard: bool) -> Tensor:
         """log p(observations so far, state now), up to a constant per sequence."""
-        if self.compiled and transitions.shape[1] == 1:
+        last = torch.zeros_like(emissions[:, :1])
+        if self.compiled and transitions.shape[2] == 1:
             from ..fast.kernels import log_messages
 
-            arrays = (torch.zeros_like(emissions[:, 0]), transitions[:, 0], emissions, restarts)
-            first, moves, emitted, starts = (x.contiguous().numpy() for x in arrays)
-            return torch.from_numpy(log_messages(first, moves, emitted, starts, hard))
-        messages, last = torch.empty_like(emissions), torch.zeros_like(emissions[:, 0])
+            first, moves, emitted = (
+                last[:, 0].T,
+                transitions[:, :, 0].permute(2, 0, 1),
+                emissions.transpose(0, 2),
+            )
+            found = log_messages(first.numpy(), moves.numpy(), emitted.numpy(), restarts.numpy(), hard)
+            return torch.from_numpy(found).transpose(0, 2)
+        messages = torch.empty_like(emissions)
         for steps in self._segments(emissions):
             messages[:, steps] = scan(
-                last, self._moves(transitions, restarts, steps) + emissions[:, steps, None], hard
+                last, self._moves(transitions, restarts, steps) + emissions[:, steps], hard
             )
-            last = messages[:, steps][:, -1]
+            last = messages[:, steps][:, -1:]
         return messages
 
     def _forward(self, transitions: Tensor, emissions: Tensor, hard: bool) -> tuple[Tensor, Tensor]:
-        """The forward messages, and each sequence's log marginal."""
+        """The forward messages, and each sequence's log marginal [batch, sequence]."""
         forward = self._messages(transitions, emissions, self.restarts, hard)
-        totals = _reduce(forward[:, self.firsts + self.lengths - 1], 2, hard)
-        carried = _reduce(forward[:, self.firsts], 2, hard) - _reduce(emissions[:, self.firsts], 2, hard)
-        return forward, totals - carried
+        totals = _reduce(forward[:, self.firsts + self.lengths - 1], 0, hard)
+        carried = _reduce(forward[:, self.firsts], 0, hard) - _reduce(emissions[:, self.firsts], 0, hard)
+        return forward, (totals - carried).T
 
     def filtered(self, logs: list[Tensor]) -> Tensor:
         """p(state now | observations so far), as [batch, state, step]."""
-        return self._forward(*self._arrange(logs, {}), hard=False)[0].softmax(2).mT
+        return self._forward(*self._arrange(logs, {}), hard=False)[0].softmax(0).movedim(-1, 0)
 
     def log_marginal(self, logs: list[Tensor], potentials: Potentials) -> Tensor:
         transitions, emissions = self._arrange(logs, potentials)
-        steps = self._moves(transitions, self.restarts, slice(None)) + emissions[:, :, None]
-        totals = emissions.new_zeros(len(emissions), self.units)
+        steps = (self._moves(transitions, self.restarts, slice(None)) + emissions).permute(3, 2, 0, 1)
+        totals = emissions.new_zeros(len(steps), self.units)
         for length in self.lengths.unique().tolist():
             chosen = (self.lengths == length).nonzero()[:, 0]
             rows = self.firsts[chosen, None] + torch.arange(length, device=chosen.device)
@@ -128,41 +142,40 @@ class Chain(Latents):
         self, logs: list[Tensor], potentials: Potentials, unit_weights: Tensor | None, hard: bool
     ) -> Posterior:
         transitions, emissions = self._arrange(logs, potentials)
-        forward, log_marginal = self._forward(transitions, emissions, hard)
-        restarts = self.restarts
+        behind, log_marginal = self._forward(transitions, emissions, hard)
+        restarts, (k, _, batch) = self.restarts, emissions.shape
         if hard:
-            singles = self._best_path(transitions, forward)
-            behind = ahead = singles.log().mT
+            behind = ahead = self._best_path(transitions, behind).log()
         else:
             # The backward pass is the forward pass of the reversed chain.
-            reverse = transitions.roll(-1, 1).flip(1).mT
+            reverse = transitions.roll(-1, 2).flip(2).transpose(0, 1)
             ahead = self._messages(reverse, emissions.flip(1), restarts.roll(-1).flip(0), False).flip(1)
-            behind, singles = forward, torch.empty_like(forward.mT)
-        weights = forward.new_ones(len(restarts)) if unit_weights is None else self.per_row(unit_weights, "")
-        behind, pairs = behind.roll(1, 1), []
+        weights = None if unit_weights is None else self.per_row(unit_weights, self.name)
+        behind, singles, pairs, is_constant = (
+            behind.roll(1, 1),
+            torch.empty_like(emissions),
+            [],
+            transitions.shape[2] == 1,
+        )
         for steps in self._segments(emissions):
-            joint = (
-                behind[:, steps, :, None] + self._moves(transitions, restarts, steps) + ahead[:, steps, None]
-            )
-            pair = normalise(joint.flatten(2).mT, hard)[1] * weights[steps]
-            singles[..., steps] = pair.unflatten(1, joint.shape[2:]).sum(1)
-            pair = pair * ~restarts[steps]
-            pairs.append(pair.sum(2, keepdim=True) if transitions.shape[1] == 1 else pair)
-        moved = sum(pairs[1:], pairs[0]) if transitions.shape[1] == 1 else torch.cat(pairs, 2)
+            joint = behind[:, None, steps] + self._moves(transitions, restarts, steps) + ahead[:, steps]
+            pair = normalise(joint.reshape(1, k * k, -1), hard)[1].view(k, k, -1, batch)
+            pair = pair if weights is None else pair.mul_(weights[steps, None])
+            singles[:, steps] = pair.sum(0)
+            pair.mul_(~restarts[steps, None])
+            pairs.append(pair.sum(2, keepdim=True) if is_constant else pair)
+        moved = sum(pairs[1:], pairs[0]) if is_constant else torch.cat(pairs, 2)
+        singles, moved = singles.movedim(-1, 0).contiguous(), moved.flatten(0, 1).movedim(-1, 0)
         return Posterior(log_marginal, [singles[..., self.firsts], moved, singles], {self.name: singles})
 
     def _best_path(self, transitions: Tensor, forward: Tensor) -> Tensor:
-        """Viterbi's path as indicators [batch, state, step], following the back-pointers by doubling."""
+        """Viterbi's path as indicators [state, step, batch], following the back-pointers by doubling."""
         restarts, before = self.restarts, forward.roll(1, 1)
-        pointers = torch.cat(
-            [
-                (before[:, steps, :, None] + self._moves(transitions, restarts, steps)).max(2).indices
-                for steps in self._segments(forward)
-            ],
-            1,
-        ).roll(-1, 1)
-        reach = 1
+        arrivals = (
+            before[:, None, s] + self._moves(transitions, restarts, s) for s in self._segments(forward)
+        )
+        pointers, reach = torch.cat([x.max(0).indices for x in arrivals], 1).roll(-1, 1), 1
         while reach < int(self.lengths.max()):
-            pointers[:, :-reach] = pointers[:, :-reach].gather(2, pointers[:, reach:])
+            pointers[:, :-reach] = pointers[:, :-reach].gather(0, pointers[:, reach:])
             reach *= 2
-        return torch.zeros_like(forward).scatter_(2, pointers[..., :1], 1.0).mT
+        return torch.zeros_like(forward).scatter_(0, pointers[:1], 1.0)

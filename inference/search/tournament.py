@@ -39,7 +39,7 @@ def _work(problem: Problem) -> float:
     for part, shortcut in zip(problem.parts, problem.shortcuts, strict=True):
         work += part.rows * part.states * (20 + sum(shortcut.sizes)) if shortcut else 30 * part.cost
         if isinstance(part.latents, Chain) and not (shortcut and problem.compiles(part)):
-            work += 100 * part.rows * part.states**3
+            work += 40 * part.rows * part.states**2 * min(part.states, 5)
     return work
 
 
