@@ -114,7 +114,7 @@ def _data_blocks(fit: Fit, notes: Sequence[str]) -> list[Block]:
 
 def _fit_section(fit: Fit, heading: str) -> list[Block]:
     _, *blocks = fit_blocks(fit, most=MOST_ROWS)
-    all_clear = [Heading("Findings"), Paragraph("The fit raised no warnings.")]
+    all_clear: list[Block] = [Heading("Findings"), Paragraph("The fit raised no warnings.")]
     return [Heading(heading), *blocks, *([] if fit.findings else all_clear)]
 
 

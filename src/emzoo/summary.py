@@ -130,6 +130,10 @@ def _criteria(fit: "Fit", work: float) -> list[Block]:
     return [Paragraph(line[0].upper() + line[1:]) for line in lines]
 
 
+def _section(heading: str, blocks: Sequence[Block]) -> list[Block]:
+    return [Heading(heading), *blocks] if blocks else []
+
+
 def _findings(fits: Mapping[str, "Fit"]) -> list[Block]:
     """`fits` are keyed by the words to put before their findings."""
     found = [
@@ -137,7 +141,7 @@ def _findings(fits: Mapping[str, "Fit"]) -> list[Block]:
         for prefix, fit in fits.items()
         for finding in fit.findings
     ]
-    return [Heading("Findings"), *found] if found else []
+    return _section("Findings", found)
 
 
 def fit_title(fit: "Fit") -> Paragraph:
@@ -196,8 +200,7 @@ def comparison_blocks(comparison: "Comparison", work: float = WORK, most: int = 
         Heading("Estimates"),
         *estimates,
         *_legend(estimates, meaning, is_cut, "estimates"),
-        Heading("Notes"),
-        *(Paragraph(note, "item") for note in comparison.notes),
+        *_section("Notes", [Paragraph(note, "item") for note in comparison.notes]),
         *_findings({f"{method}: ": fit for method, fit in fits.items()}),
     ]
 
@@ -215,7 +218,7 @@ def candidate_blocks(selection: "Selection") -> list[Block]:
         behind = (table[by] - table[by][best]).abs()
         columns.append(Column("behind", ["-" if math.isnan(x) else f"{x:.2f}" for x in behind]))
         rule = f"By {CRITERION_NAMES[by]}, {direction} is better; behind is the distance from the best."
-    doubts = [
+    doubts: list[Block] = [
         Paragraph(
             f"{name} {'was not fitted: ' + reason if reason else 'has findings: ' + codes + '.'}", "item"
         )
@@ -228,7 +231,7 @@ def candidate_blocks(selection: "Selection") -> list[Block]:
         Paragraph(f"{among}, fitted by {selection.best.method}."),
         Table(columns, best),
         Paragraph(f"* marks the choice. {rule}", "note"),
-        *([Heading("Other candidates"), *doubts] if doubts else []),
+        *_section("Other candidates", doubts),
     ]
 
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from ..comparison import Comparison
 from ..fitted import Fit
-from .canvas import Area, chosen_kind, finish, heading, legend, line, new_figure
+from .canvas import Area, chosen_kind, finish, heading, legend, line, new_figure, panels
 from .convergence import climbs, draw_race
 from .density import curve_style, draw_histogram, frame_of
 from .fits import suitable
@@ -26,7 +26,7 @@ def _overlay(scene: Scene) -> str | None:
 
 
 def _draw_densities(area: Area, fits: Mapping[str, Fit], scene: Scene) -> None:
-    ax, overlay = area.subplots(), _overlay(scene)
+    (ax,), overlay = panels(area, 1, 1), _overlay(scene)
     # Later lines are thinner, so that methods that agree do not hide one another.
     widths = [{"linewidth": 3 - 1.9 * j / max(len(fits) - 1, 1)} for j in range(len(fits))]
     if overlay == "density":
@@ -70,7 +70,7 @@ def plot_comparison(comparison: Comparison, kind: str | None = None) -> Figure:
     first, kinds = next(iter(fits.values())), kinds if kind is None else [chosen_kind(kind, kinds)]
     heights = [posterior_height(first) if each == "posterior" else 4.2 for each in kinds]
     figure = new_figure(sum(heights))
-    areas = [figure] if len(kinds) == 1 else figure.subfigures(len(kinds), height_ratios=heights, hspace=0.04)
+    areas = figure.subfigures(len(kinds), squeeze=False, height_ratios=heights, hspace=0.04)[:, 0]
     for each, area in zip(kinds, areas, strict=True):
         if each == "convergence":
             draw_race(area, fits)

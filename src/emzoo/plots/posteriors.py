@@ -42,7 +42,7 @@ def _draw_cell(ax: Any, cell: Cell, fits: Mapping[str, Fit], errors: Mapping[str
     has_curves, level = any(fit.draws for fit in fits.values()), 0.0
     for j, (method, fit) in enumerate(fits.items()):
         x = fit.params[site][place]
-        draws = fit.draws[site][(..., *place)].ravel() if fit.draws else np.zeros(1)
+        draws = np.moveaxis(fit.draws[site], (0, 1), (-2, -1))[place].ravel() if fit.draws else np.zeros(1)
         reach = np.nan_to_num(1.96 * errors[method][site][place]) if method in errors else 0
         label = method + ", with its 95% interval" * (method in errors)
         if np.ptp(np.quantile(draws, [0.25, 0.75])) > 1e-14 * abs(x):

@@ -68,7 +68,7 @@ def _drawn_components(scene: Scene) -> np.ndarray:
 def _draw_regions(ax: Any, scene: Scene) -> bool:
     """Shade the plane by the most probable component, if the model takes any point of it."""
     box = (*ax.get_xlim(), *ax.get_ylim())
-    x, y = np.meshgrid(np.linspace(*box[:2], REGION_CELLS), np.linspace(*box[2:], REGION_CELLS))
+    x, y = np.meshgrid(*np.linspace(box[::2], box[1::2], REGION_CELLS).T)
     grid = np.c_[x.ravel(), y.ravel()]
     if not is_gaussian(scene) and not scene.accepts(grid):
         return False

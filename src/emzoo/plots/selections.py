@@ -7,7 +7,19 @@ from matplotlib.ticker import MaxNLocator
 
 from ..selection import CRITERIA, LEVEL, Selection
 from ..summary import CRITERION_NAMES
-from .canvas import colour, finish, heading, label_ticks, legend, line, mark, new_figure, safe, safe_all
+from .canvas import (
+    colour,
+    finish,
+    heading,
+    label_ticks,
+    legend,
+    line,
+    mark,
+    new_figure,
+    panels,
+    safe,
+    safe_all,
+)
 
 
 def _series(table: pd.DataFrame) -> pd.Series | None:
@@ -33,7 +45,7 @@ def plot_selection(selection: Selection) -> Figure:
     'BIC (lower is better)'
     """
     figure, by, series = new_figure(), selection.by, _series(selection.table)
-    ax, table = figure.subplots(), selection.table
+    (ax,), table = panels(figure, 1, 1), selection.table
     table = table.assign(x=np.arange(len(table)) if series is None else table["k"], series=series)
     groups = [("", table)] if series is None else table.groupby("series", sort=False)
     for j, (name, rows) in enumerate(groups):
