@@ -178,6 +178,7 @@ def test_from_a_semicolon_file_to_a_model_labelled_rows_and_a_report(run):
         ("fit gaussian faithful -k 2 --max-iter 0", "--max-iter is 0"),
         ("fit gaussian faithful -k 2 --init [1]", "--init must be a JSON object"),
         ("fit gaussian faithful -k 2 --columns height", "no column 'height'"),
+        ("fit binomial galaxies -k 2", "with --columns and --trials"),
         ("fit poisson faithful -k 2", "with --columns"),
         ("fit gaussian t.csv -k 1 --columns word", "row 3: 'tall'"),
         ("fit gaussian t.csv -k 1 --columns x --weights w", "row 4: the weight is -1"),

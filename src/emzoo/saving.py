@@ -193,7 +193,7 @@ def _mismatch(path: FilePath, described: Mapping[str, Any], why: str) -> ModelEr
 
 
 def _binding_of(described: Mapping[str, Any], model: Any, path: FilePath) -> Binding:
-    zoo, settings = described["zoo"], described.get("settings")
+    zoo, settings = described["zoo"], described.get("settings", {})
     if zoo is not None and zoo not in ZOO:
         raise DataError(f"{path} is a fit of the model {zoo!r}, which this emzoo lacks. Upgrade emzoo.")
     if model is None and zoo is not None:
@@ -206,7 +206,7 @@ def _binding_of(described: Mapping[str, Any], model: Any, path: FilePath) -> Bin
             f"{path} is a fit of your own model, {described['name']}, whose code is not saved. "
             "Pass it back in with model=."
         )
-    is_alike = type(model) is ZOO[zoo] if zoo else isinstance(model, Model) == (settings is not None)
+    is_alike = type(model) is ZOO[zoo] if zoo else isinstance(model, Model) == bool(settings)
     if isinstance(model, type) or not callable(model) or not is_alike or _is_from_zoo(model) != bool(zoo):
         raise _mismatch(path, described, f"it is {model!r}")
     if not isinstance(model, Model):

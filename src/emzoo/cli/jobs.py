@@ -183,7 +183,7 @@ def run_compare(job: Job, methods: list[str], test: str | None) -> None:
 
 
 def run_select(job: Job, method: str | None, by: str, folds: int | None, replicates: int | None) -> None:
-    extras = {}
+    extras: dict[str, int] = {}
     for name, value, criterion in (("folds", folds, "cv"), ("replicates", replicates, "lrt")):
         if value is not None and by != criterion:
             raise ModelError(f"--{name} applies only with --by {criterion}.")

@@ -171,7 +171,13 @@ def take_rows(
         frame, units = frame.iloc[np.argsort(units, kind="stable")], np.sort(units)
         return Rows(table, choice, frame, ([each for _, each in frame.groupby(units)],), places, units)
     with engine((frame.index + table.first_row).tolist()):
-        data = model.check_inputs((frame,))
+        data = model.from_table(frame)
+        if len(data) != len(model.inputs):
+            flags = ["--columns", *filter(None, map(OPTIONS_OF_INPUTS.get, model.inputs))]
+            raise DataError(
+                f"{type(model).__name__} takes {' and '.join(model.inputs)}, but the columns are: "
+                f"{_some(list(frame))}. Choose them with {' and '.join(flags)}."
+            )
         items = model.units(*data)
     if items is not None:
         places = units = items
