@@ -5,21 +5,17 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
+from timing import THREADS, heading, on_threads, row, timed
 from workloads import Runner, blobs, chain, gaussian, latent_class, textbook, users_runner
 
 import emzoo
 from emzoo.models import GaussianMixture
 
-THREADS = 2
 ITERATIONS = {
     "1,000,000 rows, 2 columns, 4 components": (partial(gaussian, 1_000_000, 2, 4), 30),
     "500,000 rows, 10 columns, 10 components": (partial(gaussian, 500_000, 10, 10), 25),
@@ -29,29 +25,10 @@ ITERATIONS = {
 }
 
 
-def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
-    """The shortest of a few runs, since noise only ever adds."""
-    runs = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        runs.append((work(), time.perf_counter() - began))
-    return min(seconds for _, seconds in runs), runs[0][0]
-
-
 def per_iteration(run: Runner, extra: int, repeats: int = 3) -> tuple[float, float]:
     """The seconds of one iteration, and of the set-up: the slope and intercept through two run lengths."""
     short, long = (timed(partial(run, count), repeats)[0] for count in (1, 1 + extra))
     return (long - short) / extra, short - (long - short) / extra
-
-
-def row(*cells: Any) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def iterations() -> None:
@@ -200,8 +177,7 @@ def compiling() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    torch.set_num_threads(THREADS)
-    with threadpool_limits(THREADS):
+    with on_threads():
         for section in (iterations, whole_fits, memory, compiling):
             if section.__name__ in sys.argv or len(sys.argv) == 1:
                 section()
