@@ -105,6 +105,10 @@ def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], fro
             )
             where = f" onto {list_rows(held)} (the first holds {first})"
     start = "The fit from init collapses" if from_init else "Every start collapses"
+    if k == 1:
+        return DataError(
+            f"The model fits the {rows} rows exactly, so its variance is 0. Drop a column that the others determine, or use {PRIOR}."
+        )
     return DataError(
         f"{start}: a component shrinks{where}, where the likelihood has no maximum. There are {k} component(s) for "
         f"{rows} rows, {distinct} of them distinct. Use fewer components, correct any stray value, or use {PRIOR}."

@@ -85,3 +85,13 @@ def thin_components(
             )
         )
     return found
+
+
+def empty_components(census: dict[str, Census]) -> list[Finding]:
+    """For hard EM, which has no information matrix to show it."""
+    advice = "so the data say nothing of its parameters. Use fewer components, or another start."
+    return [
+        Finding("not-identifiable", f"No row falls in component {k} of '{name}', {advice}")
+        for name, each in census.items()
+        for k in (each.counts == 0).nonzero()[:, 0].tolist()
+    ]

@@ -128,8 +128,6 @@ def infer(name: str, task: Task, options: Options) -> Result:
         able = ", ".join(other for other, each in METHODS.items() if option in each.options)
         what = "data larger than memory" if option == "partitions" else f"the option {option}"
         raise ModelError(f"Method '{name}' cannot honour {what}. Leave it out, or use one of: {able}.")
-    if options.init and options.starts not in (None, 1):
-        raise ModelError("With init there is one start. Leave out starts, or leave out init.")
     return method.fit(task, options)
 
 

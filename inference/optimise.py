@@ -147,6 +147,7 @@ class Optimiser:
             vector = vector if self.init else self.ordered(vector[None], census)[0]
             if self.task.partitions is None:
                 found += findings.thin_components(self.rows, vector, quality, census)
+            found += findings.empty_components(census) if self.method.hard else []
         if converged and not self.method.hard and self.rows.ridge is None:
             found += self._curvature_findings(vector)
         return vector, found + (findings.rare_optimum(outcome) if outcome and converged else [])

@@ -110,7 +110,7 @@ class Search:
                 {name: near.guesses(count) for name, near in self.near.items()}, self.base
             )
         vectors, space = self.base.repeat(count, 1), self.sample.space
-        if self.sample.structure.gradient:
+        if self.sample.structure.gradient and count > 1:
             # With no latent to guess, scatter the parameters by about the spread of a single row.
             coordinates = Coordinates(space, self.base, self.sample.structure.gradient)
             basis = local_basis(self.sample, coordinates, self.base, None)

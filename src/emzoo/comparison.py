@@ -1,5 +1,6 @@
 """`compare`: one model, one starting point, several methods."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,9 +14,10 @@ from scipy.special import comb
 
 from .errors import DataError, ModelError
 from .fitted import Fit
-from .fitting import check_options, run, warn
+from .fitting import options_from, run, warn
 from .inference.bayes.vb import not_conjugate
 from .inference.methods import METHODS, method_named, options_given, shared_start
+from .inference.problem import CPU
 from .inference.search.tournament import SAME_OPTIMUM
 from .inference.task import Options, Task
 from .inputs import Binding, prepare
@@ -166,6 +168,7 @@ def compare(
     fixed: Mapping[str, Any] | None = None,
     sample_weight: Any = None,
     labels: Any = None,
+    device: Any = None,
     progress: bool | None = None,
     **options: Any,
 ) -> Comparison:
@@ -180,9 +183,8 @@ def compare(
     >>> both.table["log_likelihood"].round(4).tolist()
     [-71.0634, -71.0634]
     """
-    settings, began = Options(**options), time.perf_counter()
-    check_options(settings)
-    binding, task = prepare(model, data, fixed, sample_weight, labels, may_stream=False)
+    settings, began = options_from(options), time.perf_counter()
+    binding, task = prepare(model, data, fixed, sample_weight, labels, device, may_stream=False)
     names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods or _default_methods(task)))
     able = {name: method_named(name).options for name in names}
     given = options_given(task, settings) - {"starts"}
@@ -198,10 +200,11 @@ def compare(
         ]
     fits: dict[str, Fit] = {}
     for name in names:
-        dropped = {option: getattr(Options(), option) for option in given - able[name]}
+        dropped = {option: getattr(Options(), option) for option in given - able[name] - {"device"}}
+        placed = task if "device" in able[name] else dataclasses.replace(task, device=CPU)
         start = None if name == "svi" and callable(settings.guide) else init
         fits[name] = fit = run(
-            binding, task, data, name, settings.but(init=start, starts=None, **dropped), progress
+            binding, placed, data, name, settings.but(init=start, starts=None, **dropped), progress
         )
         if len(fits) > 1:
             fit.relabel(fits[names[0]])

@@ -1,6 +1,7 @@
 """`Fit`: what every method returns."""
 
 import math
+import numbers
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -76,7 +77,7 @@ class Fit:
     """The data as they were passed. Like `task`, they are not saved."""
     task: Task | None = None
     remembered: dict[str, Any] = field(default_factory=dict)
-    """What has been computed from the data on request: "icl", "standard_errors" and "arguments"."""
+    """What has been worked out from the data on request, such as "icl", and is saved in their place."""
 
     @classmethod
     def of(
@@ -213,8 +214,8 @@ class Fit:
 
     def forecast(self, steps: int, *data: Any, site: str | None = None) -> np.ndarray:
         """A chain's state probabilities [step, state] after its end; [sequence, step, state] for several."""
-        if steps < 1:
-            raise ModelError(f"steps is {steps}, but a forecast looks at least 1 step ahead.")
+        if not isinstance(steps, numbers.Integral) or steps < 1:
+            raise ModelError(f"steps is {steps}, but it must be a whole number of at least 1.")
         ahead = queries.Fixed(self.task_for(data), self.values).forecast(steps, site)
         return ahead.squeeze(0).numpy()
 

@@ -71,6 +71,18 @@ def fit(
     return found
 
 
+def options_from(given: Mapping[str, Any]) -> Options:
+    """The options of `fit` that `compare` and `select` pass on."""
+    known = ("init", "starts", "max_iter", "tol", "accelerate", "seed", "guide", "batch_size", "chains")
+    for name in given.keys() - known:
+        raise ModelError(
+            f"There is no option '{name}'. Beside the named ones, there are: {', '.join(known)}."
+        )
+    options = Options(**given)
+    check_options(options)
+    return options
+
+
 def check_options(options: Options) -> None:
     for name, most in {
         "starts": MOST_STARTS,
@@ -88,6 +100,8 @@ def check_options(options: Options) -> None:
         raise ModelError(f"seed is {options.seed!r}, but it must be a whole number, 0 or more.")
     if options.init is not None and not isinstance(options.init, Mapping):
         raise ModelError("init must be a dict from site names to values, such as another fit's params.")
+    if options.init and options.starts not in (None, 1):
+        raise ModelError("With init there is one start. Leave out starts, or leave out init.")
 
 
 def run(

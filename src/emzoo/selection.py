@@ -15,7 +15,7 @@ import torch
 from .bootstrap import bootstrap
 from .errors import DataError, ModelError
 from .fitted import Fit
-from .fitting import check_options, run, warn
+from .fitting import options_from, run, warn
 from .inference.task import Options
 from .inputs import prepare
 from .progress import progress_bar
@@ -130,8 +130,7 @@ def select(
     >>> emzoo.select([GaussianMixture(k) for k in (1, 2, 3)], emzoo.datasets.load("faithful")).best.model.k
     2
     """
-    models, settings = [models] if callable(models) else list(models), Options(**options)
-    check_options(settings)
+    models, settings = [models] if callable(models) else list(models), options_from(options)
     if by not in CRITERIA or not models or not isinstance(folds, numbers.Integral) or folds < 2:
         raise ModelError(
             f"select needs some models, a whole number of folds from 2 up, and by as one of: {', '.join(CRITERIA)}."
