@@ -15,6 +15,7 @@ from scipy import stats
 
 import emzoo
 from emzoo import models
+from emzoo.distributions import HiddenChain
 from emzoo.models import GaussianMixture
 from emzoo.plots import canvas, kinds_for
 from emzoo.plots.posteriors import smoothed
@@ -150,9 +151,17 @@ def test_a_regression_line_is_least_squares():
     np.testing.assert_allclose(y, np.polyval(np.polyfit(*tone.to_numpy().T, 1), x))
 
 
-def test_regimes_mark_the_most_probable_path():
+def own_chain(counts):
+    moves = pyro.sample("moves", dist.Dirichlet(torch.ones(2, 2)).to_event(1))
+    rates = pyro.sample("rates", dist.Gamma(1.0, 0.1).expand([2]).to_event(1))
+    chain = HiddenChain(torch.ones(2) / 2, moves, dist.Poisson(rates), torch.tensor([len(counts)]))
+    pyro.sample("counts", chain, obs=counts)
+
+
+@pytest.mark.parametrize("model", [models.HiddenMarkov(2, "poisson"), own_chain], ids=["zoo", "own"])
+def test_regimes_mark_the_most_probable_path(model):
     counts = [1, 0, 2, 1, 30, 28, 33, 1, 2]
-    fit = emzoo.fit(models.HiddenMarkov(2, "poisson"), counts, init={"rates": [1.0, 30.0]})
+    fit = emzoo.fit(model, counts, init={"rates": [1.0, 30.0]})
     assert fit.plot().axes[0].collections[1].get_offsets().tolist() == [[4, 30], [5, 28], [6, 33]]
 
 

@@ -53,10 +53,10 @@ def _kinds_by_trial(scene: Scene) -> list[str]:
         if len(seen) and scene.accepts(np.resize(seen, (7, 1))):
             return ["density"]
     try:
+        if len(scene.whole.log_prob()) < scene.n:
+            return ["regimes"] if scene.whole.components(None).shape == (scene.n,) else []
         if scene.components.shape != (len(scene.rows),):
             return []
-        if len(scene.fit.log_prob(*scene.at(scene.points))) < len(scene.rows):
-            return ["regimes"]
     except (DataError, ModelError):
         return []
     return _views(scene.width) if scene.width > 1 else []

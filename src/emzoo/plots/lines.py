@@ -3,13 +3,10 @@
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..fitted import Fit
-from ..inference.queries import Fixed
-from ..inference.task import Task
 from ..models import HiddenMarkov
 from .canvas import (
     colour,
@@ -88,9 +85,10 @@ def _draw_series(ax: Any, scene: Scene, column: int, x: np.ndarray, path: np.nda
 
 def regimes(scene: Scene) -> Figure:
     """The series marked by the most probable path, over each step's smoothed probabilities."""
-    with torch.no_grad():
-        chain = Fixed(Task(scene.fit.binding.program, scene.args), scene.fit.values)
-        path, probs = (x[:MOST_STEPS].numpy() for x in (chain.components(None), chain.probabilities(None)))
+    path, probs = (
+        x[:MOST_STEPS].detach().numpy()
+        for x in (scene.whole.components(None), scene.whole.probabilities(None))
+    )
     count, x = min(scene.width, MOST_SERIES), scene.values(slice(MOST_STEPS))
     figure = new_figure(3.6 + 1.3 * count)
     *axes, below = panels(figure, count + 1, 1, sharex=True, height_ratios=[3] * count + [1 + count / 4])

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from ..errors import DataError, ModelError
 from ..fitted import Fit
+from ..inference.queries import Fixed
+from ..inference.task import Task
 from ..models import BinomialMixture, HiddenMarkov, Model, RegressionMixture
 from .canvas import mark, safe, safe_all
 
@@ -101,6 +103,11 @@ class Scene:
         """The most probable component of each point."""
         args = [x[self.rows] if i in self.tables else x for i, x in enumerate(self.args)]
         return self.fit.predict(*args) if args else np.empty(0, int)
+
+    @cached_property
+    def whole(self) -> Fixed:
+        """The model on all the rows at once, as a chain needs them."""
+        return Fixed(Task(self.fit.binding.program, self.args), self.fit.values)
 
     def at(self, points: np.ndarray) -> list[Any]:
         """Arguments whose rows are these points, shaped as the data were."""
