@@ -11,7 +11,20 @@ from pyro.infer import config_enumerate
 from pyro.nn import PyroModule, PyroParam, PyroSample
 from pyro.ops.indexing import Vindex
 from scipy import special, stats
-from user_models import POSITIVE, REAL, SIMPLEX, UNIT, Case, bernoulli, check_optimum, check_queries, mix, normal
+from user_models import (
+    POSITIVE,
+    REAL,
+    SIMPLEX,
+    UNIT,
+    Case,
+    bernoulli,
+    check_optimum,
+    check_queries,
+    mix,
+    normal,
+)
+
+from emzoo.inference.reading.structure import survey
 
 random = np.random.default_rng(0)
 Z = random.random(120) < 0.4
@@ -170,7 +183,9 @@ CASES = {
     "float32": Case(tutorial, (SINGLE,), START, gaussians),
     "integers": Case(tutorial, (X.round().astype(int),), START, gaussians),
     "scalar-argument": Case(tutorial, (X, 2), START, lambda x, k, *p: gaussians(x, *p)),
-    "one-component": Case(partial(tutorial, k=1), (X,), {n: (c, [1]) for n, (c, _) in START.items()}, gaussians),
+    "one-component": Case(
+        partial(tutorial, k=1), (X,), {n: (c, [1]) for n, (c, _) in START.items()}, gaussians
+    ),
     "params": Case(with_params, (X,), START, gaussians),
     "unsized-plate": Case(partial(with_params, sizes=False), (X,), START, gaussians),
     "missing": Case(with_params, (GAPPY,), START, gaussians),
@@ -183,7 +198,7 @@ CASES = {
     "one-hot": Case(one_hot, (SINGLE,), START, gaussians),
     "mixture-same-family": Case(summed_out, (GAPPY,), START, gaussians),
     "mixture-without-plate": Case(partial(summed_out, plate=False), (X,), START, gaussians),
-    "sequential-plate": Case(row_by_row, (X[:30],), START, gaussians),
+    "sequential-plate": Case(row_by_row, (X[:20],), START, gaussians),
     "instance": Case(Instance(), (X,), START, gaussians),
     "pyro-module": Case(Module(), (SINGLE,), START, gaussians),
     "arithmetic": three_coins(lambda z, p, q: z * p + (1 - z) * q),
@@ -213,7 +228,9 @@ def test_two_data_plates_share_the_parameters():
     assert case.fit.predict(site="z second").shape == (70,)
 
 
-@pytest.mark.parametrize("name", ["tutorial", "mixture-same-family", "sequential-plate", "pyro-module", "masks"])
+@pytest.mark.parametrize(
+    "name", ["tutorial", "mixture-same-family", "sequential-plate", "pyro-module", "masks"]
+)
 def test_the_search_needs_no_start(name):
     assert CASES[name].fitted(starts=8).log_likelihood == pytest.approx(CASES[name].direct[0], abs=1e-4)
 
@@ -222,7 +239,9 @@ def test_the_search_parts_components_that_only_a_factor_holds():
     assert BY_FACTOR.fitted().log_likelihood == pytest.approx(BY_FACTOR.direct[0], abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["float32", "obs-mask", "mixture-same-family", "pyro-module", "unsized-plate"])
+@pytest.mark.parametrize(
+    "name", ["float32", "obs-mask", "mixture-same-family", "pyro-module", "unsized-plate"]
+)
 def test_pyro_finds_the_same_maximum(name):
     found = CASES[name].fitted(method="mle", init=CASES[name].init)
     assert found.log_likelihood == pytest.approx(CASES[name].direct[0], abs=1e-4)
@@ -235,6 +254,24 @@ def test_responsibilities_follow_bayes_rule(name):
     np.testing.assert_allclose(fit.predict_proba(x), joint / joint.sum(1, keepdims=True))
     np.testing.assert_allclose(fit.log_prob(x[:1]), np.log(joint[:1].sum(1)))
     assert fit.predict(x[:1]).tolist() == [joint[0].argmax()]
+
+
+def test_a_prior_bounded_by_the_data_does_not_stop_prediction():
+    def program(x):
+        mu = pyro.sample("mu", dist.Uniform(x.min(), x.max()))
+        pyro.sample("x", dist.Normal(mu, 1.0), obs=x)
+
+    fit = Case(program, (X,), {"mu": (REAL, 1)}, None).fit
+    np.testing.assert_allclose(fit.log_prob([8.0, 9.0]), normal(np.array([8, 9]), X.mean(), 1), atol=1e-4)
+
+
+def test_one_run_of_the_program_serves_a_batch_of_starts():
+    runs = []
+    structure = survey(lambda x: runs.append(tutorial(x)), [torch.tensor(X)]).unread()
+    runs.clear()
+    logs = structure.live(structure.typical.expand(5, -1))["x"]
+    assert len(runs) == 1
+    np.testing.assert_allclose(logs, np.broadcast_to(normal(X, 0, np.exp(2)), (5, 2, 120)))
 
 
 def test_draws_have_the_moments_of_the_fit():

@@ -58,7 +58,9 @@ class _Triangle(torch.distributions.Transform):
     domain, codomain = constraints.real_vector, CHOLESKY
 
     def _call(self, u):
-        return torch.stack([u[..., 0].exp(), 0 * u[..., 0], u[..., 1], u[..., 2].exp()], -1).unflatten(-1, (2, 2))
+        return torch.stack([u[..., 0].exp(), 0 * u[..., 0], u[..., 1], u[..., 2].exp()], -1).unflatten(
+            -1, (2, 2)
+        )
 
     def _inverse(self, x):
         return torch.stack([x[..., 0, 0].log(), x[..., 1, 0], x[..., 1, 1].log()], -1)
@@ -114,7 +116,9 @@ class Case:
         ends = list(itertools.pairwise(np.cumsum([0, *(u.numel() for u in free.values())])))
 
         def loss(vector):
-            pieces = {n: torch.tensor(vector[a:b]).view(free[n].shape) for n, (a, b) in zip(free, ends, strict=True)}
+            pieces = {
+                n: torch.tensor(vector[a:b]).view(free[n].shape) for n, (a, b) in zip(free, ends, strict=True)
+            }
             return -self.objective({name: maps[name](u).numpy() for name, u in pieces.items()})
 
         start = np.concatenate([u.flatten() for u in free.values()])

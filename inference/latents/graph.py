@@ -79,8 +79,8 @@ class Graph(Latents):
         kept = max(homes, key=len, default=self.root)
         if not all(set(home) <= set(kept) for home in homes):
             raise ModelError(
-                f"The latents {', '.join(table.latents)} lie in crossed plates, so they cannot be summed out. "
-                "Nest one plate inside the other."
+                f"The latents {', '.join(table.latents)} lie in crossed plates, so they cannot be summed "
+                "out. Nest one plate inside the other."
             )
         axes = [i - len(table.plates) for i, plate in enumerate(table.plates) if plate not in kept]
         return Table(table.logs.sum(axes), table.latents, kept) if axes else table
@@ -106,7 +106,7 @@ class Graph(Latents):
         return Table(sum(aligned[1:], aligned[0]), latents, plates)
 
     def _eliminate(self, logs: list[Tensor], potentials: Potentials, hard: bool) -> Tensor:
-        order = sorted(reversed(self.homes), key=lambda name: -len(self.homes[name]))
+        order = sorted(self.homes, key=lambda name: len(self.homes[name]))[::-1]  # deepest and latest first
         turn = {name: i for i, name in enumerate(order)}
         buckets: list[list[Table]] = [[] for _ in range(len(order) + 1)]
 

@@ -20,6 +20,7 @@ from .terms import Axes, Stack, Term
 MOST_JOINT_STATES = 512
 """Up to here, several latents per row are treated as one; past it they are summed out in turn."""
 SHORTEST_LOOP = 4
+_LAST_NUMBER = re.compile(r"_?(\d+)(?=\D*$)")
 
 
 @dataclass
@@ -96,7 +97,8 @@ class _Sorter:
             if not set(self.plates[latent]) <= set(plates) or turns != site.turns[: len(turns)]:
                 raise ModelError(
                     f"'{name}' depends on the latent '{latent}' but lies outside its plate. "
-                    "Nest the site in that plate, padding and masking ragged groups."
+                    "Nest the site in that plate, padding and masking ragged groups; for a chain, loop with "
+                    "pyro.markov."
                 )
         declared = [*plates.values(), *latents.values()]
         loose = [size for axis, size in enumerate(site.batch_shape) if size > 1 and axis not in declared]
@@ -216,21 +218,22 @@ class _Sorter:
             rows = len(steps) * axes[steps[0]].counts[2]
             found[name] = Latent(self.sizes[steps[0]], rows, tuple(steps) if len(steps) > 1 else ())
         sizes, homes = {p: self.plate_sizes[p] for p in order}, {name: plates[name] for name in latents}
-        seen = [self._steps_seen(steps, axes, units) for steps in terms.values()]
-        length = torch.stack(seen).amax(0).clamp(min=1)
+        length = self._steps_seen(axes, units)
         graph = Graph(found, units, pieces, factor_rows, self.sizes, sizes, homes, root, length)
         return Outline(
             "data", graph, {key: [(n, axes[n]) for n in members] for key, members in terms.items()}
         )
 
-    def _steps_seen(self, names: list[str], axes: dict[str, Axes], units: int) -> Tensor:
-        """For each unit, at how many of these steps of a `pyro.markov` loop something is observed."""
-        seen = torch.zeros(units, dtype=torch.long)
-        for name in names:
-            if self.sites[name].is_markov and self.sites[name].role == "observed":
-                rows = ~_term(self.sites[name], axes[name]).raw().isnan().all(3).flatten(0, 1).all(0)
-                seen += rows.expand(axes[name].counts[2]).reshape(units, -1).any(1)
-        return seen
+    def _steps_seen(self, axes: dict[str, Axes], units: int) -> Tensor:
+        """Per unit, at how many steps of a `pyro.markov` loop something is observed; 1 without a loop."""
+        seen: dict[Any, Tensor] = defaultdict(lambda: torch.zeros(units, dtype=torch.bool))
+        has_loop = any(self.sites[name].is_markov for name in axes)
+        for name, own in axes.items() if has_loop else ():
+            site, step = self.sites[name], _LAST_NUMBER.search(name)
+            if site.role == "observed" and step:
+                rows = ~_term(site, own).raw().isnan().all(3).flatten(0, 1).all(0)
+                seen[site.turns, step[1]] |= rows.expand(own.counts[2]).reshape(units, -1).any(1)
+        return sum(seen.values(), torch.zeros(units, dtype=torch.long)).clamp(min=1)
 
     def _loops(self, kinds: dict[str, object]) -> dict[str, list[str]]:
         """Gather the names that differ only in their last number and are of one kind, under their stem."""
@@ -239,7 +242,7 @@ class _Sorter:
             alike[_stem(name), kind].append(name)
         loops: dict[str, list[str]] = {}
         for (stem, _), names in alike.items():
-            if len(names) < (2 if self.sites[names[0]].is_markov else SHORTEST_LOOP):
+            if len(names) < (2 if self.sites[names[-1]].is_markov else SHORTEST_LOOP):
                 loops.update({name: [name] for name in names})
             else:
                 loops[names[0] if stem in loops or stem in kinds or not stem else stem] = names
@@ -262,7 +265,7 @@ class _Sorter:
 
 
 def _stem(name: str) -> str:
-    return re.sub(r"_?\d+(?=\D*$)", "", name)
+    return _LAST_NUMBER.sub("", name)
 
 
 def lay_out(trace: Trace, depth: int) -> Layout:

@@ -1,5 +1,6 @@
 """Find a program's parameters, and check the values that a user gives for them."""
 
+import dataclasses
 import difflib
 from collections.abc import Mapping
 from typing import Any
@@ -29,6 +30,12 @@ def find_sites(trace: Trace) -> dict[str, Site]:
         sites[statement.name] = Site(statement.name, shape, offset, support, domain, has_prior, link)
         offset += shape.numel()
     return sites
+
+
+def without_prior_bounds(site: Site) -> Site:
+    """A prior such as Uniform(data.min(), data.max()) must not stop a fit from being applied to new rows."""
+    is_bounded = site.has_prior and site.domain == "bounded"
+    return dataclasses.replace(site, support=constraints.real) if is_bounded else site
 
 
 def given_values(sites: dict[str, Site], given: Mapping[str, Any] | None, option: str) -> dict[str, Tensor]:

@@ -21,7 +21,7 @@ from .layout import Layout, lay_out
 from .matching import Match, Values
 from .probes import FAILURES, Probe, Runner
 from .reader import Reader, mismatches
-from .sites import find_sites, given_values, pin
+from .sites import find_sites, given_values, pin, without_prior_bounds
 from .statements import Trace
 from .terms import Term
 from .tracing import Program, run
@@ -128,7 +128,8 @@ def _first_run(program: Program, args: Sequence[Any]) -> tuple[Program, Trace]:
         shapes = ", ".join(str(tuple(x.shape)) if isinstance(x, Tensor) else repr(x) for x in args)
         raise ModelError(
             f"The program fails on these arguments ({shapes}) with {type(error).__name__}: {error}\n"
-            "Check that the data have the shapes and types that it expects."
+            "Check that the data have the shapes and types that it expects. An enumerated latent has no rows "
+            "to index, so in place of z[group], nest each group's rows in its plate, padded and masked."
         ) from error
     return adapted if adapted.is_needed else adapted.program, plain
 
@@ -210,7 +211,10 @@ def survey(
     """Run the program, lay out its sites and check its data."""
     checks.check_arguments(args)
     program, plain = _first_run(program, args)
-    given = given_values(find_sites(plain), fixed, "fixed")
+    sites = find_sites(plain)
+    if not priors and sites.keys() <= (fixed or {}).keys():
+        sites = {name: without_prior_bounds(site) for name, site in sites.items()}
+    given = given_values(sites, fixed, "fixed")
     values = {site.name: site.value.to(FLOAT).contiguous() for site in plain.having("parameter")}
     values |= {name: value for name, value in given.items() if not value.isnan().any()}
     depth = max(len(site.batch_shape) for site in plain.statements.values() if site.distribution is not None)

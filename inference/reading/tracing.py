@@ -117,7 +117,7 @@ def _enumerates(msg: Any) -> bool:
 
 def _settle(msg: Any, value: Tensor) -> None:
     """Make a site as inert as `pyro.deterministic`."""
-    msg.update(value=value, is_observed=True, done=True, stop=True)
+    msg.update(value=value, is_observed=True, mask=False)
     msg["infer"] = {**msg["infer"], "_deterministic": True}
 
 
@@ -208,13 +208,21 @@ def _typical_value(distribution: Any) -> Tensor:
     return transform(torch.zeros(transform.inverse_shape(shape), dtype=FLOAT))
 
 
+class _Enumerator(EnumMessenger):
+    def _pyro_post_sample(self, msg: Any) -> None:
+        # Pyro needs only the value's shape, but asks for it through `.data`, which `vmap` forbids.
+        super()._pyro_post_sample(
+            {**msg, "value": torch.empty(()).expand(getattr(msg["value"], "shape", ()))}
+        )
+
+
 def run(
     program: Program, args: Sequence[Any], values: Mapping[str, Tensor], depth: int | None, seed: int = 0
 ) -> Trace:
     """Run the program once. Latents are enumerated left of `depth` axes; with None each takes one value."""
     with isolated(seed) as subsampled, pyro.get_param_store().scope(), ExitStack() as handlers:
         if depth is not None:
-            handlers.enter_context(EnumMessenger(-1 - depth))
+            handlers.enter_context(_Enumerator(-1 - depth))
         recorder = handlers.enter_context(_Recorder(values, enumerating=depth is not None))
         program(*args)
         for plate in recorder.unsized:

@@ -39,8 +39,8 @@ class Explanation:
 def _update(structure: Structure, site: Site) -> tuple[str, str]:
     if site.name in structure.gradient:
         return "gradient", structure.gradient[site.name]
-    if site.link.kind == "other":
-        return "gradient", "nothing that this method uses depends on it, so it keeps its starting value"
+    if site.name not in structure.active or site.link.kind == "other":
+        return "closed-form", "nothing that this method uses depends on it, so it keeps its starting value"
     through = "" if site.link.name == "identity" else f", through the {site.link.name} link"
     return "closed-form", _CLOSED_FORMS[site.link.kind] + through
 

@@ -44,7 +44,9 @@ def describe_arguments(task: Task) -> list[Argument]:
         moved = [site.value for site in run(program, rolled, generic, None).having("observed")]
         is_viewed = args[i].untyped_storage().data_ptr() in {x.untyped_storage().data_ptr() for x in values}
         redrawn = simulate(program, rolled, generic, 0)
-        return is_viewed or not all(map(same, values, moved)), not all(map(same, drawn.values(), redrawn.values()))
+        return is_viewed or not all(map(same, values, moved)), not all(
+            map(same, drawn.values(), redrawn.values())
+        )
 
     tables = {i: roles(i) for i, x in enumerate(args) if isinstance(x, Tensor) and x.dim()}
     rows = {len(args[i]) for i, (is_seen, _) in tables.items() if is_seen}
