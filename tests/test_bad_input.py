@@ -189,7 +189,7 @@ def faithful():
         (lambda fit: fit.predict([[1, inf]]), "infinite"),
         (lambda fit: fit.predict(site="w"), "'w'"),
         (lambda fit: fit.predict_proba(filtered=True), "filtered"),
-        (lambda fit: fit.forecast(3), "forecast"),
+        (lambda fit: fit.forecast(3), "Forecast"),
         (lambda fit: fit.sample(0), "n is 0"),
         (lambda fit: fit.sample(3, [1, 2, 3]), "covariate"),
     ],

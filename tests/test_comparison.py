@@ -1,5 +1,7 @@
 """Several methods on one model, from one point."""
 
+import re
+
 import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
@@ -53,7 +55,7 @@ def test_pyro_agrees_with_em_on_iris(iris):
 
 
 def test_the_shared_start_is_stated_and_is_not_the_answer(iris):
-    assert "iterations" in iris.notes[0]
+    assert re.search(r"after \d+ iteration", iris.notes[0])
     for method in ("em", "mle"):
         assert iris.fits[method].history[0] < iris.fits[method].history[-1] - 1e-3
 
@@ -75,16 +77,14 @@ def test_the_table_scores_held_out_rows_and_agreement():
 
 
 def test_different_optima_are_pointed_out():
-    """From a poor start on a rugged likelihood, EM and gradients part ways."""
-    x, parted = load("galaxies"), 0
-    for seed in range(3):
-        means = np.random.default_rng(seed).uniform(1e4, 3e4, (4, 1))
-        init = {"weights": [0.25] * 4, "means": means, "covariances": 4e7}
-        both = emzoo.compare(GaussianMixture(4, "tied-spherical"), x, methods=["em", "mle"], init=init)
-        differ = np.ptp(both.table["value"].to_numpy()) > 0.01
-        assert ("different optima" in " ".join(both.notes)) == differ
-        parted += differ
-    assert parted
+    """From a start near a ridge between two basins, EM and gradients part ways."""
+    model, y = GaussianMixture(2, "spherical"), load("exercise-9.3")
+    init = {"weights": [0.5, 0.5], "means": [[10], [60]], "covariances": [100, 100]}
+    both = emzoo.compare(model, y, methods=["em", "mle"], init=init)
+    assert np.ptp(both.table["value"].to_numpy()) > 1
+    assert "different optima" in str(both)
+    polished = emzoo.fit(model, y, init=both.fits["mle"].params)
+    assert polished.log_likelihood == pytest.approx(both.fits["mle"].log_likelihood, abs=1e-4)
 
 
 def test_options_reach_every_method():
@@ -101,6 +101,7 @@ def test_options_reach_every_method():
     [
         ({"methods": ["em", "gibbs"]}, "gibbs"),
         ({"methods": ["em", "mle"], "chains": 2}, "chains"),
+        ({"methods": ["em", "mle"], "device": "abacus"}, "abacus|device"),
         ({"methods": ["em", "mle"], "init": {"rates": [1, 5]}, "starts": 9}, "starts"),
     ],
 )

@@ -69,8 +69,10 @@ def test_the_objective_never_falls(name, method):
 def test_the_log_likelihood_is_the_brute_force_sum(name, method):
     fit = fitted(name, method)
     expected = ROWS[name].log_prob(fit.params, *data_of(name))
-    assert fit.log_likelihood == pytest.approx(expected.sum(), abs=1e-7)
-    np.testing.assert_allclose(fit.log_prob(*data_of(name)), expected, atol=1e-8)
+    # SciPy's t density subtracts log-gammas, which loses digits as the degrees of freedom run off.
+    rounding = 1e-10 + 1e-14 * np.max(fit.params.get("degrees_of_freedom", 0))
+    assert fit.log_likelihood == pytest.approx(expected.sum(), rel=0, abs=UNITS * rounding)
+    np.testing.assert_allclose(fit.log_prob(*data_of(name)), expected, rtol=0, atol=rounding)
 
 
 @every_model

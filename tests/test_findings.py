@@ -102,6 +102,13 @@ def test_collinear_predictors_are_named():
     assert "slopes" in message and "weights" not in message
 
 
+@pytest.mark.parametrize("method", ["em", "hard-em"])
+def test_an_emptied_component(method):
+    with pytest.warns(FitWarning):
+        fit = emzoo.fit(PoissonMixture(2), [1, 2, 3, 2, 1], method=method, init={"rates": [2, 5000]})
+    assert fit.params["weights"] == pytest.approx([1, 0])
+
+
 def test_five_tosses_identify_the_coins():
     assert emzoo.fit(ThreeCoin(5), *ROWS["three-coin"].data(500)).findings == []
 

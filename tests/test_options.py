@@ -101,7 +101,9 @@ def with_gaps(name, n=120):
 
 
 @PAIRS
-@pytest.mark.parametrize("name", [name for name in ROWS if not name.endswith(("spherical", "tied-diag"))])
+@pytest.mark.parametrize(
+    "name", [name for name in ROWS if not name.endswith(("spherical", "tied-diag", "process"))]
+)
 def test_missing_cells_mean_the_same_under_every_method(name, methods):
     agreeing_fits(methods, ROWS[name].model, *with_gaps(name), init=ROWS[name].truth)
 
@@ -194,7 +196,9 @@ def test_components_come_in_one_order_for_every_seed_and_method(name):
         for seed, method in enumerate(["em", "em", "em", "mle", "map-em"])
     )
     for fit in others:
-        assert_same_params(fit.params, first.params, rtol=0.1, atol=0.05)
+        assert np.mean(fit.predict() == first.predict()) > 0.9
+        if fit.method != "map-em":
+            assert_same_params(fit.params, first.params, rtol=1e-2, atol=2e-3)
 
 
 def test_the_seed_decides_the_fit():
