@@ -8,16 +8,11 @@ from torch import Tensor
 from ..distributions import IMPOSSIBLE
 from ..errors import DataError, ModelError
 from .families.factor import Factor
-from .families.gaussian import Gaussian
 from .problem import Problem
 from .search.guesses import Standardiser
 from .tensors import fingerprints
 
 PRIOR = "method='map-em', whose prior keeps every variance positive"
-
-
-def is_continuous(factor: Factor) -> bool:
-    return factor.is_observed and (isinstance(factor, Gaussian) or getattr(factor, "is_continuous", False))
 
 
 def list_rows(rows: Tensor) -> str:
@@ -72,6 +67,25 @@ def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) ->
     return None
 
 
+def _where(factor: Factor, marginals: dict[str, Tensor]) -> str:
+    """The rows of the component that is flattest in some direction."""
+    x = factor.features().transpose(0, 1).flatten(1)
+    z, responsibilities = (
+        Standardiser(x)(x),
+        next((r[0] for r in marginals.values() if r.shape[2] == len(x)), None),
+    )
+    if responsibilities is None or not responsibilities.isfinite().all():
+        return ""
+    held = [rows for rows in ((r > 0.5).nonzero()[:, 0] for r in responsibilities) if len(rows)]
+    if not held:
+        return ""
+    rows = min(
+        held, key=lambda rows: float(torch.linalg.svdvals(z[rows] - z[rows].mean(0))[-1]) / len(rows) ** 0.5
+    )
+    first = ", ".join(f"{value:g}" for value in _table(factor)[rows[0], :4])
+    return f" onto {list_rows(rows)} ({'the first' if len(rows) > 1 else 'it'} holds {first})"
+
+
 def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], from_init: bool) -> ValueError:
     """`vector` is the last point at which the best start still had a likelihood."""
     conjugate, space = problem.structure.conjugate, problem.space
@@ -81,29 +95,15 @@ def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], fro
                 f"The prior of '{name}' is unbounded at the edge of its support, so the posterior has no mode. "
                 "Raise its concentration to 1 or more, or use method='vb'."
             )
-    continuous = [factor for part in problem.data for factor in part.factors if is_continuous(factor)]
+    continuous = [factor for part in problem.data for factor in part.factors if factor.is_continuous]
     for cause in filter(None, (_in_the_columns(problem, factor, columns) for factor in continuous)):
         return DataError(cause)
     k, rows, distinct = _counts(problem)
-    answers, where = problem.answers(space.point(vector[None])), ""
-    logs = answers.log_marginal[0]
     if not continuous:
         return ModelError(
             "The likelihood is not finite at any start. Check the model's arguments, or give init."
         )
-    if logs.isfinite().all() and answers.marginals:
-        responsibilities = next(iter(answers.marginals.values()))[0]
-        spike = (
-            responsibilities[:, logs.argmax()].argmax()
-            if len(logs) == rows
-            else responsibilities.sum(1).argmin()
-        )
-        held = (responsibilities[spike] > 0.5).nonzero()[:, 0]
-        if len(held):
-            first = ", ".join(
-                f"{x:g}" for x in _table(continuous[0])[held[0] % continuous[0].value.shape[2], :4]
-            )
-            where = f" onto {list_rows(held)} (the first holds {first})"
+    where = _where(continuous[0], problem.answers(space.point(vector[None])).marginals)
     start = "The fit from init collapses" if from_init else "Every start collapses"
     if k == 1:
         return DataError(

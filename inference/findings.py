@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from .census import Census
-from .collapse import is_continuous, list_rows
+from .collapse import list_rows
 from .information import Information
 from .problem import Problem
 from .search.soundness import Grade, flaws
@@ -68,7 +68,7 @@ def thin_components(
     """Components that are thin, or that exist only to hold one row."""
     name, (counts, surest, *_) = next(iter(census.items()))
     suspects = (counts < 1.5) & (surest > 0.9) & (counts.sum() >= 10 * len(counts))
-    suspects &= len(census) == 1 and any(map(is_continuous, problem.structure.factors))
+    suspects &= len(census) == 1 and any(factor.is_continuous for factor in problem.structure.factors)
     point = problem.space.point(vector[None])
     if grade == Grade.THIN:
         expected = problem.expect(point)
@@ -88,7 +88,7 @@ def thin_components(
 
 
 def empty_components(census: dict[str, Census]) -> list[Finding]:
-    """For hard EM, which has no information matrix to show it."""
+    """Not a weight that fades toward 0, but a component that no row reaches at all."""
     advice = "so the data say nothing of its parameters. Use fewer components, or another start."
     return [
         Finding("not-identifiable", f"No row falls in component {k} of '{name}', {advice}")

@@ -141,15 +141,18 @@ class Optimiser:
     ) -> tuple[Tensor, list[findings.Finding]]:
         """Put a point estimate in order, and examine it."""
         found, is_small = [], self.rows.cost <= findings.INFORMATION_WORK / 20
+        empty: list[findings.Finding] = []
         quality = outcome.grade if outcome else Grade.SOUND
         if self.rows.latents and (not self.init or is_small or quality == Grade.THIN):
             census = take_census(self.rows, vector)
             vector = vector if self.init else self.ordered(vector[None], census)[0]
             if self.task.partitions is None:
                 found += findings.thin_components(self.rows, vector, quality, census)
-            found += findings.empty_components(census) if self.method.hard else []
+            empty = findings.empty_components(census)
         if converged and not self.method.hard and self.rows.ridge is None:
-            found += self._curvature_findings(vector)
+            found += self._curvature_findings(vector) or empty
+        elif converged:
+            found += empty
         return vector, found + (findings.rare_optimum(outcome) if outcome and converged else [])
 
     def _curvature_findings(self, vector: Tensor) -> list[findings.Finding]:

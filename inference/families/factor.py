@@ -60,6 +60,11 @@ class Factor:
         return self.value.nanmean(0) if len(self.value) > 1 else self.value[0]
 
     @property
+    def is_continuous(self) -> bool:
+        """Whether it observes numbers whose density can grow without bound."""
+        return False
+
+    @property
     def is_live(self) -> bool:
         """Whether the program must run to evaluate this factor."""
         return False
@@ -112,7 +117,7 @@ class Factor:
 class Opaque(Factor):
     """A site whose density only the program can give. It takes a numerical M-step."""
 
-    is_continuous: bool
+    has_density: bool
     n_categories: int
     logs: Tensor | None  # [state or 1, row or 1], if no free parameter feeds the site
 
@@ -126,6 +131,10 @@ class Opaque(Factor):
 
     def features(self) -> Tensor:
         return one_hot(super().features(), self.n_categories) if self.n_categories else super().features()
+
+    @property
+    def is_continuous(self) -> bool:
+        return self.has_density
 
     @property
     def is_live(self) -> bool:

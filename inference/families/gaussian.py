@@ -97,6 +97,10 @@ class Gaussian(Factor):
     ROW_AXES: ClassVar[dict[str, int]] = {**Factor.ROW_AXES, "design": 1, "log_base": 1}
 
     @property
+    def is_continuous(self) -> bool:
+        return self.is_observed
+
+    @property
     def is_live(self) -> bool:
         return self.mean is None or self.covariance is None
 

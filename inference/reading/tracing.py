@@ -284,8 +284,8 @@ class PriorsOnly(Messenger):
             msg.update(value=msg["fn"].enumerate_support()[0], stop=True, done=True)
 
     def _pyro_post_sample(self, msg: Any) -> None:
-        if not msg["stop"] and not site_is_subsample(msg):
-            self.values[msg["name"]] = msg["value"]
+        if not (msg["is_observed"] or site_is_subsample(msg) or is_discrete(msg["fn"])):
+            self.values.setdefault(msg["name"], msg["value"])
 
     def _pyro_post_param(self, msg: Any) -> None:
         msg["value"] = self.values.setdefault(msg["name"], msg["value"])

@@ -1,9 +1,12 @@
-"""Keep probabilities and rates off the boundary unless they belong there: from an exact 0, EM never comes back."""
+"""Keep parameters off the boundary unless they belong there: from an exact 0, EM never comes back."""
 
 import torch
 from torch import Tensor
 
+from ..coordinates import Coordinates
+from ..problem import Problem
 from ..space import Space
+from ..updates.curvature import batch_limit
 
 TINY = 1e-6
 LIFTED = 1e-4
@@ -31,3 +34,21 @@ def lift(space: Space, vector: Tensor, cells: Tensor, margin: float = LIFTED) ->
 def at_boundary(space: Space, vector: Tensor, margin: float) -> Tensor:
     is_near = (vector < margin) | ((vector > 1 - margin) & space.is_a["probability"])
     return is_near & (space.is_a["simplex"] | space.is_a["probability"]) & space.free
+
+
+def pull_back(problem: Problem, vector: Tensor) -> Tensor:
+    """A shape or a logit that has run off to infinity feels no gradient. Try each one part of the way home."""
+    space, structure = problem.space, problem.structure
+    coordinates = Coordinates(space, vector, structure.gradient)
+    u, home = coordinates.locate(torch.stack([vector, structure.typical]))
+    far = ((u - home).abs() > 3) & (u.abs() < 50).where(coordinates.has_units, True)
+    if not far.any():
+        return vector
+    shares = torch.tensor([0.25, 0.5, 0.7, 0.85, 1.0], dtype=u.dtype)[:, None, None]
+    moves = torch.cat([torch.zeros_like(u)[None], (shares * torch.diag(home - u)[far][:100]).flatten(0, 1)])
+    trials = coordinates.vector(u + moves)
+    objective = torch.cat(
+        [problem.expect(space.point(x)).objective for x in trials.split(batch_limit(problem))]
+    )
+    best = objective.nan_to_num(-torch.inf).argmax()
+    return trials[best] if objective[best] > objective[0] + 1e-5 else vector

@@ -17,7 +17,7 @@ from ..problem import Expected, Problem
 from ..space import Point
 from ..updates.curvature import local_basis
 from ..updates.quasi_newton import QuasiNewton
-from .boundary import into_support, lift, trapped
+from .boundary import into_support, lift, pull_back, trapped
 from .units import Units
 
 STALL_STEPS = 30
@@ -99,7 +99,7 @@ class Climb:
             self.history.append(self.objective)
             self.times.append(time.perf_counter())
             self.limits.on_step()
-            if self.limits.tol > 0 and len(self.history) > STALL_STEPS:
+            if self.limits.tol > 0 and len(self.history) > STALL_STEPS and not self._by_gradient:
                 gain = (self.objective - self.history[-1 - STALL_STEPS]).abs()
                 self.converged = self.converged | (
                     gain < STALL_GAIN * self.limits.tol / Limits.tol + self._noise
@@ -114,11 +114,19 @@ class Climb:
         return Course(history, self.times[:spent], bool(self.converged) and spent < self.limits.max_iter)
 
     @property
+    def _by_gradient(self) -> bool:
+        return (
+            self.limits.accelerate and not self.method.hard and bool(self.method.problem.structure.gradient)
+        )
+
+    @property
     def _noise(self) -> Tensor:
         return 2e-15 * self.objective.abs()
 
     def _moves(self) -> Iterator[None]:
         problem, accelerate = self.method.problem, self.limits.accelerate and not self.method.hard
+        if self._by_gradient:
+            yield from self._moves_by_gradient()
         is_small_em = isinstance(self.method, EM) and problem.space.size <= MOST_QUASI_NEWTON_CELLS
         may_switch = is_small_em and len(self) == 1 and problem.ridge is None
         for turn in itertools.count():
@@ -126,14 +134,26 @@ class Climb:
             yield self._plain_step()
             if not accelerate:
                 continue
-            if problem.structure.gradient:
-                yield from self._revive()
-                yield from self._quasi_newton()
-            elif may_switch and turn % 8 == 3 and self.slowness > SLOW and not self.trapped.any():
+            if may_switch and turn % 8 == 3 and self.slowness > SLOW and not self.trapped.any():
                 yield from self._quasi_newton()
             else:
                 yield from self._extrapolate(before)
                 yield from self._revive() if turn % 4 == 2 else ()
+
+    def _moves_by_gradient(self) -> Iterator[None]:
+        """An M-step takes many gradients, so between M-steps they are spent on the objective itself."""
+        while True:
+            start = self.objective
+            yield from self._revive()
+            yield from self._quasi_newton()
+            if len(self) <= 3:
+                self.state = torch.stack([pull_back(self.method.problem, vector) for vector in self.state])
+            self.ahead = self.state
+            self._plain_step()
+            self.converged = (
+                self.alive & (self.objective - start < 10 * self.limits.tol) & (self.limits.tol > 0)
+            )
+            yield
 
     @property
     def trapped(self) -> Tensor:
@@ -202,8 +222,8 @@ class Climb:
 
     def _quasi_newton(self) -> Iterator[None]:
         """L-BFGS on the objective itself, preconditioned by the complete information, so that it sets out like EM."""
-        problem, state = self.method.problem, self.state
-        leader = self.objective.argmax()
+        problem, leader = self.method.problem, self.objective.argmax()
+        state = self.ahead.where(self.ahead.isfinite().all(1, keepdim=True), self.state)
         coordinates = Coordinates(problem.space, state[leader], problem.structure.active)
         if not coordinates.size:
             return
@@ -212,19 +232,13 @@ class Climb:
         def slope(u: Tensor) -> tuple[Tensor, Tensor]:
             return problem.slope(coordinates, u, None, state)
 
-        optimiser = QuasiNewton(
-            slope, coordinates.locate(state), basis, coordinates.has_units, self.limits.tol**2 * 100
-        )
-        start = self.objective
-        yield
+        least_gain = 100 * self.limits.tol**2 if len(self) == 1 else 1e-6
+        optimiser = QuasiNewton(slope, coordinates.locate(state), basis, coordinates.has_units, least_gain)
         for _ in range(QUASI_NEWTON_STEPS):
+            moved = coordinates.vector(optimiser.u, state)
+            # The next plain step starts again from here.
+            self._accept((optimiser.value > self.objective) & self.alive, moved, optimiser.value, moved)
+            yield
             if optimiser.done.all():
                 break
             optimiser.step()
-            moved = coordinates.vector(optimiser.u, state)
-            self._accept((optimiser.value > self.objective) & self.alive, moved, optimiser.value, moved)
-            yield
-        if self.limits.tol > 0 and problem.structure.gradient:
-            self.converged = self.converged | (
-                optimiser.done & (self.objective - start < 10 * self.limits.tol)
-            )

@@ -92,7 +92,9 @@ class Neighbourhoods:
                 seeds[:, k] = self.draw(weights * nearest)[:, 0]
                 nearest = nearest.minimum(self.distances(view, seeds[:, k]))
         distances = self.distances(view, seeds)
-        width = distances.amin(1).mean(1).clamp(min=1e-3) / self.views[view % len(self.views)].shape[1] ** 0.5
+        width = (
+            distances.amin(1).mean(1).clamp(min=1e-14) / self.views[view % len(self.views)].shape[1] ** 0.5
+        )
         softness = 2 * width * 10 ** (1.3 * uniform(self.random, count) - 1)
         if len(self.weights) < 2 * self.size:
             distances = distances + uniform(self.random, *distances.shape) * softness[:, None, None]
@@ -126,10 +128,15 @@ def neighbourhoods(problem: Problem, random: torch.Generator) -> dict[str, Neigh
     }
 
 
-def blindly(responsibilities: Potentials) -> Rule:
-    """Every row keeps a trace in every component, so that no start begins on a boundary."""
+def blindly(problem: Problem, responsibilities: Potentials, members: Tensor) -> Rule:
+    """Every row keeps a trace in every component, so that no start begins on a boundary.
+
+    A trace of a distant row swamps a variance, so with continuous data every other start has next to none.
+    """
+    is_faint = (members % 2 == 1) & any(factor.is_continuous for factor in problem.structure.factors)
+    trace = torch.full((len(members), 1, 1), 0.03, dtype=FLOAT).masked_fill(is_faint[:, None, None], 1e-20)
     return Rule(
-        guesses={name: (x + 0.03 / x.shape[2]).log() for name, x in responsibilities.items()},
+        guesses={name: (x[members] + trace / x.shape[2]).log() for name, x in responsibilities.items()},
         blind=True,
     )
 

@@ -22,7 +22,8 @@ from .units import jitter
 
 ROUNDS = ((12, 0.375), (18, 0.125), (30, 0.0))
 """The E-steps of each round, and the share of the starts that goes on from it."""
-GRADIENT_ROUNDS = ((20, 0.0), (40, 0.0))
+GRADIENT_ROUNDS = ((20, 8), (25, 3), (65, 3))
+"""With a numerical M-step: the gradient steps of each round, and how many starts go on."""
 FINALISTS = 6
 FINAL_STEPS = 90
 SAME_OPTIMUM = 1e-3
@@ -100,7 +101,7 @@ class Search:
         count, states = len(next(iter(guesses.values()))), []
         for members in torch.arange(count).split(batch_limit(self.sample)):
             point = self.sample.space.point(anchor.expand(len(members), -1))
-            rule = blindly({name: x[members] for name, x in guesses.items()})
+            rule = blindly(self.sample, guesses, members)
             states.append(self.on_sample.m_step(self.sample.expect(point, rule)))
         return torch.cat(states)
 
@@ -124,8 +125,11 @@ class Search:
         if self.is_sampled:
             limits = dataclasses.replace(limits, tol=max(limits.tol, SAMPLE_TOL), max_iter=Limits.max_iter)
         climb, is_gradient = Climb(self.on_sample, states, limits), bool(self.sample.structure.gradient)
-        for steps, share in (GRADIENT_ROUNDS if is_gradient else ROUNDS) if count > 1 else ():
-            climb = _cut(climb.advance(steps), max(FINALISTS + 4 * self.is_sampled, round(share * count)))
+        rounds = [
+            (steps, max(FINALISTS + 4 * self.is_sampled, round(share * count))) for steps, share in ROUNDS
+        ]
+        for steps, kept in (GRADIENT_ROUNDS if is_gradient else rounds) if count > 1 else ():
+            climb = _cut(climb.advance(steps), kept)
         if self.is_sampled:
             return self._referee(climb.advance(15), count, rival)
         return self.judge(climb.advance(0 if is_gradient else FINAL_STEPS), count)
@@ -216,7 +220,7 @@ class Search:
         if count > 1 and max(sizes, default=1) > 1 and len(best.climb.history) < self.limits.max_iter:
             if may_merge:
                 best = self._improve(best, 12, merging=True)
-            if starts is None and (math.prod(sizes) > 2 or self.is_sampled or best.support < FINALISTS):
+            if starts is None and (math.prod(sizes) > 2 or self.is_sampled or best.support < 3):
                 best = self._improve(best, max(12, count // 4), merging=False)
                 best = self._improve(best, 12, merging=True) if may_merge else best
         if not best.climb.converged.all():

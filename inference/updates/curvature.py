@@ -22,8 +22,10 @@ def batch_limit(problem: Problem) -> int:
 class Curvature:
     """Minus Hessians at one point, along the axes of `frame`: the coordinates, with regressions decorrelated."""
 
-    def __init__(self, problem: Problem, coordinates: Coordinates, vector: Tensor) -> None:
-        self.problem, self.coordinates, self.vector = problem, coordinates, vector
+    def __init__(
+        self, problem: Problem, coordinates: Coordinates, vector: Tensor, rough: bool = False
+    ) -> None:
+        self.problem, self.coordinates, self.vector, self.rough = problem, coordinates, vector, rough
         self.u, self.frame = coordinates.locate(vector[None])[0], torch.eye(coordinates.size, dtype=FLOAT)
         self.steps: Tensor | None = None
         places, plan = coordinates.places, planned_locations(problem)
@@ -40,18 +42,20 @@ class Curvature:
         return (matrix + matrix.T).nan_to_num(0, 0, 0) / 2
 
     def _differences(self, expected: Expected | None, steps: Tensor) -> Tensor:
-        up, down, slopes = self.u + (self.frame * steps).T, self.u - (self.frame * steps).T, []
+        up, slopes = self.u + (self.frame * steps).T, []
+        down = self.u[None] if self.rough else self.u - (self.frame * steps).T
         for points in torch.cat([up, down]).split(batch_limit(self.problem)):
             anchor = expected and expected.take(torch.zeros(len(points), dtype=torch.long))
             slopes.append(self.problem.slope(self.coordinates, points, anchor, self.vector)[1])
-        above, below = torch.cat(slopes).chunk(2)
+        above, below = torch.cat(slopes).tensor_split([len(up)])
         taken = torch.linalg.solve(self.frame, (up - down).T).diagonal()  # as rounding left them
         return (below - above) @ self.frame / taken[:, None]
 
     def _adapt(self, expected: Expected | None) -> Tensor:
         """Find steps of about a thousandth of a standard error, in units that are not known beforehand."""
         has_units, sizes = self.coordinates.has_units, self.frame.inverse().abs() @ self.u.abs()
-        ideal = torch.where(has_units & (sizes != 0), 1e-5 * sizes, 1e-4)
+        key = ("steps", *self.coordinates.charts)
+        ideal = self.problem.cache.get(key, torch.where(has_units & (sizes != 0), 1e-5 * sizes, 1e-4))
         for _ in range(6):
             self.steps = steps = ideal
             matrix = self._differences(expected, steps)
@@ -60,8 +64,9 @@ class Curvature:
                 curvature.isfinite(), steps / 1e4
             )
             ideal = ideal.maximum(1e-13 * sizes).where(has_units, ideal.clamp(1e-7, 1e-3))
-            if (((ideal / steps).log10() - 0.5).abs() < 2).all():
+            if (((ideal / steps).log10() - 0.5).abs() < 2 + self.rough).all():
                 break
+        self.problem.cache[key] = ideal
         return matrix
 
 
@@ -98,7 +103,7 @@ def local_basis(
     """With `diagonal`, each direction is one of the coordinates themselves."""
     if not 0 < coordinates.size <= MOST_COORDINATES:
         return Basis(torch.ones(coordinates.size, dtype=FLOAT))
-    curvature = Curvature(problem, coordinates, vector)
+    curvature = Curvature(problem, coordinates, vector, rough=True)
     matrix = curvature(expected)
     if diagonal:
         back = curvature.frame.inverse()

@@ -7,7 +7,7 @@ from ..problem import Expected, Problem
 from .curvature import local_basis
 from .quasi_newton import QuasiNewton
 
-MOST_STEPS = 20
+MOST_STEPS = 12
 
 
 def numerical_step(problem: Problem, vector: Tensor, expected: Expected) -> Tensor:
@@ -23,5 +23,7 @@ def numerical_step(problem: Problem, vector: Tensor, expected: Expected) -> Tens
     def slope(u: Tensor) -> tuple[Tensor, Tensor]:
         return problem.slope(coordinates, u, expected, vector)
 
-    optimiser = QuasiNewton(slope, coordinates.locate(vector), basis, coordinates.has_units, 1e-13)
+    # A start need only be rough. Chasing the last gain would drive a shape parameter to infinity.
+    gain = 0.05 if expected.rule.blind else 1e-13
+    optimiser = QuasiNewton(slope, coordinates.locate(vector), basis, coordinates.has_units, gain)
     return coordinates.vector(optimiser.run(MOST_STEPS), vector)

@@ -127,5 +127,6 @@ def estimate_text(fit: "Fit", spreads: dict[str, np.ndarray], site: str, place: 
         x = 0.0  # what is left of a value that EM drives toward 0
     if spread > 1e-14 * abs(x):
         return number(x, scale=spread) + PLUS_MINUS + number(spread, 2)
-    text = number(x, scale=float(np.ptp(np.moveaxis(values, 0, -1)[place[1:]])) / 10 if place else math.nan)
+    apart = float(np.ptp(np.moveaxis(values, 0, -1)[place[1:]])) if place else 0.0
+    text = number(x, scale=apart / 10 if apart > 1e-12 * abs(x) else math.nan)
     return text + (PLUS_MINUS + ("?" if math.isnan(spread) else "0") if spreads else "")
