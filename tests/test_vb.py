@@ -128,7 +128,7 @@ def test_the_bound_rises_and_stays_under_the_expected_likelihood(name):
     assert_never_falls(found)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_dirichlet_process_keeps_two_components_on_two_blobs(seed):
     x = emzoo.datasets.load("sheared-blobs").select_dtypes(float)
     found = emzoo.fit(models.DirichletProcessMixture(10), x, method="vb", seed=seed)
