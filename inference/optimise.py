@@ -95,7 +95,7 @@ class Optimiser:
         check_possible(self.rows, vector, float(outcome.climb.objective))
         if outcome.grade == Grade.DUPLICATE and outcome.climb.converged.all() and self.rows.ridge is None:
             raise duplicate_error(self.rows)
-        return outcome if self.init else self._as_the_prior_prefers(outcome)
+        return outcome if self.init else self._refitted_in_order(self._as_the_prior_prefers(outcome))
 
     def symmetries(self, vector: Tensor) -> list[Symmetry]:
         if "symmetries" not in self.problem.cache:
@@ -114,6 +114,23 @@ class Optimiser:
         climb = Climb(self.method, self.state_at(vector), self.options.limits).advance()
         found = dataclasses.replace(outcome, climb=climb, grade=Grade(int(grade(climb))))
         return found if found.beats(outcome) else outcome
+
+    def _refitted_in_order(self, outcome: Outcome) -> Outcome:
+        """Components may be exchangeable though no swap of cells shows it, as with logits against a reference."""
+        vector, (name, *others) = outcome.climb.vectors[0], self.rows.latents or [""]
+        is_tied_down = self.rows.labels or not self.space.free.all() or self.rows.structure.runner.priors
+        if not name or others or is_tied_down or not outcome.climb.converged or self.symmetries(vector):
+            return outcome
+        order = take_census(self.rows, vector)[name].levels.argsort()
+        if order.equal(order.sort().values):
+            return outcome
+        swapped = self.sample.answers(self.space.point(vector[None])).marginals[name][:, order]
+        search = self._search(self.options.limits)
+        climb = Climb(
+            self.method, search.from_guesses({name: swapped}, search.base), self.options.limits
+        ).advance(200)
+        is_same = climb.converged and (climb.objective - outcome.climb.objective).abs() < SAME_OPTIMUM / 100
+        return dataclasses.replace(outcome, climb=climb) if is_same else outcome
 
     def ordered(self, vectors: Tensor, census: dict[str, Census] | None = None) -> Tensor:
         """Relabel all the vectors alike, so that the first has its components in the documented order."""

@@ -97,7 +97,7 @@ class Search:
     def near(self) -> dict[str, Neighbourhoods]:
         return neighbourhoods(self.sample, self.random)
 
-    def _from_guesses(self, guesses: Potentials, anchor: Tensor) -> Tensor:
+    def from_guesses(self, guesses: Potentials, anchor: Tensor) -> Tensor:
         count, states = len(next(iter(guesses.values()))), []
         for members in torch.arange(count).split(batch_limit(self.sample)):
             point = self.sample.space.point(anchor.expand(len(members), -1))
@@ -107,7 +107,7 @@ class Search:
 
     def _starts(self, count: int) -> Tensor:
         if any(latent.size > 1 for latent in self.sample.latents.values()):
-            return self._from_guesses(
+            return self.from_guesses(
                 {name: near.guesses(count) for name, near in self.near.items()}, self.base
             )
         vectors, space = self.base.repeat(count, 1), self.sample.space
@@ -200,7 +200,7 @@ class Search:
                 mergers(current, near, count) if merging else relocations(current, misfit, near, len(members))
             )
             guesses[name][members[: len(moved)]] = moved[-len(members) :]
-        return self._from_guesses(guesses, best.climb.vectors[0])
+        return self.from_guesses(guesses, best.climb.vectors[0])
 
     def _improve(self, best: Outcome, count: int, merging: bool) -> Outcome:
         for _ in range(2 * max(latent.size for latent in self.sample.latents.values())):

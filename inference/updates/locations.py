@@ -92,9 +92,14 @@ class Locations:
     def basis(self) -> Tensor:
         """Per group, directions in which the slopes are orthonormal, and zeros for any that have no effect."""
         basis = torch.diag_embed((self.cells < self.size).to(FLOAT))
-        for group in [] if self.is_plain else (self.sizes > 1).nonzero()[:, 0].tolist():
+        if self.is_plain:
+            return basis
+        weighted = [
+            slope / _known_spread(factor) for slope, factor in zip(self._in_slots, self.factors, strict=True)
+        ]
+        for group in (self.sizes > 1).nonzero()[:, 0].tolist():
             size = int(self.sizes[group])
-            pairs = zip(self._in_slots, self.groups, strict=True)
+            pairs = zip(weighted, self.groups, strict=True)
             rows = torch.cat([slope[groups == group].flatten(0, -2)[:, :size] for slope, groups in pairs])
             norms = rows.norm(dim=0)
             _, lengths, directions = torch.linalg.svd(rows / norms, full_matrices=False)
@@ -140,6 +145,14 @@ class Locations:
         precision, gradient = self.system(moments, [each.covariance for each in moments])
         change[:, self.cells] = (self.basis @ invert(precision) @ gradient[..., None])[..., 0]
         return vector + change[:, :-1]
+
+
+def _known_spread(factor: Gaussian) -> Tensor | float:
+    """The part of each cell's standard deviation that no parameter sets."""
+    if factor.covariance is None:
+        return 1.0
+    _, multiplier, constant = factor.covariance
+    return (multiplier + constant).diagonal(0, -2, -1).sqrt()[:, :, None, :, None]
 
 
 def invert(precision: Tensor) -> Tensor:
