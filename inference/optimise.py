@@ -55,9 +55,9 @@ class Optimiser:
 
     def state_at(self, vector: Tensor) -> Tensor:
         """EM starts at the parameters themselves; variational Bayes from the responsibilities they give."""
-        if isinstance(self.method, EM):
-            return vector[None]
-        return self.method.m_step(self.problem.expect(self.space.point(vector[None])))
+        return (
+            self.method.state_at(vector[None]) if isinstance(self.method, VariationalBayes) else vector[None]
+        )
 
     def given_start(self) -> Tensor:
         """`init`, with the sites that it leaves out taken from the data."""

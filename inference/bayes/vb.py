@@ -49,6 +49,10 @@ class VariationalBayes:
     def point(self, state: Tensor) -> Point:
         return self.posteriors.point(state)
 
+    def state_at(self, vectors: Tensor) -> Tensor:
+        """The posterior that follows from the responsibilities at these parameters."""
+        return self.m_step(self.problem.expect(self.problem.space.point(vectors)))
+
     def e_step(self, state: Tensor) -> Expected:
         return self.problem.expect(self.point(state))
 
@@ -102,7 +106,7 @@ class VariationalBayes:
         priors = VariationalBayes(
             Problem(problem.structure, [part for part in problem.parts if part.role == "prior"])
         )
-        state = priors.m_step(priors.problem.expect(problem.space.point(problem.structure.typical[None])))
+        state = priors.state_at(problem.structure.typical[None])
         for _ in range(30):
             bound, state = priors.step(state)
         return float(bound)

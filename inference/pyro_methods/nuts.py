@@ -1,4 +1,4 @@
-"""`nuts`: Pyro's No-U-Turn sampler, started at the mode and rescaled by the curvature there."""
+"""`nuts`: Pyro's No-U-Turn sampler, started at the centre of the posterior and rescaled by the curvature there."""
 
 import math
 import time

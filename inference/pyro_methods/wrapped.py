@@ -11,12 +11,14 @@ import torch
 from pyro.infer import TraceEnum_ELBO
 from torch import Tensor
 
+from ..bayes.vb import VariationalBayes, not_conjugate
 from ..coordinates import Coordinates
 from ..latents.mixture import Mixture
 from ..problem import Problem
 from ..reading.matching import Values
 from ..reading.probes import FAILURES
 from ..reading.tracing import Substitute, isolated
+from ..search.climb import Climb, Limits
 from ..task import Task
 from ..tensors import FLOAT, has_nan
 from ..updates.curvature import Basis, local_basis
@@ -89,7 +91,7 @@ class Wrapped:
         sampled = [name for name in structure.active if space.sites[name].has_prior or not bayesian]
         self.sampled = Coordinates(space, start, sampled)
         self.points = Coordinates(space, start, [name for name in structure.active if name not in sampled])
-        self.start = self._mode(start) if bayesian and not self.is_local else start
+        self.start = self._centre(start) if bayesian and not self.is_local else start
         self.frames = [
             (c.locate(self.start[None]), self._basis(c, diagonal)) for c in (self.sampled, self.points)
         ]
@@ -107,6 +109,13 @@ class Wrapped:
         # Away from the optimum only the complete information is sure to be positive.
         expected = None if self.bayesian and start is None else compact.expect(compact.space.point(at[None]))
         return local_basis(compact, coordinates, at, expected, diagonal)
+
+    def _centre(self, start: Tensor) -> Tensor:
+        """Variational Bayes finds where the mass lies, which for spare components is far from any mode."""
+        if not_conjugate(self.problem.structure):
+            return self._mode(start)
+        method = VariationalBayes(self.problem.compact())
+        return Climb(method, method.state_at(start[None]), Limits(300, 1e-3)).advance().vectors[0]
 
     def _mode(self, start: Tensor) -> Tensor:
         """The mode in unconstrained coordinates, where the curvature describes the posterior best."""
