@@ -26,6 +26,8 @@ from .task import Options, Task
 from .tensors import generator
 from .updates.closed import with_ridge
 
+MOST_EARLY_ITERATIONS = 300
+
 
 class Optimiser:
     def __init__(
@@ -189,11 +191,15 @@ class Optimiser:
         return [finding for finding in found if finding != findings.SADDLE]
 
     def early_point(self, outcome: Outcome) -> tuple[Tensor, int]:
-        """The winning start after the few plain iterations that take it clear of every lesser optimum."""
-        best = float(outcome.climb.objective)
-        climb = Climb(self.method, outcome.climb.origin, Limits(tol=0, accelerate=False))
-        clear = best - min(0.25, (best - outcome.runner_up) / 2)
-        for total in (1, 2, 5, 10, 20, 50, 100, 200, 500):
-            if climb.advance(total - len(climb.history)).objective >= clear:
-                return self.ordered(torch.cat([outcome.climb.vectors, climb.vectors]))[1], total
-        return self.ordered(outcome.climb.vectors)[0], len(outcome.climb.history)
+        """The winning start after the few plain iterations that take it clear of lesser optima, but not home."""
+        best, plain = float(outcome.climb.objective), Limits(tol=0, accelerate=False)
+        climb, clear = (
+            Climb(self.method, outcome.climb.origin, plain),
+            min(0.25, (best - outcome.runner_up) / 2),
+        )
+        vectors, iterations = climb.vectors, 1
+        while best - float(climb.objective) > clear and iterations < MOST_EARLY_ITERATIONS:
+            if best - float(climb.advance(1).objective) < SAME_OPTIMUM:
+                break
+            vectors, iterations = climb.vectors, iterations + 1
+        return self.ordered(torch.cat([outcome.climb.vectors, vectors]))[1], iterations
