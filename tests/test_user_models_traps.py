@@ -261,6 +261,30 @@ def test_a_narrow_trap_that_only_the_answer_shows():
     assert fit.log_likelihood == pytest.approx(plain.direct[0], abs=1e-4)
 
 
+class Logistic(dist.TorchDistribution):
+    """A user's own distribution, with a density and nothing else."""
+
+    arg_constraints, support = {}, REAL
+
+    def __init__(self, centre):
+        self.centre = centre
+        super().__init__(centre.shape)
+
+    def log_prob(self, x):
+        return self.centre - x - 2 * (self.centre - x).exp().log1p()
+
+
+def test_a_distribution_of_ones_own_fits_and_saves_but_cannot_be_drawn_from(tmp_path):
+    own = mixture((X,), MU, lambda z, mu: Logistic(mu[z]), stats.logistic.logpdf, ["mu"])
+    check_optimum(own)
+    own.fit.save(tmp_path / "fit.npz")
+    np.testing.assert_allclose(
+        emzoo.load(tmp_path / "fit.npz", own.program).log_prob(X), own.by_unit(own.fit.params)
+    )
+    with pytest.raises(emzoo.ModelError, match="needs a sample method"):
+        own.fit.sample(3)
+
+
 def test_a_table_that_holds_its_own_covariate_must_be_passed_to_sample():
     def body(table, b):
         with pyro.plate("rows", len(table)):

@@ -38,7 +38,7 @@ class _Candidates(NamedTuple):
 
     key: Tensor
     first: Tensor  # the value in the first run
-    index: Tensor  # [candidate, term]: into `Point.natural` for a probability, else the first cell
+    cells: Tensor  # [candidate, term]: into `Point.natural` for a probability, else the first cell
     source: Tensor
     sources: list[tuple[str, Link]]
 
@@ -116,7 +116,7 @@ class Matcher:
             return None
         multiplier = first / candidates.first[nearest]
         multiplier = multiplier.where((multiplier - 1).abs() > 1e-13, 1).where(~is_constant, 0)
-        index = candidates.index[nearest]
+        index = candidates.cells[nearest]
         terms = int((index[~is_constant] != 2 * self.space.size).sum(-1).max()) if used else 1
         index = index[..., :terms].where(~is_constant[..., None], -1)
         constant = whole.where(is_constant[(..., *[None] * (whole.dim() - first.dim()))], 0)

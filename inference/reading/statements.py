@@ -123,7 +123,8 @@ def open_mixture(site: Statement) -> list[Statement]:
         extent=(*shape, weights.param_shape[-1]),
     )
     form = "probs" if "probs" in vars(weights) else "logits"
-    choice = dist.Categorical(**{form: unbroadcast(getattr(weights, form), 1)[..., None, :]})
+    argument: dict[str, Any] = {form: unbroadcast(getattr(weights, form), 1)[..., None, :]}
+    choice = dist.Categorical(**argument)
     values = torch.arange(weights.param_shape[-1])
     latent = dataclasses.replace(
         observed, name=name, role="latent", value=values, distribution=choice, mask=None

@@ -26,6 +26,11 @@ from .statements import Trace
 from .terms import Term
 from .tracing import Program, run
 
+_GROUPS_HINT = (
+    " An enumerated latent has no rows to index: in place of z[group], nest each group's rows in its plate, "
+    "padded and masked."
+)
+
 
 @dataclass
 class Structure:
@@ -126,10 +131,10 @@ def _first_run(program: Program, args: Sequence[Any]) -> tuple[Program, Trace]:
         raise
     except (*FAILURES, IndexError) as error:
         shapes = ", ".join(str(tuple(x.shape)) if isinstance(x, Tensor) else repr(x) for x in args)
+        hint = _GROUPS_HINT if isinstance(error, IndexError) else ""
         raise ModelError(
             f"The program fails on these arguments ({shapes}) with {type(error).__name__}: {error}\n"
-            "Check that the data have the shapes and types that it expects. An enumerated latent has no rows "
-            "to index, so in place of z[group], nest each group's rows in its plate, padded and masked."
+            f"Check that the data have the shapes and types that it expects.{hint}"
         ) from error
     return adapted if adapted.is_needed else adapted.program, plain
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .errors import DataError, ModelError
-from .inference.reading.probes import mild_probes
+from .inference.reading.probes import FAILURES, mild_probes
 from .inference.reading.sites import find_sites, pin
 from .inference.reading.tracing import run, simulate
 from .inference.task import Task
@@ -35,18 +35,23 @@ def describe_arguments(task: Task) -> list[Argument]:
     found = task.survey(priors=False)
     program, args = found.runner.program, list(found.runner.args)
     generic = mild_probes(found.runner, pin(find_sites(found.trace), {}), found.values)[0].values
-    values = [site.value for site in run(program, args, generic, None).having("observed")]
-    drawn = simulate(program, args, generic, 0)
+
+    def outcome(args: list[Any]) -> tuple[list[Tensor], list[Tensor]]:
+        """The observed values and a draw of each, as far as the program gets."""
+        values: list[Tensor] = []
+        try:
+            values = [site.value for site in run(program, args, generic, None).having("observed")]
+            return values, list(simulate(program, args, generic, 0).values())
+        except FAILURES:
+            return values, []
+
+    values, drawn = outcome(args)
 
     def roles(i: int) -> tuple[bool, bool]:
         """Whether moving the argument's rows changes the observations, and whether it changes the draws."""
-        rolled = [*args[:i], args[i].roll(1, 0), *args[i + 1 :]]
-        moved = [site.value for site in run(program, rolled, generic, None).having("observed")]
+        moved, redrawn = outcome([*args[:i], args[i].roll(1, 0), *args[i + 1 :]])
         is_viewed = args[i].untyped_storage().data_ptr() in {x.untyped_storage().data_ptr() for x in values}
-        redrawn = simulate(program, rolled, generic, 0)
-        return is_viewed or not all(map(same, values, moved)), not all(
-            map(same, drawn.values(), redrawn.values())
-        )
+        return is_viewed or not all(map(same, values, moved)), not all(map(same, drawn, redrawn))
 
     tables = {i: roles(i) for i, x in enumerate(args) if isinstance(x, Tensor) and x.dim()}
     rows = {len(args[i]) for i, (is_seen, _) in tables.items() if is_seen}
@@ -99,8 +104,16 @@ def sample(fit: "Fit", n: int, covariates: Sequence[Any], seed: int) -> Any:
     if not isinstance(n, numbers.Integral) or n < 1:
         raise DataError(f"n is {n!r}, but it must be a whole number of at least 1.")
     model = fit.model
+    if isinstance(model, Model) and len(model.inputs) == 1 and covariates:
+        raise DataError(f"{type(model).__name__} has no covariates. Call sample({n}) with nothing more.")
     args = model.blank(n, *covariates) if isinstance(model, Model) else _blank(fit, n, covariates)
-    drawn = simulate(fit.binding.program, args, fit.values, seed)
+    try:
+        drawn = simulate(fit.binding.program, args, fit.values, seed)
+    except FAILURES as error:
+        raise ModelError(
+            f"The program cannot draw {n} rows ({type(error).__name__}: {error}). Each observed distribution "
+            "needs a sample method, and the parameters must not depend on the number of rows."
+        ) from error
     if isinstance(model, Model):
         return model.decode(drawn, *args)
     if not drawn:
