@@ -193,7 +193,7 @@ def _container(groups: Mapping[str, Group]) -> Any:
     def legal(name: str) -> str:
         return name.replace("/", "|")  # in a DataTree and in netCDF, a slash separates groups
 
-    datasets = {}
+    datasets: dict[str, Any] = {}
     for group, arrays in groups.items():
         variables, coordinates = {}, {}
         for name, (x, axes) in arrays.items():

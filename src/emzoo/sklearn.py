@@ -124,7 +124,7 @@ class GaussianMixture(mixture.GaussianMixture):
             # The engine's own remedy is another method, which this estimator does not have.
             cause = str(error).split(". ")[0]
             raise DataError(f"{cause}. Raise reg_covar or leave it out, or use fewer components.") from None
-        self._model = binding.model
+        self._binding = binding
         self._keep(best)
         return self
 
@@ -241,7 +241,7 @@ class GaussianMixture(mixture.GaussianMixture):
     def _at(self, X: Any) -> Fixed:
         check_is_fitted(self)
         x = numbers_of(validate_data(self, X, dtype=np.float64, reset=False), "X")
-        return Fixed(Task(self._model.program, (x,)), self._fitted)
+        return Fixed(Task(self._binding.program, (x,)), self._fitted)
 
     def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, and return the most probable component of each row."""
