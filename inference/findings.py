@@ -11,7 +11,7 @@ from .problem import Problem
 from .search.soundness import Grade, flaws
 from .search.tournament import Outcome
 
-INFORMATION_WORK = 5e7
+INFORMATION_WORK = 1e7
 """Past this many parameters times numbers per pass, a fit does not examine its information unasked."""
 
 
@@ -35,10 +35,9 @@ SADDLE = Finding(
 )
 
 
-def can_examine(problem: Problem, n_params: int) -> bool:
-    return 0 < n_params <= 400 and n_params * problem.cost <= INFORMATION_WORK / (
-        10 if problem.structure.gradient else 1
-    )
+def can_examine(problem: Problem, n_params: int, allowance: float = 1.0) -> bool:
+    work = n_params * problem.cost * (3 if problem.structure.gradient else 1)
+    return 0 < n_params <= 400 and work <= allowance * INFORMATION_WORK
 
 
 def from_information(problem: Problem, vector: Tensor) -> list[Finding]:

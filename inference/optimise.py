@@ -183,7 +183,7 @@ class Optimiser:
                 return [findings.SADDLE]
         if self.task.partitions is None and findings.can_examine(self.problem, self.n_params):
             return findings.from_information(self.problem, vector)
-        if self.init or not findings.can_examine(self.sample, self.n_params):
+        if self.init or not findings.can_examine(self.sample, self.n_params, allowance=5):
             return []
         climb = Climb(EM(self.sample), vector[None], Limits(max_iter=100)).advance()
         is_sound = climb.converged.all() and grade(climb) == Grade.SOUND

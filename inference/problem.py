@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from ..errors import DataError, ModelError
 from .coordinates import Coordinates
 from .families.factor import Factor, Live
 from .fast.linear import LinearPass, is_worth_compiling, with_compiled_scan
+from .fast.threads import cores_for_kernels
 from .latents.mixture import Latent, Latents, Posterior
 from .parts import Part, Rule
 from .reading.structure import Structure
@@ -104,6 +106,11 @@ class Problem:
     @cached_property
     def shortcuts(self) -> list[LinearPass | None]:
         return [LinearPass.over(part, self.compiles(part)) for part in self._placed]
+
+    def busy(self) -> AbstractContextManager[None]:
+        """The setting in which to run many E-steps."""
+        is_compiled = any(shortcut and shortcut.compiled for shortcut in self.shortcuts)
+        return cores_for_kernels() if is_compiled else nullcontext()
 
     def expect(self, point: Point, rule: Rule = Rule(), live: Live | None = None) -> Expected:  # noqa: B008
         live = self.structure.live(point.value) if live is None else live

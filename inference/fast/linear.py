@@ -15,6 +15,7 @@ from ..space import Point
 from ..tensors import FLOAT, map_tensors, merge_members
 from .features import Features, features_of
 from .recipe import EQUALS, PRESENT, PRODUCT, Recipe
+from .threads import kernel_threads
 
 FEWEST_COMPILED_ROWS = 20_000
 FEWEST_COMPILED_STEPS = 3_000
@@ -120,7 +121,7 @@ class LinearPass:
 
         arrays = self._arrays(natural, sum((x[..., 0] for x in logs), bias))
         total, counts, sums = map(
-            torch.from_numpy, mixture_sums(*arrays, self._weights, rule.hard, torch.get_num_threads())
+            torch.from_numpy, mixture_sums(*arrays, self._weights, rule.hard, kernel_threads())
         )
         return total, [counts[..., None]] * len(logs), counts, sums, torch.zeros_like(total, dtype=torch.bool)
 
@@ -129,7 +130,7 @@ class LinearPass:
 
         assert isinstance(self.part.latents, Chain)
         start, moves = logs[0][..., 0].numpy(), logs[1].reshape(*bias.shape, -1).numpy()
-        lengths, threads = self.part.latents.lengths.numpy(), torch.get_num_threads()
+        lengths, threads = self.part.latents.lengths.numpy(), kernel_threads()
         found = chain_sums(*self._arrays(natural, bias), start, moves, lengths, self._weights, threads)
         total, counts, sums, starts, moved, exact = map(torch.from_numpy, found)
         is_valid = (natural.sum((1, 2)) + bias.sum(1) + logs[1].sum((1, 2))).isfinite()

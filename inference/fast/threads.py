@@ -1,9 +1,13 @@
 """Sharing work between plain threads. Numba's own pool is not safe to enter from several threads at once."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import TypeVar
+
+import torch
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -24,3 +28,33 @@ def map_in_threads(function: Callable[[Task], Result], tasks: Sequence[Task]) ->
     with ThreadPoolExecutor(len(tasks)) as pool:
         others = [pool.submit(function, task) for task in tasks[1:]]
         return [function(tasks[0]), *(future.result() for future in others)]
+
+
+_SWITCHING = threading.Lock()
+_OWN = threading.local()
+
+
+def kernel_threads() -> int:
+    """As many as the caller has given torch."""
+    return getattr(_OWN, "threads", None) or torch.get_num_threads()
+
+
+@contextmanager
+def cores_for_kernels() -> Iterator[None]:
+    """Run this thread's torch on one core. After each tiny operation its idle workers would otherwise spin
+    for milliseconds, on the cores that the kernels need.
+    """
+    with _SWITCHING:
+        threads = torch.get_num_threads()
+        switches = threads > 1 and torch.backends.openmp.is_available()
+        if switches:
+            torch.set_num_threads(1)
+            # That also set the default for new threads, which a thread of its own can put back.
+            map_in_threads(lambda count: count and torch.set_num_threads(count), [0, threads])
+            _OWN.threads = threads
+    try:
+        yield
+    finally:
+        if switches:
+            _OWN.threads = None
+            torch.set_num_threads(threads)

@@ -11,7 +11,7 @@ from ..collapse import check_possible, collapse_error
 from ..em import EM
 from ..reading.probes import FAILURES
 from ..results import point_result
-from ..search.boundary import lift, trapped
+from ..search.boundary import lift, pull_back, trapped
 from ..search.climb import Course
 from ..search.soundness import Grade, grades
 from ..task import Options, Result, Task
@@ -21,11 +21,15 @@ from ..updates.quasi_newton import QuasiNewton
 from .start import early_start
 from .wrapped import SITE, Wrapped, private_pyro
 
-MOST_ROUNDS = 4
+FIRST_ROUND = 12
+"""Steps before the variables are standardised anew. Each round is twice as long as the last."""
+MOST_LIFTS = 3
 
 
-def _ascend(model: Wrapped, options: Options, history: list[float], times: list[float]) -> Tensor:
-    """Climb from the model's start, adding to the history whatever is a new best."""
+def _ascend(
+    model: Wrapped, options: Options, steps: int, history: list[float], times: list[float]
+) -> tuple[Tensor, bool]:
+    """Climb from the model's start, noting the best objective so far. Returns the end, and whether it is a top."""
     origin, limits = torch.zeros(1, model.sampled.size, dtype=FLOAT), options.limits
     with private_pyro(options.seed):
         guide = AutoDelta(model.visible, init_loc_fn=init_to_value(values={SITE: origin[0].clone()}))
@@ -42,12 +46,14 @@ def _ascend(model: Wrapped, options: Options, history: list[float], times: list[
 
         anywhere = torch.ones(model.sampled.size, dtype=torch.bool)
         search = QuasiNewton(slope, origin, Basis(anywhere.to(FLOAT)), anywhere, 100 * limits.tol**2)
-        while (not search.done or not limits.tol or not history) and len(history) < limits.max_iter:
+        for _ in range(min(steps, limits.max_iter - len(history))):
             search.step()
             history.append(max([float(search.value), *history[-1:]]))
             times.append(time.perf_counter())
             options.on_step()
-    return model.unpack(search.u)[0][0]
+            if search.done and limits.tol:
+                break
+    return model.unpack(search.u)[0][0], bool(search.done) and limits.tol > 0
 
 
 def fit_point(task: Task, options: Options, priors: bool) -> Result:
@@ -57,15 +63,19 @@ def fit_point(task: Task, options: Options, priors: bool) -> Result:
     times: list[float] = []
     origin, (objective, _) = best, em.step(best[None])
     check_possible(optimiser.rows, best, float(objective))
-    for _ in range(MOST_ROUNDS if optimiser.n_params else 0):
-        vector = _ascend(Wrapped(task, optimiser.rows, origin, bayesian=False), options, history, times)
+    steps, lifts = FIRST_ROUND, 0
+    while optimiser.n_params and len(history) < options.limits.max_iter:
+        vector, is_top = _ascend(
+            Wrapped(task, optimiser.rows, origin, bayesian=False), options, steps, history, times
+        )
         reached, ahead = em.step(vector[None])
         best, objective = (vector, reached) if reached >= objective else (best, objective)
         # In log coordinates the gradient dies at a boundary, even one that the optimum is not on.
-        cells = trapped(optimiser.space, vector, ahead[0])
-        if not cells.any() or len(history) >= options.limits.max_iter:
+        origin = lift(optimiser.space, vector, trapped(optimiser.space, vector, ahead[0]))
+        origin = pull_back(em.problem, origin) if is_top and em.problem.structure.gradient else origin
+        steps, lifts = min(2 * steps, 200), lifts + is_top
+        if is_top and (torch.allclose(origin, vector, rtol=1e-9, atol=0) or lifts > MOST_LIFTS):
             break
-        origin = lift(optimiser.space, vector, cells)
     converged = len(history) < options.limits.max_iter
     if grades(em.problem, em.e_step(best[None]), torch.tensor([converged])) == Grade.COLLAPSED:
         raise collapse_error(optimiser.rows, best, task.columns, bool(optimiser.init))

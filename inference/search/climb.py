@@ -21,7 +21,6 @@ from .boundary import into_support, lift, pull_back, trapped
 from .units import Units
 
 STALL_STEPS = 30
-STALL_GAIN = 1e-9
 QUASI_NEWTON_STEPS = 60
 SLOW = 30
 """Past this many plain steps per e-fold of the distance, a small model does better by quasi-Newton."""
@@ -93,19 +92,21 @@ class Climb:
     def advance(self, steps: float = math.inf) -> "Climb":
         """Take up to `steps` more E-steps, stopping at the cap or when every live member has converged."""
         steps, moves = min(steps, self.limits.max_iter - len(self.history)), self._moves()
-        while steps > 0 and (self.alive & ~self.converged).any():
-            self.spent = self.spent + ~self.converged
-            next(moves)
-            self.history.append(self.objective)
-            self.times.append(time.perf_counter())
-            self.limits.on_step()
-            if self.limits.tol > 0 and len(self.history) > STALL_STEPS and not self._by_gradient:
-                gain = (self.objective - self.history[-1 - STALL_STEPS]).abs()
-                self.converged = self.converged | (
-                    gain < STALL_GAIN * self.limits.tol / Limits.tol + self._noise
-                )
-            steps -= 1
+        with self.method.problem.busy():
+            while steps > 0 and (self.alive & ~self.converged).any():
+                self.spent = self.spent + ~self.converged
+                next(moves)
+                self._record()
+                steps -= 1
         return self
+
+    def _record(self) -> None:
+        self.history.append(self.objective)
+        self.times.append(time.perf_counter())
+        self.limits.on_step()
+        if self.limits.tol > 0 and len(self.history) > STALL_STEPS and not self._by_gradient:
+            gain = (self.objective - self.history[-1 - STALL_STEPS]).abs()
+            self.converged = self.converged | (gain < self.limits.tol / 100 + self._noise)
 
     def course(self) -> Course:
         """Of the only member, without the steps that it took while waiting for others."""
@@ -193,6 +194,8 @@ class Climb:
         self._accept(sound, state, objective, ahead)
         self.objective = self.objective.where(sound, -math.inf)
         self.ahead = self.ahead.where(sound[:, None], math.nan)
+        if not self.limits.tol and not self.limits.accelerate:
+            return
         # Steps shrink by a factor λ, so the way still to go is the next step over 1 - λ.
         last, following, bend = self._lengths(state - before, ahead - state, ahead - 2 * state + before)
         self.length = (last / bend).nan_to_num(1, 1e8).clamp(min=1)

@@ -44,7 +44,11 @@ class Curvature:
     def _differences(self, expected: Expected | None, steps: Tensor) -> Tensor:
         up, slopes = self.u + (self.frame * steps).T, []
         down = self.u[None] if self.rough else self.u - (self.frame * steps).T
-        for points in torch.cat([up, down]).split(batch_limit(self.problem)):
+        needs_rows = expected is None or any(part.is_live for part in self.problem.parts)
+        size = (
+            batch_limit(self.problem) if needs_rows else max(1, BATCH_CELLS // (32 * self.problem.space.size))
+        )
+        for points in torch.cat([up, down]).split(size):
             anchor = expected and expected.take(torch.zeros(len(points), dtype=torch.long))
             slopes.append(self.problem.slope(self.coordinates, points, anchor, self.vector)[1])
         above, below = torch.cat(slopes).tensor_split([len(up)])
