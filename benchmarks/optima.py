@@ -70,8 +70,8 @@ def main() -> None:
             ours, theirs = ours + seconds, theirs + timed(lambda peer=searching, x=x: peer.fit(x))[0]
             thorough.append(abs(searching.score(x) * len(x) - case.log_likelihood) <= MARGIN)
     print(
-        f"\nThe complete-data Gaussian cases together: emzoo {ours:.1f} s; scikit-learn with n_init=50, tol=1e-8 "
-        f"{theirs:.1f} s, reaching the best in {sum(thorough)} of {len(thorough)}."
+        f"\nThe complete-data Gaussian cases together: emzoo {ours:.1f} s; scikit-learn with n_init=50, "
+        f"tol=1e-8 {theirs:.1f} s, reaching the best in {sum(thorough)} of {len(thorough)}."
     )
 
 

@@ -1,4 +1,4 @@
-"""emzoo against its peers, as ratios within one run. Name sections to run only those: speed.py iterations memory"""
+"""emzoo against its peers, as ratios within one run. Usage: speed.py [section ...]"""
 
 import math
 import os

@@ -24,7 +24,7 @@ class Census(NamedTuple):
 
     @property
     def levels(self) -> Tensor:
-        """What components are sorted by. Means can tie, at a probability of 0 or 1; the larger then comes first."""
+        """What components are sorted by. Where means tie, the larger component comes first."""
         means = ratio(self.top, self.bottom)
         return means - 1e-5 * (means.max() - means.min() + 1e-200) * self.counts / self.counts.sum()
 

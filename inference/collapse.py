@@ -47,12 +47,13 @@ def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) ->
     z = Standardiser(x)(x)
     constant = [name for name, column in zip(names, z.T, strict=True) if not column.any()]
     if constant and distinct > 1:
-        return f"Column {' and '.join(constant)} is constant, so its variance is 0. Drop the column, or use {PRIOR}."
+        listed = " and ".join(constant)
+        return f"Column {listed} is constant, so its variance is 0. Drop the column, or use {PRIOR}."
     if distinct < k * (d + 1):
         return (
-            f"{k} component(s) over {len(names)} column(s) need at least {k * (d + 1)} distinct rows, but the data "
-            f"have {rows} rows, {distinct} of them distinct (in {', '.join(names[:3])}{', …' * (len(names) > 3)}). "
-            f"Use fewer components or columns, or {PRIOR}."
+            f"{k} component(s) over {len(names)} column(s) need at least {k * (d + 1)} distinct rows, but "
+            f"the data have {rows} rows, {distinct} of them distinct (in "
+            f"{', '.join(names[:3])}{', …' * (len(names) > 3)}). Use fewer components or columns, or {PRIOR}."
         )
     complete = x[~x.isnan().any(1)]
     if d == len(names) > 1 and len(complete) > d:
@@ -92,8 +93,8 @@ def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], fro
     for name, site in space.sites.items() if conjugate else ():
         if conjugate and site.link.kind != "covariance" and (site.view(conjugate.tally) < 0).any():
             return ModelError(
-                f"The prior of '{name}' is unbounded at the edge of its support, so the posterior has no mode. "
-                "Raise its concentration to 1 or more, or use method='vb'."
+                f"The prior of '{name}' is unbounded at the edge of its support, so the posterior has no "
+                "mode. Raise its concentration to 1 or more, or use method='vb'."
             )
     continuous = [factor for part in problem.data for factor in part.factors if factor.is_continuous]
     for cause in filter(None, (_in_the_columns(problem, factor, columns) for factor in continuous)):
@@ -107,19 +108,21 @@ def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], fro
     start = "The fit from init collapses" if from_init else "Every start collapses"
     if k == 1:
         return DataError(
-            f"The model fits the {rows} rows exactly, so its variance is 0. Drop a column that the others determine, or use {PRIOR}."
+            f"The model fits the {rows} rows exactly, so its variance is 0. Drop a column that the others "
+            f"determine, or use {PRIOR}."
         )
     return DataError(
-        f"{start}: a component shrinks{where}, where the likelihood has no maximum. There are {k} component(s) for "
-        f"{rows} rows, {distinct} of them distinct. Use fewer components, correct any stray value, or use {PRIOR}."
+        f"{start}: a component shrinks{where}, where the likelihood has no maximum. There are {k} "
+        f"component(s) for {rows} rows, {distinct} of them distinct. Use fewer components, correct any stray "
+        f"value, or use {PRIOR}."
     )
 
 
 def duplicate_error(problem: Problem) -> DataError:
     k, rows, distinct = _counts(problem)
     return DataError(
-        f"Every start collapses or ends with identical components: the {rows} rows ({distinct} distinct) do not "
-        f"support {k} components. Use fewer components, or method='map-em'."
+        f"Every start collapses or ends with identical components: the {rows} rows ({distinct} distinct) do "
+        f"not support {k} components. Use fewer components, or method='map-em'."
     )
 
 

@@ -170,7 +170,7 @@ class Coordinates:
 
     @cached_property
     def has_units(self) -> Tensor:
-        """Which coordinates are in the data's units. In the others, logarithms and logits, 1 is a long step."""
+        """Which coordinates are in the data's units. In the others, logs and logits, 1 is a long step."""
         marks = [torch.zeros(0, dtype=torch.bool)]
         for name, chart in self.charts.items():
             site = self.space.sites[name]

@@ -50,7 +50,7 @@ def _joint(part: Part, logs: list[Tensor], q: Tensor) -> Tensor:
 
 
 def _markov(part: Part, chain: Chain, logs: list[Tensor], q: Tensor) -> Tensor:
-    """A Markov q, from the joint of each step with the one before. At a first step only its own margin counts."""
+    """A Markov q, from the joint of each step with the one before. A first step needs only its margin."""
     k, (start, moves, emissions) = part.states, (x[0] for x in logs)
     pairs = _checked(q, (part.rows, k, k), f"'{chain.name}'")
     before, now = pairs.unflatten(0, (k, k)).sum(1), pairs.unflatten(0, (k, k)).sum(0)

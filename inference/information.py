@@ -45,8 +45,8 @@ class Information:
         self.coordinates = coordinates = Coordinates(problem.space, vector, problem.structure.active)
         if coordinates.size > MOST_COORDINATES:
             raise ModelError(
-                f"The information of {coordinates.size:,} parameters is past the limit of {MOST_COORDINATES:,}. "
-                "Use method='vb' for their spread, or a smaller model."
+                f"The information of {coordinates.size:,} parameters is past the limit of "
+                f"{MOST_COORDINATES:,}. Use method='vb' for their spread, or a smaller model."
             )
         complete = observed = frame = torch.zeros(0, 0, dtype=FLOAT)
         if coordinates.size:
@@ -117,7 +117,7 @@ class Information:
         return [name for name, site in self.space.sites.items() if cells[site.cells].any()]
 
     def standard_errors(self, derive: Callable[[Values], Values]) -> Values:
-        """0 for a fixed cell; NaN for one on a boundary, not identified, or unused. Also of what is derived."""
+        """Of the sites and what is derived from them: 0 if fixed; NaN on a boundary or if not identified."""
         sound = self.shares >= UNIDENTIFIED
         spread = self._loadings[:, sound] / self.shares[sound].sqrt()
         errors = spread.norm(dim=1)

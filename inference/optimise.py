@@ -1,4 +1,4 @@
-"""From a posed problem to its optimum: the search or the user's start, the order of components, the findings."""
+"""From a posed problem to its optimum: the search, the order of components, and the findings."""
 
 import dataclasses
 from collections.abc import Callable
@@ -118,7 +118,7 @@ class Optimiser:
         return found if found.beats(outcome) else outcome
 
     def _refitted_in_order(self, outcome: Outcome) -> Outcome:
-        """Components may be exchangeable though no swap of cells shows it, as with logits against a reference."""
+        """Components can be exchangeable though no swap of cells shows it, as with a reference logit."""
         vector, (name, *others) = outcome.climb.vectors[0], self.rows.latents or [""]
         is_tied_down = self.rows.labels or not self.space.free.all() or self.rows.structure.runner.priors
         if not name or others or is_tied_down or not outcome.climb.converged or self.symmetries(vector):
@@ -191,7 +191,7 @@ class Optimiser:
         return [finding for finding in found if finding != findings.SADDLE]
 
     def early_point(self, outcome: Outcome) -> tuple[Tensor, int]:
-        """The winning start after the few plain iterations that take it clear of lesser optima, but not home."""
+        """The winning start after the few plain iterations that take it clear of lesser optima."""
         best, plain = float(outcome.climb.objective), Limits(tol=0, accelerate=False)
         climb, clear = (
             Climb(self.method, outcome.climb.origin, plain),

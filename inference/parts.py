@@ -163,8 +163,10 @@ def _merge_columns(factors: list[Factor]) -> list[Factor]:
     """Categorical sites of one shape become the positions of one factor."""
     alike: dict[object, list[Any]] = defaultdict(list)
     for factor in factors:
-        merges = isinstance(factor, Categorical) and factor.is_observed and factor.contexts is None
-        alike[(factor.value.shape, factor.lookup.index.shape) if merges else factor.name].append(factor)  # type: ignore[attr-defined]
+        key: object = factor.name
+        if isinstance(factor, Categorical) and factor.is_observed and factor.contexts is None:
+            key = factor.value.shape, factor.lookup.cells.shape
+        alike[key].append(factor)
     merged = []
     for first, *rest in alike.values():
         if rest:

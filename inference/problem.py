@@ -163,7 +163,7 @@ class Problem:
         expected: Expected | None = None,
         rest: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The expected log joint and its gradient in `u`. Without `expected`, the objective and its gradient."""
+        """The expected log joint, or without `expected` the objective itself; and its gradient in `u`."""
         with torch.enable_grad():
             u = u.detach().requires_grad_()
             vector = coordinates.vector(u, rest)
@@ -220,7 +220,7 @@ def choose_latent(latents: Mapping[str, Latent], name: str | None, option: str =
     if name is None and len(latents) == 1:
         return next(iter(latents))
     name = next((stem for stem, latent in latents.items() if name in latent.steps), name)
-    if name not in latents:
+    if name is None or name not in latents:
         problem = "several latents" if name is None else f"no latent '{name}'"
         raise ModelError(f"The model has {problem}. Use {option} to name one of: {', '.join(latents)}.")
     return name
@@ -237,7 +237,8 @@ def _potential(latents: Latents, name: str, known: Tensor) -> Tensor:
     if wrong.any():
         row = int(wrong.nonzero()[0])
         raise DataError(
-            f"The label of row {row} is {int(known[row])}. Labels are 0 to {latent.size - 1}, or -1 if unknown."
+            f"The label of row {row} is {int(known[row])}. Labels are 0 to {latent.size - 1}, or -1 if "
+            "unknown."
         )
     known = torch.full((latent.rows,), -1).masked_scatter(shown, known)
     return ((known >= 0) & (known != torch.arange(latent.size)[:, None]))[None].to(FLOAT) * IMPOSSIBLE

@@ -61,8 +61,8 @@ class Fixed:
         impossible = (answers.log_marginal[0] < 0.99 * IMPOSSIBLE).nonzero()
         if len(impossible):
             raise DataError(
-                f"Row {int(impossible[0])} has probability 0 under every component. Correct it if it is a stray "
-                "value; otherwise refit with method='map-em', which leaves no probability at 0."
+                f"Row {int(impossible[0])} has probability 0 under every component. Correct it if it is a "
+                "stray value; otherwise refit with method='map-em', which leaves no probability at 0."
             )
         steps = part.latents.latents[name].steps
         if site in steps and site != name:
@@ -132,7 +132,7 @@ def classification_log_likelihood(task: Task, params: Values) -> float:
 
 @torch.no_grad()
 def relabelled(task: Task, values: Values, reference: Values) -> Values:
-    """A batch of estimates, with the exchangeable components of the first matched to those of another estimate."""
+    """A batch of estimates, relabelled alike so that the first matches the reference."""
     problem, vectors = _posed(task, False, values)
     sample, moved = subsample(problem.compact(), generator(0)), vectors
     for symmetry in find_symmetries(sample, vectors[0], problem.labels):

@@ -129,7 +129,7 @@ class Doubt(NamedTuple):
 class Point:
     """What an E-step needs to know of the parameters, for a batch of starts.
 
-    `natural` holds log θ for each probability or rate, then log(1 - θ) for a probability or -θ for a rate, then 0.
+    `natural` holds log θ for each probability or rate, then log(1 - θ) or -θ respectively, then 0.
     Under variational Bayes these are expectations, and `doubt` holds the rest.
     """
 

@@ -36,7 +36,7 @@ def _swap_from_tables(problem: Problem, part: Part, latent: str, order: Tensor) 
         )
         for axis in (axis for axis, name in enumerate(axes) if name == latent):
             states = states.index_select(axis, order)
-        tables = [factor.lookup.index] if isinstance(factor, Tallied) else []
+        tables = [factor.lookup.cells] if isinstance(factor, Tallied) else []
         if isinstance(factor, Gaussian):
             tables = [x.cells.where(x.cells < size, 2 * size) for x in (factor.mean, factor.covariance) if x]
         for table in tables:
@@ -196,7 +196,7 @@ def _responsibilities(problem: Problem, latent: str, vectors: Tensor) -> Tensor:
 
 
 def align(problem: Problem, symmetry: Symmetry, draws: Tensor, start: Tensor) -> Tensor:
-    """Relabel each draw so that they all agree on which rows go together, and as a whole agree with `start`."""
+    """Relabel the draws to agree on which rows go together, with each other and with `start`."""
     own = _responsibilities(problem, symmetry.latent, draws)
     target = reference = _responsibilities(problem, symmetry.latent, start[None])[0]
     for _ in range(4):

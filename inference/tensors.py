@@ -95,7 +95,7 @@ def same(x: Tensor, y: Tensor) -> bool:
 
 
 def map_tensors(function: Any, record: Record, *others: Any) -> Record:
-    """Apply a function to every tensor in a nest of dataclasses, tuples, lists and dicts, or in like nests."""
+    """Apply a function to every tensor in one or more like nests of dataclasses, tuples, lists and dicts."""
     item: Any = record
     if isinstance(item, Tensor):
         item = function(item, *others)

@@ -71,7 +71,7 @@ class Model:
                 _check_prior(name, value)
         for name in {"k", "max_components"} & set(self.settings):
             check_count(name, getattr(self, name))
-            if np.shape(self.settings.get("concentration")) not in [(), (getattr(self, name),)]:
+            if np.shape(self.settings.get("concentration", 1)) not in [(), (getattr(self, name),)]:
                 raise ModelError(
                     f"concentration must be one number, or one for each of the {name} components."
                 )
@@ -125,7 +125,7 @@ class Model:
         return data
 
     def bind(self, *data: Any, sample_weight: Any = None) -> Self:
-        """This model with its priors, column names and category labels frozen. A bound model stays as it is."""
+        """This model with its priors, column names and category labels frozen. Binding again does nothing."""
         if self.learnt is not None:
             return self
         data = self.check_inputs(data)
@@ -151,6 +151,10 @@ class Model:
 
 def sample_weights(k: int, concentration: Any, name: str = "weights") -> Tensor:
     return pyro.sample(name, dist.Dirichlet(tensor(concentration).expand(k)))
+
+
+def sample_probability(name: str, concentration: Any, *shape: int) -> Tensor:
+    return sample_each(name, dist.Beta(tensor(concentration), tensor(concentration)), *shape)
 
 
 def sample_each(name: str, prior: Any, *shape: int) -> Tensor:

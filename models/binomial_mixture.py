@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError
-from .base import ENUMERATE, Model, sample_each, sample_weights, tensor
+from .base import ENUMERATE, Model, sample_probability, sample_weights
 from .tables import by_name, column_names, frame, matrix
 
 
@@ -48,7 +48,8 @@ class BinomialMixture(Model):
         trials = matrix(np.atleast_1d(data[1]) if np.ndim(data[1]) == 0 else data[1], width=1)[:, 0]
         if len(trials) not in (1, len(successes)):
             raise DataError(
-                f"There are {len(successes)} successes but {len(trials)} trials. Give one each, or one for all."
+                f"There are {len(successes)} successes but {len(trials)} trials. Give one each, or one for "
+                "all."
             )
         wrong = ~((trials >= 0) & (trials == trials.round()))
         if wrong.any():
@@ -63,7 +64,7 @@ class BinomialMixture(Model):
 
     def program(self, successes: Tensor, trials: Tensor) -> None:
         weights = sample_weights(self.k, self.concentration)
-        probs = sample_each("probs", dist.Beta(*[tensor(self.probs_concentration)] * 2), self.k)
+        probs = sample_probability("probs", self.probs_concentration, self.k)
         with pyro.plate("rows", len(successes)):
             z = pyro.sample("z", dist.Categorical(weights), infer=ENUMERATE)
             pyro.sample("successes", dist.Binomial(trials, probs[z]), obs=successes)

@@ -113,7 +113,7 @@ class GaussianComponents(Model):
         return sample_each("means", prior, k), covariances
 
     def axes(self) -> dict[str, dict[str, Any]]:
-        columns = self.names or tuple(np.arange(self.n_columns or 0).tolist())
+        columns: Any = self.names or tuple(range(self.n_columns or 0))
         each = {} if self.covariance.startswith("tied") else {"component": None}
         own = {} if self.covariance.endswith("spherical") else {"column": columns}
         second = {"other_column": columns} if self.is_full else {}

@@ -64,7 +64,8 @@ class DawidSkene(Model):
         if max(shape[0] * shape[1], len(self.raters)) * k * k > MOST_CELLS:
             raise DataError(
                 f"{shape[0]:,} items with up to {shape[1]:,} ratings in {k} categories pass the limit of "
-                f"{MOST_CELLS:,} for items × most ratings × categories². Keep fewer ratings of the most rated items."
+                f"{MOST_CELLS:,} for items × most ratings × categories². Keep fewer ratings of the most "
+                "rated items."
             )
         raters, ratings = torch.zeros(shape, dtype=torch.long), torch.full(shape, -1)
         raters[items, turns] = codes_of(table.iloc[:, 1], self.raters, "of raters").long()
@@ -97,9 +98,10 @@ class DawidSkene(Model):
             torch.eye(k, dtype=torch.bool), self.error_concentration
         )
         confusion = sample_each("confusion", dist.Dirichlet(leaning), len(self.raters), k)
+        is_rated: Any = ratings >= 0
         with pyro.plate("items", ratings.shape[0], dim=-2):
             z = pyro.sample("z", dist.Categorical(weights), infer=ENUMERATE)
-            with pyro.plate("turns", ratings.shape[1], dim=-1), pyro.poutine.mask(mask=ratings >= 0):
+            with pyro.plate("turns", ratings.shape[1], dim=-1), pyro.poutine.mask(mask=is_rated):
                 pyro.sample(
                     "rating", dist.Categorical(Vindex(confusion)[raters, z, :]), obs=ratings.clamp(min=0)
                 )

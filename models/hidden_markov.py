@@ -1,6 +1,7 @@
 """The hidden Markov model.
 
-    z_1 ~ Categorical(start)        z_t | z_{t-1} ~ Categorical(transitions[z_{t-1}])        x_t | z_t ~ emission
+    z_1 ~ Categorical(start)        z_t | z_{t-1} ~ Categorical(transitions[z_{t-1}])
+    x_t | z_t ~ Normal, Poisson or Categorical, with the parameters of state z_t
 
 EM on it is Baum-Welch. Li Hang, Statistical Learning Methods, chapter 10; Rabiner (1989).
 """

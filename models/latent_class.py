@@ -51,7 +51,8 @@ class LatentClass(Model):
         super().__post_init__()
         if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in self.columns or ()):
             raise ModelError(
-                "columns maps names to types, as {'age': 'normal'}. To use only some columns, pass only those."
+                "columns maps names to types, as {'age': 'normal'}. To use only some columns, pass only "
+                "those."
             )
         for name, kind in self.columns or ():
             if kind not in KINDS:

@@ -70,7 +70,7 @@ class _Stretch:
         self.squares = float((weights * (values - self.mean) ** 2).sum())
         left, right = weights.cumsum()[:-1], weights[::-1].cumsum()[-2::-1]
         gains = (weights * (values - self.mean)).cumsum()[:-1] ** 2 * (1 / left + 1 / right)
-        self.gain, self.cut = (gains.max(), gains.argmax() + 1) if len(gains) else (-1.0, 0)
+        self.gain, self.cut = (float(gains.max()), int(gains.argmax()) + 1) if len(gains) else (-1.0, 0)
 
     def halves(self) -> list["_Stretch"]:
         return [

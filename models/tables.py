@@ -56,7 +56,7 @@ def _as_array(data: Any) -> np.ndarray:
     if isinstance(data, Tensor):
         return (data.double() if data.dtype == torch.bfloat16 else data).detach().cpu().numpy()
     if isinstance(data, np.ma.MaskedArray):
-        return data.astype(float).filled(np.nan)
+        return np.ma.filled(data.astype(float), np.nan)
     if isinstance(data, str):
         raise DataError(
             f"The data are the text '{data}'. Pass a table: see emzoo.datasets.load and pandas.read_csv."
@@ -84,7 +84,7 @@ def as_numbers(data: Any) -> np.ndarray:
 
 def _not_a_number(data: Any, array: np.ndarray, place: tuple[int, ...]) -> DataError:
     """Among numbers that were all read as text, the one to name is the stray word."""
-    column = array[(slice(None), *place[1:])] if place else array[None]
+    column = np.moveaxis(array, 0, -1)[place[1:]] if place else array[None]
     words = (
         pd.notna(column) & pd.isna(pd.to_numeric(pd.Series(column).astype(str), errors="coerce")).to_numpy()
     )
@@ -173,7 +173,8 @@ def codes_of(column: pd.Series, categories: Sequence[Any], name: str) -> Tensor:
     found = [places.get(_plain(x), places.get(str(_plain(x)))) for x in labels]
     if None in found:
         raise DataError(
-            f"Column {name} holds {_plain(labels[found.index(None)])!r}, which the model has not seen; it knows "
-            f"{', '.join(map(repr, categories[:12]))}. Correct it, write NaN, or refit with that category."
+            f"Column {name} holds {_plain(labels[found.index(None)])!r}, which the model has not seen; it "
+            f"knows {', '.join(map(repr, categories[:12]))}. Correct it, write NaN, or refit with that "
+            "category."
         )
     return torch.from_numpy(np.array([*found, np.nan], dtype=np.float64)[codes])

@@ -12,7 +12,7 @@ import pyro
 import pyro.distributions as dist
 from torch import Tensor
 
-from .base import ENUMERATE, Model, check_count, tensor
+from .base import ENUMERATE, Model, check_count, sample_probability
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,8 +35,7 @@ class ThreeCoin(Model):
         check_count("tosses", self.tosses, 10**9)
 
     def program(self, heads: Tensor) -> None:
-        prior = dist.Beta(tensor(self.concentration), tensor(self.concentration))
-        pi, p, q = (pyro.sample(name, prior) for name in ("pi", "p", "q"))
+        pi, p, q = (sample_probability(name, self.concentration) for name in ("pi", "p", "q"))
         with pyro.plate("trials", len(heads)):
             z = pyro.sample("z", dist.Bernoulli(pi), infer=ENUMERATE)
             pyro.sample("heads", dist.Binomial(self.tosses, z * p + (1 - z) * q), obs=heads)

@@ -13,7 +13,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from .base import ENUMERATE, Model, rate_prior, tensor
+from .base import ENUMERATE, Model, rate_prior, sample_probability, tensor
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +36,7 @@ class ZeroInflatedPoisson(Model):
         return rate_prior(self.encode(*data)[0][:, None], sample_weight)
 
     def program(self, counts: Tensor) -> None:
-        zero_weight = pyro.sample("zero_weight", dist.Beta(*[tensor(self.concentration)] * 2))
+        zero_weight = sample_probability("zero_weight", self.concentration)
         rate = pyro.sample("rate", dist.Gamma(tensor(self.prior_shape), tensor(self.prior_rate)))
         with pyro.plate("rows", len(counts)):
             z = pyro.sample("z", dist.Bernoulli(zero_weight), infer=ENUMERATE)

@@ -172,7 +172,7 @@ def test_from_a_semicolon_file_to_a_model_labelled_rows_and_a_report(run):
         ("fit poisson earthquakes -k 2 --covariance tied", "--covariance does not apply"),
         ("fit gaussian faithful -k 2 --sequence waiting", "--sequence does not apply"),
         ("fit gaussian faithful -k 2 --set colour=red", "Its settings are: k, covariance"),
-        ("fit gaussian faithful -k 2 --set concentration=high", "Check each --set"),
+        ("fit gaussian faithful -k 2 --set concentration=high", "concentration is"),
         ("fit gaussian faithful -k 2 --encoding gbk", "bundled data set"),
         ("fit gaussian faithful -k 2 --method best", "no method 'best'"),
         ("fit gaussian faithful -k 2 --max-iter 0", "--max-iter is 0"),

@@ -4,7 +4,6 @@ import doctest
 import importlib
 import pkgutil
 import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,11 @@ import emzoo
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = [m.name for m in pkgutil.walk_packages(emzoo.__path__, "emzoo.") if not m.name.endswith("__main__")]
-MODULES += [m.name for name in ("models", "inference") for m in pkgutil.walk_packages([str(ROOT / name)], f"emzoo.{name}.")]
+MODULES += [
+    m.name
+    for name in ("models", "inference")
+    for m in pkgutil.walk_packages([str(ROOT / name)], f"emzoo.{name}.")
+]
 
 
 def blocks(page):
@@ -36,7 +39,7 @@ def test_the_examples_of_a_page(page, tmp_path, monkeypatch, capsys):
             exec(compile(code, page.name, "exec"), namespace)
         elif language == "output":
             assert without_timings(code) == without_timings(printed)
-    for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+    for target in re.findall(r"\]\((?!http)([\w./-]+)[)#]", page.read_text()):
         assert (page.parent / target).exists()
 
 

@@ -112,7 +112,7 @@ GAPPY = np.where(np.random.default_rng(0).random(FAITHFUL.shape) < 0.2, np.nan, 
 RATINGS = np.c_[np.arange(90) // 3, np.arange(90) % 3, (np.arange(90) // 3 + (np.arange(90) % 7 == 0)) % 3]
 OTHERS = {
     "missing cells": (models.GaussianMixture(3), GAPPY),
-    "binomial": (models.BinomialMixture(2), np.c_[COUNTS, COUNTS + np.arange(7)]),
+    "binomial": (models.BinomialMixture(2), np.c_[COUNTS, np.asarray(COUNTS) + np.arange(7)]),
     "zero-inflated": (models.ZeroInflatedPoisson(), np.r_[COUNTS, 0, 0]),
     "raters": (models.DawidSkene(), RATINGS),
     "mixed columns": (models.LatentClass(2, {"0": "normal", "1": "poisson"}), GAPPY),

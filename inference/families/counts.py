@@ -19,19 +19,19 @@ from .factor import Factor, Live, one_hot
 
 
 class Lookup(NamedTuple):
-    """A table [state, context, count] of `coefficient * point.natural[index].sum(-1) + constant`."""
+    """A table [state, context, count] of `coefficient * point.natural[cells].sum(-1) + constant`."""
 
-    index: Tensor
+    cells: Tensor
     coefficient: Tensor
     constant: Tensor
 
     def __call__(self, point: Point) -> Tensor:
-        return self.coefficient * point.natural[:, self.index].sum(-1) + self.constant
+        return self.coefficient * point.natural[:, self.cells].sum(-1) + self.constant
 
     def deposit(self, counts: Tensor, tally: Tensor) -> None:
         """Credit each expected count to the parameter cells behind it."""
-        shares = (counts * self.coefficient)[..., None].expand(-1, *self.index.shape)
-        tally.index_add_(1, self.index.flatten(), shares.flatten(1))
+        shares = (counts * self.coefficient)[..., None].expand(-1, *self.cells.shape)
+        tally.index_add_(1, self.cells.flatten(), shares.flatten(1))
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Counts(Tallied):
 
     def statistics(self, point: Point, live: Live, weights: Tensor) -> Tensor:
         weights = self.per_cell(weights)[..., None]
-        return self.collect_products(weights, self.value, self.lookup.index.shape[1])[..., 0, :]
+        return self.collect_products(weights, self.value, self.lookup.cells.shape[1])[..., 0, :]
 
     def _fractions(self) -> tuple[Tensor, Tensor]:
         counts = self.value.mean(0)

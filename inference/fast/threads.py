@@ -50,7 +50,8 @@ def cores_for_kernels() -> Iterator[None]:
         if switches:
             torch.set_num_threads(1)
             # That also set the default for new threads, which a thread of its own can put back.
-            map_in_threads(lambda count: count and torch.set_num_threads(count), [0, threads])
+            with ThreadPoolExecutor(1) as other:
+                other.submit(torch.set_num_threads, threads).result()
             _OWN.threads = threads
     try:
         yield

@@ -75,7 +75,7 @@ class Chain(Latents):
         return per_unit.repeat_interleave(self.lengths)
 
     def _arrange(self, logs: list[Tensor], potentials: Potentials) -> tuple[Tensor, Tensor]:
-        """Transitions [from, to, step or 1, batch] and emissions [state, step, batch], the start folded in."""
+        """Transitions [from, to, step or 1, batch] and emissions [state, step, batch] with the start."""
         (k, steps, _), (start, transitions, emissions) = self.latents[self.name], logs
         emissions = emissions + potentials[self.name] if potentials else emissions
         batch = max(len(start), len(transitions), len(emissions))

@@ -105,6 +105,6 @@ def normalise(joint: Tensor, hard: bool) -> tuple[Tensor, Tensor]:
         return peak[:, 0], joint.new_zeros(joint.shape).scatter_(1, state, 1.0)
     peak = joint.amax(1, keepdim=True)
     # Flushing keeps exp and everything after it clear of denormal numbers, which are slow.
-    weights = torch.nn.functional.threshold_((joint - peak).clamp_(min=-500).exp_(), 1e-200, 0.0)
+    weights = torch.threshold_((joint - peak).clamp_(min=-500).exp_(), 1e-200, 0.0)
     total = weights.sum(1, keepdim=True)
     return (peak + total.log())[:, 0], weights.div_(total)

@@ -1,1 +1,1 @@
-"""Pyro's own engines, started from the data and rescaled, so that the user writes no guide and tunes nothing."""
+"""Pyro's own engines, started from the data and rescaled, so that there is nothing to tune."""

@@ -1,4 +1,4 @@
-"""`nuts`: Pyro's No-U-Turn sampler, started at the centre of the posterior and rescaled by the curvature there."""
+"""`nuts`: Pyro's No-U-Turn sampler, started at the posterior's centre and rescaled by its curvature."""
 
 import math
 import time

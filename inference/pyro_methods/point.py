@@ -29,7 +29,7 @@ MOST_LIFTS = 3
 def _ascend(
     model: Wrapped, options: Options, steps: int, history: list[float], times: list[float]
 ) -> tuple[Tensor, bool]:
-    """Climb from the model's start, noting the best objective so far. Returns the end, and whether it is a top."""
+    """Climb, noting the best objective so far. Returns the end point, and whether it is a top."""
     origin, limits = torch.zeros(1, model.sampled.size, dtype=FLOAT), options.limits
     with private_pyro(options.seed):
         guide = AutoDelta(model.visible, init_loc_fn=init_to_value(values={SITE: origin[0].clone()}))

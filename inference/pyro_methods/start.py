@@ -20,7 +20,7 @@ class Start(NamedTuple):
 
 
 def early_start(task: Task, options: Options, priors: bool, bayesian: bool = False) -> Start:
-    """A Bayesian method starts from variational Bayes where it can, since a posterior need not have a mode."""
+    """A Bayesian method starts from `vb` where it can, since a posterior need not have a mode."""
     found = task.survey(priors)
     problem = task.pose(found, any_sites=bayesian)
     uses_vb = bayesian and not_conjugate(problem.structure) is None

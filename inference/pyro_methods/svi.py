@@ -32,7 +32,7 @@ MOST_STEPS = 20_000
 
 
 class Descent:
-    """Adam at falling rates. Each rate holds until the ELBO stops rising; the iterates of the last are averaged."""
+    """Adam at falling rates. Each holds until the ELBO stops rising; the last iterates are averaged."""
 
     def __init__(self, loss: Callable[[], Tensor], options: Options) -> None:
         self.loss, self.on_step = loss, options.on_step
@@ -44,7 +44,7 @@ class Descent:
         self.times: list[float] = []
         loss()  # the parameters come into being on the first call
         store = pyro.get_param_store()
-        self.leaves = [store[name].unconstrained() for name in list(store)]
+        self.leaves = [leaf for _, leaf in store.named_parameters()]
         self.adam = torch.optim.Adam(self.leaves, betas=(0.9, 0.99))
 
     def _window(self, rate: float) -> list[Tensor]:
@@ -125,7 +125,8 @@ def _with_own_guide(
     fixed = {name: x for name, x in space.restore(space.pinned).items() if space.is_fixed(name)}
     if options.batch_size or options.init or len(fixed) != len(task.fixed or {}):
         raise ModelError(
-            "A guide of your own sets its own start and takes every row and whole sites. Leave out init, batch_size and partly fixed sites."
+            "A guide of your own sets its own start and takes every row and whole sites. Leave out init, "
+            "batch_size and partly fixed sites."
         )
     marginal = ExactMarginal(task, problem)
     assert callable(guide)
@@ -154,7 +155,7 @@ def _with_own_guide(
             descent,
             converged,
             vectors,
-            torch.stack([trace.log_prob_sum() for trace in traces]).to(FLOAT),
+            torch.stack([torch.as_tensor(trace.log_prob_sum()) for trace in traces]).to(FLOAT),
             0.0,
         )
 

@@ -35,7 +35,7 @@ def private_pyro(seed: int) -> Iterator[None]:
 
 
 class ExactMarginal:
-    """The program's own densities, with the latents summed out by us, for where stock enumeration cannot be trusted."""
+    """The program's own densities, with the latents summed out exactly."""
 
     def __init__(self, task: Task, problem: Problem) -> None:
         self.conjugate, self.space = problem.structure.conjugate, problem.space
@@ -66,7 +66,7 @@ class ExactMarginal:
 
 
 def _is_plain(problem: Problem) -> bool:
-    """Stock enumeration loses the gradient when several factors disagree, and knows no weights, labels or gaps."""
+    """Stock enumeration loses the gradient when factors disagree, and knows no weights, labels or gaps."""
     observed = [factor for part in problem.data for factor in part.factors if factor.is_observed]
     return (
         len(observed) == 1

@@ -37,7 +37,7 @@ def at_boundary(space: Space, vector: Tensor, margin: float) -> Tensor:
 
 
 def pull_back(problem: Problem, vector: Tensor) -> Tensor:
-    """A shape or a logit that has run off to infinity feels no gradient. Try each one part of the way home."""
+    """A shape or logit that has run off to infinity feels no gradient. Try each part of the way home."""
     space, structure = problem.space, problem.structure
     coordinates = Coordinates(space, vector, structure.gradient)
     u, home = coordinates.locate(torch.stack([vector, structure.typical]))

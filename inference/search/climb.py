@@ -132,7 +132,8 @@ class Climb:
         may_switch = is_small_em and len(self) == 1 and problem.ridge is None
         for turn in itertools.count():
             before = self.state
-            yield self._plain_step()
+            self._plain_step()
+            yield
             if not accelerate:
                 continue
             if may_switch and turn % 8 == 3 and self.slowness > SLOW and not self.trapped.any():
@@ -205,7 +206,7 @@ class Climb:
             self.converged = self.converged | (is_near & ~self.trapped.any(1))
 
     def _extrapolate(self, before: Tensor) -> Iterator[None]:
-        """SQUAREM (Varadhan and Roland, 2008): jump along two steps, take one more, and keep it if it is higher."""
+        """SQUAREM (Varadhan and Roland, 2008): jump along two steps, take a third, and keep it if higher."""
         length, floor = self.length.minimum(self.reach), self.objective
         first, bend = self.state - before, self.ahead - 2 * self.state + before
         jump = into_support(
@@ -224,7 +225,7 @@ class Climb:
         yield
 
     def _quasi_newton(self) -> Iterator[None]:
-        """L-BFGS on the objective itself, preconditioned by the complete information, so that it sets out like EM."""
+        """L-BFGS on the objective. Preconditioned by the complete information, it sets out like EM."""
         problem, leader = self.method.problem, self.objective.argmax()
         state = self.ahead.where(self.ahead.isfinite().all(1, keepdim=True), self.state)
         coordinates = Coordinates(problem.space, state[leader], problem.structure.active)

@@ -142,7 +142,7 @@ def blindly(problem: Problem, responsibilities: Potentials, members: Tensor) -> 
 
 
 def pooled(problem: Problem) -> Tensor:
-    """The fit with every row shared equally among the components: valid parameters in the data's own units."""
+    """The fit with every row shared equally among the components: valid parameters in the data's units."""
     has_gaps = any(getattr(factor, "has_gaps", False) for part in problem.parts for factor in part.factors)
     filled = problem.with_parts([_filled(part) for part in problem.parts]) if has_gaps else problem
     vector, rule = problem.structure.typical[None], Rule(blind=True)

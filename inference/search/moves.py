@@ -39,7 +39,7 @@ def relocations(responsibilities: Tensor, misfit: Tensor, near: Neighbourhoods, 
 
 
 def mergers(responsibilities: Tensor, near: Neighbourhoods, count: int) -> Tensor:
-    """Leave components empty: merge the pairs that overlap most, with the largest components first in order."""
+    """Leave components empty: merge the pairs that overlap most, and put the largest first."""
     overlaps, sizes = _overlaps(responsibilities, near.weights), responsibilities @ near.weights
     in_use = sizes > 1e-2
     overlaps = (overlaps + 1e-9).triu(1) * in_use * in_use[:, None]

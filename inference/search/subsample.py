@@ -52,7 +52,7 @@ def _cells(part: Part, weights: Tensor, random: torch.Generator) -> tuple[Tensor
 
 
 def _importance(part: Part, random: torch.Generator) -> Tensor:
-    """A share for each row: larger in a thinly populated cell, or far from every cell. Single precision will do."""
+    """A share for each row: larger in a thinly populated cell, or far from every cell."""
     weights = torch.ones(1, dtype=torch.float32).expand(part.rows)
     if part.weights is not None:
         weights = part.latents.per_row(part.weights, next(iter(part.latents.latents))).float()
@@ -102,7 +102,7 @@ def slice_rows(args: Sequence[Any], rows: Tensor | slice, units: int) -> list[An
 
 
 def rerun_on(problem: Problem, rows: Tensor, weights: Tensor | None) -> Problem | None:
-    """The problem on some of its units, by running the program on those alone; None if rows depend on others."""
+    """The problem from running the program on some units alone; None if rows depend on each other."""
     structure, (part, *others) = problem.structure, problem.data
     space, units = structure.space, part.latents.units
     if others or any(latent.rows != units for latent in part.latents.latents.values()):

@@ -10,7 +10,7 @@ from ..tensors import FLOAT, generator, normal
 
 
 class Units:
-    """A mean is measured in its standard deviation, a covariance or rate against itself, a probability in 1."""
+    """A mean's unit is its standard deviation; a covariance's or rate's is itself; a probability's is 1."""
 
     def __init__(self, problem: Problem, vectors: Tensor) -> None:
         space = problem.space

@@ -20,7 +20,7 @@ def batch_limit(problem: Problem) -> int:
 
 
 class Curvature:
-    """Minus Hessians at one point, along the axes of `frame`: the coordinates, with regressions decorrelated."""
+    """Minus Hessians at a point, along the axes of `frame`: coordinates with regressions decorrelated."""
 
     def __init__(
         self, problem: Problem, coordinates: Coordinates, vector: Tensor, rough: bool = False

@@ -90,7 +90,7 @@ class Locations:
 
     @cached_property
     def basis(self) -> Tensor:
-        """Per group, directions in which the slopes are orthonormal, and zeros for any that have no effect."""
+        """Per group, directions in which the slopes are orthonormal, and zeros for any without effect."""
         basis = torch.diag_embed((self.cells < self.size).to(FLOAT))
         if self.is_plain:
             return basis
@@ -115,7 +115,7 @@ class Locations:
         return [slope @ self.basis[groups][:, :, None] for slope, groups in pairs]
 
     def system(self, moments: list[Moments], covariances: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The precision [batch, group, direction, direction], and the gradient at the moments' coefficients."""
+        """The precision [batch, group, direction, direction], and the gradient at the old values."""
         batch, width = len(moments[0].count), self.cells.shape[1]
         precision = torch.zeros(batch, self.n_groups, width, width, dtype=FLOAT)
         gradient = torch.zeros(batch, self.n_groups, width, dtype=FLOAT)

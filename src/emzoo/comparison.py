@@ -133,7 +133,8 @@ def _optimum_notes(binding: Binding, task: Task, fits: dict[str, Fit]) -> list[s
         (objective, first), (_, second) = fits[ours].objective, fits[theirs].objective
         if abs(first - second) > SAME_OPTIMUM:
             notes.append(
-                f"{ours} and {theirs} ended at different optima of the {objective}: {first:.4f} and {second:.4f}."
+                f"{ours} and {theirs} ended at different optima of the {objective}: {first:.4f} and "
+                f"{second:.4f}."
             )
         else:
             notes.append(f"{ours} and {theirs} agree on the {objective}, to {abs(first - second):.0e}.")
@@ -151,7 +152,7 @@ def _optimum_notes(binding: Binding, task: Task, fits: dict[str, Fit]) -> list[s
 
 
 def _leads_to(binding: Binding, task: Task, start: Fit, end: Fit) -> bool:
-    """Methods with different objectives share an optimum if EM leads from the answer of one to the other's."""
+    """Methods with different objectives share an optimum if EM leads from one's answer to the other's."""
     method = "map-em" if METHODS[end.method].uses_priors else "em"
     try:
         reached = run(binding, task, None, method, Options(start.params, max_iter=300, tol=1e-5))
@@ -196,7 +197,8 @@ def compare(
         init, iterations, by = shared_start(task, settings, names)
         seconds = time.perf_counter() - began
         notes = [
-            f"Every method starts from the winning start after {iterations} iteration(s) of {by} (found in {seconds:.1f} s)."
+            f"Every method starts from the winning start after {iterations} iteration(s) of {by} (found in "
+            f"{seconds:.1f} s)."
         ]
     fits: dict[str, Fit] = {}
     for name in names:

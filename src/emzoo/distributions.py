@@ -41,7 +41,7 @@ class LogCholeskyTransform(torch.distributions.Transform):
 
     def _inverse(self, y: Tensor) -> Tensor:
         factor = torch.linalg.cholesky_ex(y).L
-        rows, columns = torch.tril_indices(*y.shape[-2:], -1)
+        rows, columns = torch.tril_indices(y.shape[-1], y.shape[-1], -1)
         return torch.cat([factor.diagonal(0, -2, -1).log(), factor[..., rows, columns]], -1)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:

@@ -192,7 +192,7 @@ class Fit:
         return self._per_row(data, partial(queries.Fixed.components, site=site))
 
     def predict_proba(self, *data: Any, site: str | None = None, filtered: bool = False) -> np.ndarray:
-        """Each row's probabilities of the components. A chain's are smoothed, or `filtered`: given the past alone."""
+        """Each row's component probabilities. A chain's are smoothed, or `filtered` on the past alone."""
         return self._per_row(
             data, partial(queries.Fixed.filtered if filtered else queries.Fixed.probabilities, site=site)
         )

@@ -95,7 +95,7 @@ class Source:
         return joined
 
     def suits(self, program: Any, encode: Any, values: Any = None) -> bool:
-        """Whether the model's rows are independent. A memory-mapped array can be read whole if they are not."""
+        """Whether the model's rows are independent. If not, a memory map can still be read whole."""
         head = next(iter(dataclasses.replace(self, chunks=self.chunks[:1])._run(_head)))
         if has_independent_rows(program, encode(*head), values):
             return True

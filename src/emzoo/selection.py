@@ -133,7 +133,8 @@ def select(
     models, settings = [models] if callable(models) else list(models), options_from(options)
     if by not in CRITERIA or not models or not isinstance(folds, numbers.Integral) or folds < 2:
         raise ModelError(
-            f"select needs some models, a whole number of folds from 2 up, and by as one of: {', '.join(CRITERIA)}."
+            "select needs some models, a whole number of folds from 2 up, and by as one of: "
+            f"{', '.join(CRITERIA)}."
         )
     method, rows, errors = method or ("nuts" if by == "loo" else "em"), [], []
     fits: list[Fit | None] = []
