@@ -65,8 +65,8 @@ def thin_components(
     problem: Problem, vector: Tensor, grade: Grade, census: dict[str, Census]
 ) -> list[Finding]:
     """Components that are thin, or that exist only to hold one row."""
-    name, (counts, surest, *_) = next(iter(census.items()))
-    suspects = (counts < 1.5) & (surest > 0.9) & (counts.sum() >= 10 * len(counts))
+    name, (counts, _) = next(iter(census.items()))
+    suspects = (counts > 0.9) & (counts < 1.5) & (counts.sum() >= 10 * len(counts))
     suspects &= len(census) == 1 and any(factor.is_continuous for factor in problem.structure.factors)
     point = problem.space.point(vector[None])
     if grade == Grade.THIN:
@@ -76,6 +76,8 @@ def thin_components(
     found = []
     for k in suspects.nonzero()[:, 0].tolist():
         own = problem.answers(point).marginals[name][0, k]
+        if own.max() < 0.9 and grade != Grade.THIN:
+            continue
         rows = list_rows((own >= min(0.5, float(own.max()))).nonzero()[:, 0])
         advice = "It may be an accident of the data: check them, or use fewer components."
         found.append(

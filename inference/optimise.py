@@ -1,4 +1,4 @@
-"""From a posed problem to its optimum: the search, the order of components, and the findings."""
+"""From a posed problem to its optimum: the search or the given start, and the order of components."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,12 +8,10 @@ import torch
 from torch import Tensor
 
 from ..errors import ModelError
-from . import findings
 from .bayes.vb import VariationalBayes
 from .census import Census, take_census
 from .collapse import check_possible, collapse_error, duplicate_error
 from .coordinates import Coordinates
-from .em import EM
 from .problem import Problem
 from .reading.sites import given_values
 from .search.climb import Climb, Limits, Method
@@ -123,7 +121,7 @@ class Optimiser:
         is_tied_down = self.rows.labels or not self.space.free.all() or self.rows.structure.runner.priors
         if not name or others or is_tied_down or not outcome.climb.converged or self.symmetries(vector):
             return outcome
-        order = take_census(self.rows, vector)[name].levels.argsort()
+        order = take_census(self.problem, vector)[name].levels.argsort()
         if order.equal(order.sort().values):
             return outcome
         swapped = self.sample.answers(self.space.point(vector[None])).marginals[name][:, order]
@@ -137,7 +135,7 @@ class Optimiser:
     def ordered(self, vectors: Tensor, census: dict[str, Census] | None = None) -> Tensor:
         """Relabel all the vectors alike, so that the first has its components in the documented order."""
         for symmetry in self.symmetries(vectors[0]):
-            census = census or take_census(self.rows, vectors[0])
+            census = census or take_census(self.problem, vectors[0])
             order = symmetry.sorting(census[symmetry.latent].levels)
             if prefers_an_order(self.sample, symmetry, vectors[0]):
                 if self.rows.structure.runner.priors:
@@ -154,41 +152,6 @@ class Optimiser:
             if not prefers_an_order(self.sample, symmetry, anchor):
                 draws = align(self.sample, symmetry, draws, anchor)
         return draws if self.init else self.ordered(torch.cat([draws.mean(0, True), draws]))[1:]
-
-    def settle(
-        self, vector: Tensor, outcome: Outcome | None, converged: bool
-    ) -> tuple[Tensor, list[findings.Finding]]:
-        """Put a point estimate in order, and examine it."""
-        found, is_small = [], self.rows.cost <= findings.INFORMATION_WORK / 20
-        empty: list[findings.Finding] = []
-        quality = outcome.grade if outcome else Grade.SOUND
-        if self.rows.latents and (not self.init or is_small or quality == Grade.THIN):
-            census = take_census(self.rows, vector)
-            vector = vector if self.init else self.ordered(vector[None], census)[0]
-            if self.task.partitions is None:
-                found += findings.thin_components(self.rows, vector, quality, census)
-            empty = findings.empty_components(census)
-        if converged and not self.method.hard and self.rows.ridge is None:
-            found += self._curvature_findings(vector) or empty
-        elif converged:
-            found += empty
-        return vector, found + (findings.rare_optimum(outcome) if outcome and converged else [])
-
-    def _curvature_findings(self, vector: Tensor) -> list[findings.Finding]:
-        if self.init and twins(self.rows, vector[None]).any():
-            # Between identical components the curvature can vanish, so see whether parting them gains.
-            here = self.problem.expect(self.space.point(vector[None])).objective
-            parted = Search(EM(self.problem), self.sample, Limits(max_iter=200), 0).run(8)
-            if parted.climb.objective > here + SAME_OPTIMUM:
-                return [findings.SADDLE]
-        if self.task.partitions is None and findings.can_examine(self.problem, self.n_params):
-            return findings.from_information(self.problem, vector)
-        if self.init or not findings.can_examine(self.sample, self.n_params, allowance=5):
-            return []
-        climb = Climb(EM(self.sample), vector[None], Limits(max_iter=100)).advance()
-        is_sound = climb.converged.all() and grade(climb) == Grade.SOUND
-        found = findings.from_information(self.sample, climb.state[0]) if is_sound else []
-        return [finding for finding in found if finding != findings.SADDLE]
 
     def early_point(self, outcome: Outcome) -> tuple[Tensor, int]:
         """The winning start after the few plain iterations that take it clear of lesser optima."""

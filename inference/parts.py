@@ -1,7 +1,6 @@
 """A part of a model: factors over latents, independent of the other parts. And the reference pass over it."""
 
 import dataclasses
-import operator
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -34,6 +33,7 @@ class Rule(NamedTuple):
 class Sums(NamedTuple):
     log_likelihood: Tensor  # [batch]
     statistics: list[Any]  # per factor
+    counts: list[Tensor]  # per factor, [batch, state]
     weights: list[Tensor] | None  # per factor, kept only where the M-step must go back to the rows
 
 
@@ -117,20 +117,28 @@ class Part:
             posterior = block.posterior(block.logs(point, live), rule, rows)
             pairs = zip(block.factors, posterior.weights, strict=True)
             statistics = [factor.statistics(point, live, weights) for factor, weights in pairs]
-            return Sums(
-                block.total(posterior.log_marginal), statistics, posterior.weights if self.is_live else None
+            totals = {key: weights.sum(2) for key, weights in {id(w): w for w in posterior.weights}.items()}
+            counts, kept = (
+                [totals[id(w)] for w in posterior.weights],
+                posterior.weights if self.is_live else None,
             )
+            return Sums(block.total(posterior.log_marginal), statistics, counts, kept)
 
         def add(left: Sums, right: Sums) -> Sums:
-            pairs = zip(left.statistics, right.statistics, strict=True)
-            return Sums(left[0] + right[0], [x if x is None else operator.add(x, y) for x, y in pairs], None)
+            statistics = [
+                x if x is None else x + y for x, y in zip(left.statistics, right.statistics, strict=True)
+            ]
+            counts = [x + y for x, y in zip(left.counts, right.counts, strict=True)]
+            return Sums(left.log_likelihood + right.log_likelihood, statistics, counts, None)
 
         return reduce(add, (of_block(*block) for block in self.blocks(len(point))))
 
-    def by_block(self, point: Point, live: Live, hard: bool) -> Iterator[tuple["Part", Posterior]]:
-        """Each block with its posterior, which the row weights do not enter."""
+    def answers(self, point: Point, live: Live, hard: bool) -> Iterator[Posterior]:
+        """Block by block, each unit's log marginal and each latent's posterior, with no row weights."""
         for _, block in self.blocks(len(point)):
-            yield block, block.latents.posterior(block.logs(point, live), block.labels, None, hard)
+            yield block.latents.posterior(block.logs(point, live), block.labels, None, hard)._replace(
+                weights=[]
+            )
 
     def compact(self) -> "Part":
         """The same likelihood with less work: like columns as one factor, and repeated rows counted once."""
@@ -174,7 +182,17 @@ def _merge_columns(factors: list[Factor]) -> list[Factor]:
             lookup = Lookup(
                 *(torch.cat(tables, 1) for tables in zip(*(f.lookup for f in columns), strict=True))
             )
-            by_row = torch.cat([f.value.transpose(1, 2) for f in columns], 2)
-            first = dataclasses.replace(first, value=by_row.transpose(1, 2), lookup=lookup)
+            first = dataclasses.replace(first, value=_side_by_side([f.value for f in columns]), lookup=lookup)
         merged.append(first)
     return merged
+
+
+def _side_by_side(values: list[Tensor]) -> Tensor:
+    """Joined along the positions, row by row in memory. Adjacent columns of one table need no copy."""
+    first, (states, positions, rows, _) = values[0], values[0].shape
+    places = [
+        (x.untyped_storage().data_ptr(), x.storage_offset() - i, x.stride(2)) for i, x in enumerate(values)
+    ]
+    if states == positions == 1 and len(set(places)) == 1:
+        return first.as_strided((1, len(values), rows, 1), (0, 1, first.stride(2), 1))
+    return torch.cat([x.transpose(1, 2) for x in values], 2).transpose(1, 2)

@@ -1,7 +1,7 @@
 """A structure together with the rows to fit it to: the E-step, and the gradient that follows from it."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,6 +28,7 @@ CPU = torch.device("cpu")
 class Entry(NamedTuple):
     factor: Factor
     statistics: Any
+    counts: Tensor  # [batch, state]
     weights: Tensor | None  # the responsibilities, for a factor that the program must evaluate
 
 
@@ -125,22 +126,19 @@ class Problem:
             totals[int(part.role == "prior")] += sums.log_likelihood
             for i, factor in enumerate(part.factors):
                 entries[factor.name] = Entry(
-                    factor, sums.statistics[i], sums.weights[i] if factor.is_live else None
+                    factor, sums.statistics[i], sums.counts[i], sums.weights[i] if factor.is_live else None
                 )
         if self.structure.conjugate is not None:
             totals[1] += self.structure.conjugate.log_density(self.space, point)
         return Expected(totals[0], totals[1], entries, point, rule)
 
-    def by_block(self, point: Point, hard: bool = False) -> Iterator[tuple[Part, Posterior]]:
-        point, live = self._move((point, self.structure.live(point.value)), self.device)
-        for part in self._placed:
-            yield from part.by_block(point, live, hard) if part.role == "data" else ()
-
     def answers(self, point: Point, hard: bool = False) -> Posterior:
         """The log marginal of every unit, and the posterior of every latent."""
-        found = [
-            self._move(posterior._replace(weights=[]), CPU) for _, posterior in self.by_block(point, hard)
-        ]
+        point, live = self._move((point, self.structure.live(point.value)), self.device)
+        blocks = (
+            each for part in self._placed if part.role == "data" for each in part.answers(point, live, hard)
+        )
+        found = [self._move(each, CPU) for each in blocks]
         names = dict.fromkeys(name for each in found for name in each.marginals)
         marginals = {
             n: torch.cat([each.marginals[n] for each in found if n in each.marginals], 2) for n in names
@@ -173,7 +171,7 @@ class Problem:
                     self.space.point(vector.detach()), live=map_tensors(Tensor.detach, live)
                 )
             total = self.live_term(point, live, anchor) + 0 * u.sum(1)
-            for factor, statistics, _ in anchor.entries.values():
+            for factor, statistics, *_ in anchor.entries.values():
                 if statistics is not None and not factor.is_live:
                     total = total + factor.expected(point, statistics)
             if self.structure.conjugate is not None:

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from . import findings
+from .examining import settle
 from .optimise import Optimiser
 from .search.climb import Course
 from .search.tournament import Outcome
@@ -28,7 +29,7 @@ def point_result(
     course: Course,
     log_likelihood: float | None = None,
 ) -> Result:
-    vector, found = optimiser.settle(vector, outcome, course.converged)
+    vector, found = settle(optimiser, vector, outcome, course.converged)
     result = _result(optimiser, vector, course, log_likelihood)
     result.findings += found
     return result

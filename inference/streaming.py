@@ -60,7 +60,8 @@ def _expect(
     problem = _problem(reading, partition, compiled)
     expected = problem.expect(point, rule)
     entries = {
-        _key(f): Entry(_without_rows(f), statistics, None) for f, statistics, _ in expected.entries.values()
+        _key(e.factor): e._replace(factor=_without_rows(e.factor), weights=None)
+        for e in expected.entries.values()
     }
     return expected.log_likelihood, entries, problem.n_observations
 
@@ -115,14 +116,13 @@ class Streamed(Problem):
         expected, self.counted = self.cache["rest"].expect(point, rule, live), 0.0
         compiled = any(map(self.compiles, self.parts))
         for log_likelihood, entries, count in self._map(_expect, compiled, point, rule):
-            expected.log_likelihood, self.counted = (
-                expected.log_likelihood + log_likelihood,
-                self.counted + count,
-            )
-            for key, entry in entries.items():
-                if key in expected.entries and entry.statistics is not None:
-                    entry = entry._replace(statistics=expected.entries[key].statistics + entry.statistics)
-                expected.entries[key] = entry
+            expected.log_likelihood = expected.log_likelihood + log_likelihood
+            self.counted += count
+            for key, (factor, statistics, counts, _) in entries.items():
+                if earlier := expected.entries.get(key):
+                    statistics = None if statistics is None else earlier.statistics + statistics
+                    counts = earlier.counts + counts
+                expected.entries[key] = Entry(factor, statistics, counts, None)
         return expected
 
     def live_term(self, point: Point, live: Live, expected: Expected) -> Tensor | float:

@@ -90,10 +90,12 @@ class LatentClass(Model):
 
     def encode(self, *data: Any) -> tuple[Tensor, ...]:
         table = frame(data[0], self.names, len(self.priors))
-        x = torch.empty(table.shape[::-1], dtype=torch.float64)
-        for row, (name, kind, prior), (_, column) in zip(x, self.described(), table.items(), strict=True):
-            row.copy_(codes_of(column, prior, f"'{name}'") if kind == "categorical" else matrix(column)[:, 0])
-        return (x.T,)
+        x = torch.empty(table.shape, dtype=torch.float64)
+        for cells, (name, kind, prior), (_, column) in zip(x.T, self.described(), table.items(), strict=True):
+            cells.copy_(
+                codes_of(column, prior, f"'{name}'") if kind == "categorical" else matrix(column)[:, 0]
+            )
+        return (x,)
 
     def blank(self, n: int, *covariates: Any) -> tuple[Tensor, ...]:
         return (torch.zeros(n, len(self.priors), dtype=torch.float64),)

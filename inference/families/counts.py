@@ -57,18 +57,18 @@ class Counts(Tallied):
         weights = self.per_cell(weights)[..., None]
         return self.collect_products(weights, self.value, self.lookup.cells.shape[1])[..., 0, :]
 
-    def _fractions(self) -> tuple[Tensor, Tensor]:
-        counts = self.value.mean(0)
+    def _fraction(self, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """Successes and trials, or the observation and its exposure."""
         if self.measured is None:
             return counts[..., 1 if counts.shape[-1] == 2 else 0 :], counts.sum(-1, keepdim=True)
         return counts[..., self.measured, None], counts[..., 1 - self.measured, None]
 
-    def level(self) -> tuple[Tensor, Tensor]:
-        top, bottom = self._fractions()
-        return top[0, :, 0], bottom[0, :, 0]
+    def level(self, statistics: Tensor, weights: Tensor | None, counts: Tensor) -> tuple[Tensor, Tensor]:
+        top, bottom = self._fraction(self.of_first_column(statistics))
+        return top[..., 0], bottom[..., 0]
 
     def features(self) -> Tensor:
-        top, bottom = self._fractions()
+        top, bottom = self._fraction(self.value.mean(0))
         return (top / bottom).sqrt()  # the root evens out a count's variance; 0 / 0 marks a missing cell
 
 
@@ -92,6 +92,10 @@ class Categorical(Tallied):
         counts = weights.new_zeros(len(point), shape[0], shape[1] * shape[2] + 1)
         counts.scatter_add_(2, cells.flatten(2), self.per_cell(weights).expand(cells.shape).flatten(2))
         return counts[..., :-1].unflatten(2, shape[1:])
+
+    def level(self, statistics: Tensor, weights: Tensor | None, counts: Tensor) -> tuple[Tensor, Tensor]:
+        by_code = self.of_first_column(statistics)
+        return (by_code * torch.arange(by_code.shape[-1])).sum(-1), by_code.sum(-1)
 
     def features(self) -> Tensor:
         return one_hot(super().features(), self.lookup.constant.shape[2])

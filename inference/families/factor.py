@@ -50,10 +50,16 @@ class Factor:
         """[batch]: the expected log density under the statistics' weights, up to a constant."""
         raise NotImplementedError
 
-    def level(self) -> tuple[Tensor, Tensor]:
-        """Per row, the numerator and denominator of the first column's mean. It orders the components."""
-        first = self.value[:, 0, :, 0].nanmean(0)
-        return first.nan_to_num(), (~first.isnan()).to(first.dtype)
+    def level(self, statistics: Any, weights: Tensor | None, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """[batch, state]: the numerator and denominator of the mean of the first column."""
+        if weights is None:
+            return torch.zeros_like(counts), counts
+        first = self.value[:, 0, :, 0]
+        return (weights * first.nan_to_num()).sum(2), (weights * ~first.isnan()).sum(2)
+
+    def of_first_column(self, table: Tensor) -> Tensor:
+        """[batch, state, ...] from a table by context. Contexts that vary by row all count."""
+        return table[:, :, 0] if self.contexts is None else table.sum(2)
 
     def features(self) -> Tensor:
         """[position, row, feature]: numbers by which similar rows lie close, to draw starts from."""

@@ -212,6 +212,13 @@ class Gaussian(Factor):
         trace = ((whiten @ statistics.squares(self.coefficients(point.value))) * whiten).sum((-2, -1))
         return -0.5 * (statistics.count * log_det + trace).sum((1, 2))
 
+    def level(self, statistics: Moments, weights: Tensor | None, counts: Tensor) -> tuple[Tensor, Tensor]:
+        if statistics.coefficients is None:
+            return super().level(statistics, weights, counts)
+        design, residual = statistics.mean.tensor_split([-self.value.shape[-1]], -1)
+        mean = residual[..., 0] + (_with_intercept(design) * statistics.coefficients[..., 0]).sum(-1)
+        return self.of_first_column(statistics.count * mean), self.of_first_column(statistics.count)
+
     def features(self) -> Tensor:
         values = super().features()
         return values if self.design is None else torch.cat([values, self.design], -1)

@@ -92,7 +92,14 @@ class LinearPass:
         for each, its_kept, its_sums in zip(self.features, kept, sums.split(self.sizes, 2), strict=True):
             found[each.factor.name], lost = each.statistics(its_kept, counts, its_sums)
             lossy = lossy | lost
-        result = Sums(log_likelihood + self.log_base, [found[f.name] for f in self.part.factors], None)
+        totals = {f.name: w.sum(2) for f, w in zip(self.constant, weights, strict=True)}
+        names = [factor.name for factor in self.part.factors]
+        result = Sums(
+            log_likelihood + self.log_base,
+            [found[n] for n in names],
+            [totals.get(n, counts) for n in names],
+            None,
+        )
         if not lossy.any():
             return result
         members = lossy.nonzero()[:, 0]

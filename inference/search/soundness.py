@@ -95,7 +95,7 @@ def _opaque_flaws(factor: Opaque, logs: Tensor, weights: Tensor, settled: Tensor
 def flaws(problem: Problem, expected: Expected, settled: Tensor) -> dict[str, Flaws]:
     support = tally(problem, expected.point.value, expected)[1]
     found, live = {}, None
-    for key, (factor, _, weights) in expected.entries.items():
+    for key, (factor, *_, weights) in expected.entries.items():
         if isinstance(factor, Gaussian) and factor.is_observed:
             found[key] = _gaussian_flaws(problem, factor, expected, key, support)
         elif isinstance(factor, Opaque) and factor.is_continuous and weights is not None:

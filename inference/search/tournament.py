@@ -30,6 +30,7 @@ SAME_OPTIMUM = 1e-3
 MOST_STARTS = 256
 WORK = 7e7
 """About how many multiplications all the starts together may take in one step."""
+MOST_RESPONSIBILITIES = 1e6
 WORK_PER_CELL = 500
 SAMPLE_TOL = 1e-4
 
@@ -49,7 +50,8 @@ def default_starts(problem: Problem) -> int:
         return 8 if problem.structure.gradient else 1
     if problem.structure.gradient:
         return int(min(32, max(8, WORK / 10 / _work(problem))))
-    return int(min(MOST_STARTS, max(24, WORK / _work(problem))))
+    in_memory = MOST_RESPONSIBILITIES / sum(part.rows * part.states for part in problem.parts)
+    return int(min(MOST_STARTS, max(24, min(in_memory, WORK / _work(problem)))))
 
 
 def grade(climb: Climb) -> Tensor:

@@ -49,7 +49,7 @@ def tally(problem: Problem, vector: Tensor, expected: Expected) -> tuple[Tensor,
     size, conjugate = problem.space.size, problem.structure.conjugate
     counts = vector.new_zeros(len(vector), 2 * size + 1)
     scatter, weight = vector.new_zeros(2, len(vector), size + 1)
-    for factor, statistics, _ in expected.entries.values():
+    for factor, statistics, *_ in expected.entries.values():
         if isinstance(factor, Tallied):
             factor.lookup.deposit(statistics, counts)
         elif isinstance(factor, Gaussian) and factor.covariance is not None:

@@ -11,7 +11,7 @@ from ..tensors import FLOAT, outer
 from .closed import planned_locations
 
 MOST_COORDINATES = 1500
-BATCH_CELLS = 2**23
+BATCH_CELLS = 2**21
 
 
 def batch_limit(problem: Problem) -> int:
@@ -46,7 +46,7 @@ class Curvature:
         down = self.u[None] if self.rough else self.u - (self.frame * steps).T
         needs_rows = expected is None or any(part.is_live for part in self.problem.parts)
         size = (
-            batch_limit(self.problem) if needs_rows else max(1, BATCH_CELLS // (32 * self.problem.space.size))
+            batch_limit(self.problem) if needs_rows else max(1, BATCH_CELLS // (8 * self.problem.space.size))
         )
         for points in torch.cat([up, down]).split(size):
             anchor = expected and expected.take(torch.zeros(len(points), dtype=torch.long))
