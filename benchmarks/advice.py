@@ -4,17 +4,19 @@ Usage: advice.py [method ...]
 """
 
 import sys
+import time
 import warnings
 
 import numpy as np
+import torch
 from scipy.stats import norm
-from timing import heading, on_threads, row
+from timing import heading, row
 
 import emzoo
 from emzoo.models import GaussianMixture
 
 WEIGHTS = np.array([0.4, 0.6])
-REPLICATES = {"em": 100, "map-em": 100, "vb": 100, "svi": 20, "nuts": 10}
+REPLICATES = {"em": 60, "map-em": 60, "vb": 60, "svi": 10, "nuts": 10}
 """Fewer for the slow methods. Each replicate gives three intervals: one weight and two means."""
 
 
@@ -33,7 +35,7 @@ def intervals(fit: emzoo.Fit) -> np.ndarray:
 
 
 def main(methods: list[str]) -> None:
-    heading("rows", "gap", "method", "seconds", "held-out loss", "on the first 10", "95% intervals cover")
+    heading("rows", "gap", "method", "CPU seconds", "held-out loss", "on the first 10", "95% intervals cover")
     for rows, gap in ((40, 5.0), (40, 2.0), (2000, 5.0), (2000, 2.0)):
         test, truth = draw(1000, gap, 10**6), np.array([WEIGHTS[0], 0, gap])
         best = np.log(norm.pdf(test[:, None], truth[1:]) @ WEIGHTS).mean()
@@ -41,9 +43,10 @@ def main(methods: list[str]) -> None:
             seconds, losses, covered = [], [], []
             for seed in range(REPLICATES[method]):
                 options = {"max_iter": 200} if method == "nuts" else {}
+                began = time.process_time()
                 fit = emzoo.fit(GaussianMixture(2), draw(rows, gap, seed), method=method, **options)
+                seconds.append(time.process_time() - began)
                 low, high = intervals(fit)
-                seconds.append(fit.seconds)
                 losses.append(best - fit.predictive_log_prob(test).mean())
                 covered += list((low <= truth) & (truth <= high))
             share = f"{np.mean(covered):.0%} of {len(covered)}"
@@ -60,5 +63,5 @@ def main(methods: list[str]) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    with on_threads():
-        main(sys.argv[1:] or list(REPLICATES))
+    torch.set_num_threads(1)
+    main(sys.argv[1:] or list(REPLICATES))
