@@ -25,7 +25,7 @@ def blocks(page):
 
 
 def without_timings(text):
-    return re.sub(r"[\d.]+ s\b", "", " ".join(text.split()))
+    return re.sub(r"[\d.]+ (s|steps)\b", "", " ".join(text.split()))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
