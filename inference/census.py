@@ -19,16 +19,20 @@ class Census(NamedTuple):
 
 
 def _of_latent(part: Part, name: str, expected: Expected) -> Census:
+    """From the first observed factor that depends on the latent, or else the first that does."""
     latents = part.latents
     touching = [number for number in range(len(part.factors)) if name in latents.state_axes(number)]
-    number = min(touching, key=lambda number: not part.factors[number].is_observed)
-    entries = [e for e in expected.entries.values() if e.factor.name == part.factors[number].name]
+    number = next((number for number in touching if part.factors[number].is_observed), touching[0])
     by_state = torch.stack(
-        [torch.cat([e.counts, *e.factor.level(e.statistics, e.weights, e.counts)]) for e in entries]
-    )
+        [
+            torch.cat([counts, *factor.level(statistics, weights, counts)])
+            for factor, statistics, counts, weights in expected.entries.values()
+            if factor.name == part.factors[number].name  # partitions may each bring an entry
+        ]
+    ).sum(0)
     axes = latents.state_axes(number)
-    by_axis = by_state.sum(0).view(3, *(latents.latents[each].size for each in axes))
-    own = len(axes) - axes[::-1].index(name)
+    by_axis = by_state.view(3, *(latents.latents[each].size for each in axes))
+    own = len(axes) - axes[::-1].index(name)  # its last axis: in a chain, the state moved to
     counts, top, bottom = by_axis.movedim(own, 1).reshape(3, latents.latents[name].size, -1).sum(2)
     means = ratio(top, bottom)
     # Means can tie, as at a probability of 0 or 1. The larger component then comes first.
@@ -36,5 +40,6 @@ def _of_latent(part: Part, name: str, expected: Expected) -> Census:
 
 
 def take_census(problem: Problem, vector: Tensor) -> dict[str, Census]:
-    expected = problem.expect(problem.space.point(vector[None]))
+    """The census of every latent, for one pass over the rows."""
+    expected = problem.expect_at(vector)
     return {name: _of_latent(part, name, expected) for part in problem.data for name in part.latents.latents}

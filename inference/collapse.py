@@ -5,21 +5,23 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..distributions import IMPOSSIBLE
 from ..errors import DataError, ModelError
 from .families.factor import Factor
+from .parts import ALL_BUT_IMPOSSIBLE
 from .problem import Problem
 from .search.guesses import Standardiser
 from .tensors import fingerprints
 
 PRIOR = "method='map-em', whose prior keeps every variance positive"
+MOST_LISTED_ROWS = 8
 
 
 def list_rows(rows: Tensor) -> str:
-    shown = ", ".join(map(str, rows[:8].tolist()))
-    return (
-        f"row {shown}" if len(rows) == 1 else f"rows {shown}" + f" and {len(rows) - 8} more" * (len(rows) > 8)
-    )
+    """Row numbers for a message, cut short if there are many."""
+    shown = ", ".join(map(str, rows[:MOST_LISTED_ROWS].tolist()))
+    if len(rows) > MOST_LISTED_ROWS:
+        return f"rows {shown} and {len(rows) - MOST_LISTED_ROWS} more"
+    return f"row {shown}" if len(rows) == 1 else f"rows {shown}"
 
 
 def _table(factor: Factor) -> Tensor:
@@ -43,17 +45,19 @@ def _counts(problem: Problem) -> tuple[int, int, int]:
 
 def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) -> str | None:
     x, names = _table(factor), _names(factor, columns)
-    (k, rows, distinct), d = _counts(problem), factor.value.shape[3]
+    k, rows, distinct = _counts(problem)
+    d = factor.value.shape[3]
     z = Standardiser(x)(x)
     constant = [name for name, column in zip(names, z.T, strict=True) if not column.any()]
     if constant and distinct > 1:
         listed = " and ".join(constant)
         return f"Column {listed} is constant, so its variance is 0. Drop the column, or use {PRIOR}."
     if distinct < k * (d + 1):
+        listed = ", ".join(names if len(names) <= 3 else [*names[:3], "…"])
         return (
             f"{k} component(s) over {len(names)} column(s) need at least {k * (d + 1)} distinct rows, but "
-            f"the data have {rows} rows, {distinct} of them distinct (in "
-            f"{', '.join(names[:3])}{', …' * (len(names) > 3)}). Use fewer components or columns, or {PRIOR}."
+            f"the data have {rows} rows, {distinct} of them distinct (in {listed}). "
+            f"Use fewer components or columns, or {PRIOR}."
         )
     complete = x[~x.isnan().any(1)]
     if d == len(names) > 1 and len(complete) > d:
@@ -71,46 +75,54 @@ def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) ->
 def _where(factor: Factor, marginals: dict[str, Tensor]) -> str:
     """The rows of the component that is flattest in some direction."""
     x = factor.features().transpose(0, 1).flatten(1)
-    z, responsibilities = (
-        Standardiser(x)(x),
-        next((r[0] for r in marginals.values() if r.shape[2] == len(x)), None),
-    )
+    responsibilities = next((r[0] for r in marginals.values() if r.shape[2] == len(x)), None)
     if responsibilities is None or not responsibilities.isfinite().all():
         return ""
-    held = [rows for rows in ((r > 0.5).nonzero()[:, 0] for r in responsibilities) if len(rows)]
+    held = [own.nonzero()[:, 0] for own in responsibilities > 0.5 if own.any()]
     if not held:
         return ""
-    rows = min(
-        held, key=lambda rows: float(torch.linalg.svdvals(z[rows] - z[rows].mean(0))[-1]) / len(rows) ** 0.5
-    )
+    z = Standardiser(x)(x)
+
+    def least_spread(rows: Tensor) -> float:
+        return float(torch.linalg.svdvals(z[rows] - z[rows].mean(0))[-1]) / len(rows) ** 0.5
+
+    rows = min(held, key=least_spread)
     first = ", ".join(f"{value:g}" for value in _table(factor)[rows[0], :4])
     return f" onto {list_rows(rows)} ({'the first' if len(rows) > 1 else 'it'} holds {first})"
 
 
+def _with_unbounded_prior(problem: Problem) -> str | None:
+    """The first site whose prior gives it a negative count."""
+    conjugate = problem.structure.conjugate
+    if conjugate is None:
+        return None
+    counted = [site for site in problem.space.sites.values() if site.link.kind != "covariance"]
+    return next((site.name for site in counted if (site.view(conjugate.tally) < 0).any()), None)
+
+
 def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], from_init: bool) -> ValueError:
     """`vector` is the last point at which the best start still had a likelihood."""
-    conjugate, space = problem.structure.conjugate, problem.space
-    for name, site in space.sites.items() if conjugate else ():
-        if conjugate and site.link.kind != "covariance" and (site.view(conjugate.tally) < 0).any():
-            return ModelError(
-                f"The prior of '{name}' is unbounded at the edge of its support, so the posterior has no "
-                "mode. Raise its concentration to 1 or more, or use method='vb'."
-            )
+    if (name := _with_unbounded_prior(problem)) is not None:
+        return ModelError(
+            f"The prior of '{name}' is unbounded at the edge of its support, so the posterior has no "
+            "mode. Raise its concentration to 1 or more, or use method='vb'."
+        )
     continuous = [factor for part in problem.data for factor in part.factors if factor.is_continuous]
-    for cause in filter(None, (_in_the_columns(problem, factor, columns) for factor in continuous)):
-        return DataError(cause)
+    for factor in continuous:
+        if cause := _in_the_columns(problem, factor, columns):
+            return DataError(cause)
     k, rows, distinct = _counts(problem)
     if not continuous:
         return ModelError(
             "The likelihood is not finite at any start. Check the model's arguments, or give init."
         )
-    where = _where(continuous[0], problem.answers(space.point(vector[None])).marginals)
-    start = "The fit from init collapses" if from_init else "Every start collapses"
     if k == 1:
         return DataError(
             f"The model fits the {rows} rows exactly, so its variance is 0. Drop a column that the others "
             f"determine, or use {PRIOR}."
         )
+    where = _where(continuous[0], problem.answers_at(vector).marginals)
+    start = "The fit from init collapses" if from_init else "Every start collapses"
     return DataError(
         f"{start}: a component shrinks{where}, where the likelihood has no maximum. There are {k} "
         f"component(s) for {rows} rows, {distinct} of them distinct. Use fewer components, correct any stray "
@@ -119,6 +131,7 @@ def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], fro
 
 
 def duplicate_error(problem: Problem) -> DataError:
+    """For a search whose best fit has two identical components."""
     k, rows, distinct = _counts(problem)
     return DataError(
         f"Every start collapses or ends with identical components: the {rows} rows ({distinct} distinct) do "
@@ -127,11 +140,10 @@ def duplicate_error(problem: Problem) -> DataError:
 
 
 def check_possible(problem: Problem, vector: Tensor, objective: float) -> None:
-    if objective > IMPOSSIBLE / 1e10:
+    """Refuse a fit under which some row cannot happen, and name that row."""
+    if objective > ALL_BUT_IMPOSSIBLE:
         return
-    rows = (problem.answers(problem.space.point(vector[None])).log_marginal[0] < IMPOSSIBLE / 1e10).nonzero()[
-        :, 0
-    ]
+    rows = (problem.answers_at(vector).log_marginal[0] < ALL_BUT_IMPOSSIBLE).nonzero()[:, 0]
     raise DataError(
         f"The model gives probability 0 to {list_rows(rows) if len(rows) else 'its own parameters'}. "
         "Check the zeros in init and fixed, and any labels."

@@ -14,6 +14,9 @@ from ..errors import ModelError
 from .space import Site, Space
 from .tensors import FLOAT
 
+LARGEST_LOG = 700
+"""Stands in for the infinite coordinate of a value on a boundary. Its exponential is still finite."""
+
 
 class Chart(Protocol):
     """The coordinates of one site. All tensors have a leading batch axis."""
@@ -54,13 +57,12 @@ class CellChart:
         x = _scatter(u, self.free, torch.zeros_like(self.pinned))
         y, logs = self.transform(x), x.where(self.logged, 0)
         log_jacobian = self.transform.log_abs_det_jacobian(x, y) + logs
-        return logs.exp().where(self.logged, y).where(self.free, self.pinned), _total(
-            log_jacobian * self.free
-        )
+        value = logs.exp().where(self.logged, y).where(self.free, self.pinned)
+        return value, _total(log_jacobian * self.free)
 
     def locate(self, value: Tensor) -> Tensor:
         x = value.log().where(self.logged, self.transform.inv(value))
-        return x[:, self.free].nan_to_num(math.nan, 700, -700)
+        return x[:, self.free].nan_to_num(math.nan, posinf=LARGEST_LOG, neginf=-LARGEST_LOG)
 
 
 class SimplexChart:
@@ -120,9 +122,8 @@ class PartlyFixedMatrixChart:
                 share, width = x[..., i, j].tanh(), room.where(capped, 1).sqrt()
                 slope = rows[j][j] * (width * (1 - share**2)).where(capped, 1)
                 forced = (known[..., i, j] - sum(rows[i][k] * rows[j][k] for k in range(j))) / rows[j][j]
-                rows[i].append(
-                    (width * share).where(capped, x[..., i, j]).where(self.free[..., i, j], forced)
-                )
+                chosen = (width * share).where(capped, x[..., i, j])
+                rows[i].append(chosen.where(self.free[..., i, j], forced))
                 log_jacobian = log_jacobian + slope.log().where(self.free[..., i, j], 0)
                 room = room - rows[i][j] ** 2
             rows[i].append(room.where(capped, 1).sqrt().where(capped, x[..., i, i].exp()))
@@ -166,7 +167,6 @@ class Coordinates:
         }
         self.sizes = [chart.size for chart in self.charts.values()]
         self.size = sum(self.sizes)
-        self.owners = [name for name, chart in self.charts.items() for _ in range(chart.size)]
 
     @cached_property
     def has_units(self) -> Tensor:
@@ -174,8 +174,8 @@ class Coordinates:
         marks = [torch.zeros(0, dtype=torch.bool)]
         for name, chart in self.charts.items():
             site = self.space.sites[name]
-            mark = torch.tensor(site.domain == "real" and site.link.kind in ("location", "other")).repeat(
-                chart.size
+            mark = torch.full(
+                (chart.size,), site.domain == "real" and site.link.kind in ("location", "other")
             )
             if isinstance(chart, TransformChart) and site.domain == "definite":
                 mark = (torch.arange(chart.shape[-1]) >= site.side).expand(chart.shape).flatten()
@@ -208,9 +208,11 @@ class Coordinates:
         return (self.space.flatten(stored) if self.charts else rest), log_jacobian
 
     def vector(self, u: Tensor, rest: Tensor | None = None) -> Tensor:
+        """The parameter vectors at coordinates `u`. The other sites come from `rest`, or the anchor."""
         return self.unpack(u, rest)[0]
 
     def locate(self, vector: Tensor) -> Tensor:
+        """The coordinates of a batch of parameter vectors."""
         pieces = [vector.new_zeros(len(vector), 0)]
         for name, chart in self.charts.items():
             site = self.space.sites[name]

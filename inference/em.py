@@ -20,6 +20,8 @@ from .updates.numerical import numerical_step
 
 @dataclass
 class EM:
+    """The two steps over one problem."""
+
     problem: Problem
     hard: bool = False
 
@@ -27,9 +29,11 @@ class EM:
         return self.problem.space.point(parameters)
 
     def e_step(self, parameters: Tensor) -> Expected:
+        """The objective and the expected statistics at `parameters`."""
         return self.problem.expect(self.point(parameters), Rule(self.hard))
 
     def m_step(self, expected: Expected) -> Tensor:
+        """The closed forms, and then a numerical step for the sites that have none."""
         parameters = closed_form(self.problem, expected.point.value, expected)
         return numerical_step(self.problem, parameters, expected)
 

@@ -2,21 +2,27 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from .census import Census
 from .collapse import list_rows
 from .information import Information
 from .problem import Problem
+from .search.judging import Outcome
 from .search.soundness import Grade, flaws
-from .search.tournament import Outcome
 
 INFORMATION_WORK = 1e7
 """Past this many parameters times numbers per pass, a fit does not examine its information unasked."""
+MOST_EXAMINED_PARAMS = 400
+FEWEST_TELLING_STARTS = 8
+"""With fewer starts, it says little that only one reached the optimum."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A doubt about a fit: a short `code` to test for, and a `message` with the cause and a remedy."""
+
     code: str
     message: str
 
@@ -36,11 +42,13 @@ SADDLE = Finding(
 
 
 def can_examine(problem: Problem, n_params: int, allowance: float = 1.0) -> bool:
+    """Whether the information is cheap enough to compute unasked."""
     work = n_params * problem.cost * (3 if problem.structure.gradient else 1)
-    return 0 < n_params <= 400 and work <= allowance * INFORMATION_WORK
+    return 0 < n_params <= MOST_EXAMINED_PARAMS and work <= allowance * INFORMATION_WORK
 
 
 def from_information(problem: Problem, vector: Tensor) -> list[Finding]:
+    """A saddle point, or the sites that the data do not identify."""
     found = Information(problem, vector)
     if found.is_saddle:
         return [SADDLE]
@@ -53,7 +61,8 @@ def from_information(problem: Problem, vector: Tensor) -> list[Finding]:
 
 
 def rare_optimum(outcome: Outcome) -> list[Finding]:
-    if outcome.starts < 8 or outcome.support > 1:
+    """An optimum that only one of many starts reached."""
+    if outcome.starts < FEWEST_TELLING_STARTS or outcome.support > 1:
         return []
     message = (
         f"Only one of {outcome.starts} starts reached this optimum, so a better one may exist. Raise starts."
@@ -66,25 +75,26 @@ def thin_components(
 ) -> list[Finding]:
     """Components that are thin, or that exist only to hold one row."""
     name, (counts, _) = next(iter(census.items()))
-    suspects = (counts > 0.9) & (counts < 1.5) & (counts.sum() >= 10 * len(counts))
-    suspects &= len(census) == 1 and any(factor.is_continuous for factor in problem.structure.factors)
-    point = problem.space.point(vector[None])
+    suspects = torch.zeros(len(counts), dtype=torch.bool)
+    is_continuous = any(factor.is_continuous for factor in problem.structure.factors)
+    if len(census) == 1 and is_continuous and counts.sum() >= 10 * len(counts):
+        suspects = (counts > 0.9) & (counts < 1.5)
     if grade == Grade.THIN:
-        expected = problem.expect(point)
+        expected = problem.expect_at(vector)
         for thin, _ in flaws(problem, expected, expected.objective.isfinite()).values():
-            suspects |= thin[0] if thin.shape[1] == len(counts) else (counts == counts.min()) & thin.any()
+            if thin.shape[1] == len(counts):
+                suspects |= thin[0]
+            elif thin.any():  # the factor's states are not this latent's values
+                suspects |= counts == counts.min()
     found = []
     for k in suspects.nonzero()[:, 0].tolist():
-        own = problem.answers(point).marginals[name][0, k]
+        own = problem.answers_at(vector).marginals[name][0, k]
         if own.max() < 0.9 and grade != Grade.THIN:
             continue
         rows = list_rows((own >= min(0.5, float(own.max()))).nonzero()[:, 0])
         advice = "It may be an accident of the data: check them, or use fewer components."
-        found.append(
-            Finding(
-                "thin-component", f"Component {k} has a count of only {counts[k]:.1f}, from {rows}. {advice}"
-            )
-        )
+        message = f"Component {k} has a count of only {counts[k]:.1f}, from {rows}. {advice}"
+        found.append(Finding("thin-component", message))
     return found
 
 

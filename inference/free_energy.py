@@ -11,17 +11,17 @@ from ..errors import DataError
 from .latents.chain import Chain
 from .latents.mixture import Mixture
 from .parts import Part
-from .problem import choose_latent
+from .posing import choose_latent
 from .queries import Fixed
+
+
+def _holds_probabilities(q: Tensor) -> bool:
+    return bool((q >= 0).all() and ((q.flatten(1).sum(1) - 1).abs() < 1e-6).all())
 
 
 def _checked(q: Tensor | None, shape: tuple[int, ...], name: str) -> Tensor:
     """q as [state, row]."""
-    if (
-        q is None
-        or q.shape != shape
-        or not ((q >= 0).all() and ((q.flatten(1).sum(1) - 1).abs() < 1e-6).all())
-    ):
+    if q is None or q.shape != shape or not _holds_probabilities(q):
         raise DataError(f"q for {name} must have shape {shape}, with each row a set of probabilities.")
     return q.flatten(1).T
 
@@ -34,13 +34,14 @@ def _independent(part: Part, logs: list[Tensor], q: Mapping[str, Tensor]) -> Ten
     guesses, entropies = {}, []
     for name, (size, rows, steps) in part.latents.latents.items():
         own = q.get(name)
-        own = own.transpose(0, 1).flatten(0, 1) if steps and own is not None and own.dim() == 3 else own
+        if steps and own is not None and own.dim() == 3:  # [row, step, value], and a loop's rows go by step
+            own = own.transpose(0, 1).flatten(0, 1)
         own = _checked(own, (rows, size), f"'{name}'")
         guesses[name] = safe_log(own)[None]
         entropies.append((entr(own) * _row_weights(part, name)).sum())
-    weights = part.latents.posterior(
-        [torch.zeros_like(x) for x in logs], guesses, part.weights, False
-    ).weights
+    # With the model's own densities left out, the posterior is q itself.
+    flat = [torch.zeros_like(x) for x in logs]
+    weights = part.latents.posterior(flat, guesses, part.weights, hard=False).weights
     return torch.stack(entropies + [(x * w).sum() for x, w in zip(logs, weights, strict=True)]).sum()
 
 
@@ -65,6 +66,7 @@ def _markov(part: Part, chain: Chain, logs: list[Tensor], q: Tensor) -> Tensor:
 
 @torch.no_grad()
 def free_energy_of(model: Fixed, q: Tensor | Mapping[str, Tensor]) -> float:
+    """The sum over the model's parts. `emzoo.free_energy` gives the shapes that q may have."""
     total, latents = 0.0, model.problem.latents
     for part in model.problem.parts:
         logs, own = part.logs(model.point, {}), part.latents

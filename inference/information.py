@@ -21,6 +21,22 @@ UNIDENTIFIED = 1e-5
 """A direction is open if the data hold less than this share of what complete data would."""
 EMPTY = 5e-3
 """A logarithm or logit with less information than this, about its expected count, is on a boundary."""
+FLAT = 2e-8
+"""Below this eigenvalue of the scaled complete information, not even complete data settle a direction."""
+INSIDE = 0.02
+"""A probability this far from 0 and 1 is clear of the boundary."""
+JACOBIAN_BATCH = 256
+
+
+def _shares(complete: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
+    """Whiten by the complete information. The observed one's eigenvalues are then shares of it."""
+    scale = complete.diagonal().abs().rsqrt()
+    values, axes = torch.linalg.eigh(complete * outer(scale, scale))
+    is_flat = values.abs() < FLAT
+    whiten = axes * values.abs().where(~is_flat, 1).rsqrt()
+    curved = whiten * ~is_flat
+    shares, turn = torch.linalg.eigh(curved.T @ (observed * outer(scale, scale)) @ curved)
+    return shares, scale[:, None] * (whiten @ turn)
 
 
 def _off_the_boundary(problem: Problem, vector: Tensor) -> Tensor:
@@ -34,11 +50,16 @@ def _off_the_boundary(problem: Problem, vector: Tensor) -> Tensor:
     is_neutral = cells & ((ahead[0] - near).abs() < 1e-4 * near.minimum(1 - near))
     if not is_neutral.any():
         return vector
-    climb = Climb(em, lift(space, vector, is_neutral, 0.02)[None], Limits(max_iter=200)).advance()
+    climb = Climb(em, lift(space, vector, is_neutral, INSIDE)[None], Limits(max_iter=200)).advance()
     return climb.state[0] if (climb.objective - objective).abs() < 1e-5 else vector
 
 
 class Information:
+    """The observed information as `shares` of the complete information, one for each of `directions`.
+
+    Only the coordinates that are `kept` take part: the others lie on a boundary, or touch no row.
+    """
+
     def __init__(self, problem: Problem, vector: Tensor) -> None:
         vector = _off_the_boundary(problem, vector)
         self.space, self.vector = problem.space, vector
@@ -48,23 +69,15 @@ class Information:
                 f"The information of {coordinates.size:,} parameters is past the limit of "
                 f"{MOST_COORDINATES:,}. Use method='vb' for their spread, or a smaller model."
             )
-        complete = observed = frame = torch.zeros(0, 0, dtype=FLOAT)
+        complete = observed = self.frame = torch.zeros(0, 0, dtype=FLOAT)
         if coordinates.size:
             curvature = Curvature(problem, coordinates, vector)
-            complete = curvature(problem.expect(self.space.point(vector[None])))
-            observed, frame = curvature(None), curvature.frame
-        self.frame = frame
+            complete = curvature(problem.expect_at(vector))
+            observed, self.frame = curvature(None), curvature.frame
         weights = [float(part.weights.mean()) for part in problem.data if part.weights is not None]
         diagonal = complete.diagonal().abs()
         self.kept = diagonal > EMPTY * min([1.0, *weights]) * (~coordinates.has_units).to(FLOAT)
-        # Whiten by the complete information. The observed one's eigenvalues are then shares of it.
-        scale = diagonal[self.kept].rsqrt()
-        complete, observed = (x[self.kept][:, self.kept] * outer(scale, scale) for x in (complete, observed))
-        values, axes = torch.linalg.eigh(complete)
-        is_flat = values.abs() < 2e-8
-        whiten = axes * values.abs().where(~is_flat, 1).rsqrt()
-        self.shares, turn = torch.linalg.eigh((whiten * ~is_flat).T @ observed @ (whiten * ~is_flat))
-        self.directions = scale[:, None] * (whiten @ turn)
+        self.shares, self.directions = _shares(*(x[self.kept][:, self.kept] for x in (complete, observed)))
 
     @property
     def is_saddle(self) -> bool:
@@ -73,24 +86,23 @@ class Information:
     @cached_property
     def _jacobian(self) -> Tensor:
         """Of the sites' own values in the coordinates: [cell, coordinate]."""
-        size, space = self.space.size, self.space
-        rows = [torch.zeros(0, self.coordinates.size, dtype=FLOAT)]
-        for cells in torch.arange(size).split(256) if self.coordinates.size else ():
+        space, rows = self.space, []
+        if not self.coordinates.size:
+            return self.vector.new_zeros(space.size, 0)
+        for cells in torch.arange(space.size).split(JACOBIAN_BATCH):
             with torch.enable_grad():
                 u = self.coordinates.locate(self.vector[None]).repeat(len(cells), 1).requires_grad_()
                 values = space.flatten(space.restore(self.coordinates.vector(u)))
                 rows.append(torch.autograd.grad(values[torch.arange(len(cells)), cells].sum(), u)[0])
-        return (
-            torch.cat(rows).nan_to_num() @ self.frame
-            if self.coordinates.size
-            else self.vector.new_zeros(size, 0)
-        )
+        return torch.cat(rows).nan_to_num() @ self.frame
 
     @cached_property
     def _loadings(self) -> Tensor:
+        """How far each cell moves along each direction."""
         return self._jacobian[:, self.kept] @ self.directions
 
     def _is_open(self) -> Tensor:
+        """The cells that move along a direction which the data leave open."""
         return self._loadings[:, self.shares < UNIDENTIFIED].norm(dim=1) > 3e-3 * self._loadings.norm(dim=1)
 
     def _is_uninformed(self) -> Tensor:
@@ -99,10 +111,8 @@ class Information:
             return torch.zeros(self.space.size, dtype=torch.bool)
         reach = torch.nn.functional.pad(self._jacobian.abs(), (0, 1))
         kept = torch.nn.functional.pad(self.kept, (0, 1), value=True)
-        varies = (
-            self.space.mask([self.space.sites[name] for name in set(self.coordinates.owners)])
-            & self.space.free
-        )
+        moving = [self.space.sites[name] for name, chart in self.coordinates.charts.items() if chart.size]
+        varies = self.space.mask(moving) & self.space.free
         return varies & (reach[:, kept].amax(1) <= reach[:, ~kept].amax(1))
 
     def unidentified(self) -> list[str]:
@@ -110,8 +120,9 @@ class Information:
         if self.kept.all() and (self.shares >= UNIDENTIFIED).all():
             return []
         kinds, x = self.space.is_a, self.vector
-        is_chance = kinds["simplex"] | kinds["probability"]
-        is_inside = (x.minimum(1 - x) > 0.02).where(is_chance, kinds["location"] | kinds["covariance"])
+        is_inside = (x.minimum(1 - x) > INSIDE).where(
+            self.space.is_chance, kinds["location"] | kinds["covariance"]
+        )
         uninformed = self._is_uninformed()
         cells = (self._is_open() & ~uninformed) | (uninformed & is_inside)
         return [name for name, site in self.space.sites.items() if cells[site.cells].any()]
@@ -121,9 +132,8 @@ class Information:
         sound = self.shares >= UNIDENTIFIED
         spread = self._loadings[:, sound] / self.shares[sound].sqrt()
         errors = spread.norm(dim=1)
-        unused = self.space.free & ~self.space.mask(
-            [self.space.sites[name] for name in self.coordinates.charts]
-        )
+        used = self.space.mask([self.space.sites[name] for name in self.coordinates.charts])
+        unused = self.space.free & ~used
         is_single = self.space.mask([site for site in self.space.having("simplex") if site.shape[-1] == 1])
         errors = errors.masked_fill(self._is_open() | self._is_uninformed() | (unused & ~is_single), math.nan)
 
@@ -133,7 +143,6 @@ class Information:
         found, flat = by_site(errors), self.space.flatten(self.space.restore(self.vector))
         for name in derive(by_site(flat)):
             slopes = torch.func.jacrev(lambda x, name=name: derive(by_site(x))[name])(flat)
-            found[name] = (
-                (slopes @ spread).norm(dim=-1).masked_fill(((slopes != 0) & errors.isnan()).any(-1), math.nan)
-            )
+            is_unknown = ((slopes != 0) & errors.isnan()).any(-1)
+            found[name] = (slopes @ spread).norm(dim=-1).masked_fill(is_unknown, math.nan)  # the delta method
         return found

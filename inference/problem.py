@@ -1,7 +1,7 @@
 """A structure together with the rows to fit it to: the E-step, and the gradient that follows from it."""
 
-import dataclasses
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,22 +10,24 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..distributions import IMPOSSIBLE
-from ..errors import DataError, ModelError
 from .coordinates import Coordinates
 from .families.factor import Factor, Live
 from .fast.linear import LinearPass, is_worth_compiling, with_compiled_scan
 from .fast.threads import cores_for_kernels
-from .latents.mixture import Latent, Latents, Posterior
-from .parts import Part, Rule
+from .latents.mixture import Latent, Posterior
+from .parts import SOFT, Part, Rule
 from .reading.structure import Structure
 from .space import Point, Space
 from .tensors import FLOAT, map_tensors
 
 CPU = torch.device("cpu")
+BATCH_CELLS = 2**21
+"""About how many numbers a batch of starts may hold at once."""
 
 
 class Entry(NamedTuple):
+    """What an E-step found for one factor."""
+
     factor: Factor
     statistics: Any
     counts: Tensor  # [batch, state]
@@ -47,15 +49,18 @@ class Expected:
         return self.log_likelihood + self.log_prior
 
     def take(self, members: Tensor) -> "Expected":
-        entries = {
-            key: Entry(e.factor, *map_tensors(lambda x: x[members], e[1:])) for key, e in self.entries.items()
-        }
-        totals = self.log_likelihood[members], self.log_prior[members]
-        return Expected(*totals, entries, self.point.take(members), self.rule)
+        """What it found for these members alone."""
+        entries = {}
+        for name, (factor, statistics, counts, weights) in self.entries.items():
+            entries[name] = Entry(factor, *map_tensors(lambda x: x[members], (statistics, counts, weights)))
+        log_likelihood, log_prior = self.log_likelihood[members], self.log_prior[members]
+        return Expected(log_likelihood, log_prior, entries, self.point.take(members), self.rule)
 
 
 @dataclass
 class Problem:
+    """A program as it was read, with its rows, their weights and labels, and where to compute."""
+
     structure: Structure
     parts: list[Part]
     device: torch.device = CPU
@@ -77,6 +82,7 @@ class Problem:
 
     @property
     def data(self) -> list[Part]:
+        """The parts whose units count as observations."""
         return [part for part in self.parts if part.role == "data"]
 
     @property
@@ -87,14 +93,35 @@ class Problem:
     def n_observations(self) -> float:
         return sum(part.n_observations for part in self.data)
 
+    @property
+    def has_priors(self) -> bool:
+        """Whether the objective includes the priors."""
+        return self.structure.runner.priors
+
+    @property
+    def batch_limit(self) -> int:
+        """How many parameter vectors may go through the data at once."""
+        return self.batch_limit_for(self.cost)
+
+    def batch_limit_for(self, cost: int) -> int:
+        """How many parameter vectors fit in a batch, if each takes so many numbers beside its own."""
+        return max(1, BATCH_CELLS // max(cost, 8 * self.space.size))
+
+    def part_with(self, latent: str) -> Part:
+        """The part that holds this latent."""
+        return next(part for part in self.parts if latent in part.latents.latents)
+
     def compiles(self, part: Part) -> bool:
+        """Whether numba's kernels serve this part."""
         wanted = is_worth_compiling(part) if self.compiled is None else self.compiled
         return wanted and self.device == CPU and part.role == "data"
 
     def with_parts(self, parts: list[Part]) -> "Problem":
+        """The same program and settings over other rows."""
         return Problem(self.structure, parts, self.device, self.compiled, self.ridge)
 
     def compact(self) -> "Problem":
+        """The same objective with less work. Its rows are no longer the user's."""
         return self.with_parts([part.compact() for part in self.parts])
 
     def _move(self, record: Any, device: torch.device) -> Any:
@@ -106,6 +133,7 @@ class Problem:
 
     @cached_property
     def shortcuts(self) -> list[LinearPass | None]:
+        """For each part, the linear pass, if that can serve it."""
         return [LinearPass.over(part, self.compiles(part)) for part in self._placed]
 
     def busy(self) -> AbstractContextManager[None]:
@@ -113,9 +141,11 @@ class Problem:
         is_compiled = any(shortcut and shortcut.compiled for shortcut in self.shortcuts)
         return cores_for_kernels() if is_compiled else nullcontext()
 
-    def expect(self, point: Point, rule: Rule = Rule(), live: Live | None = None) -> Expected:  # noqa: B008
+    def expect(self, point: Point, rule: Rule = SOFT, live: Live | None = None) -> Expected:
+        """The E-step, for a batch of starts. `live` saves a run of the program that was already made."""
         live = self.structure.live(point.value) if live is None else live
-        totals, entries = torch.zeros(2, len(point), dtype=FLOAT), {}
+        log_likelihood, log_prior = torch.zeros(2, len(point), dtype=FLOAT)
+        entries = {}
         placed_point, placed_live, placed_rule = self._move((point, live, rule), self.device)
         for part, placed, shortcut in zip(self.parts, self._placed, self.shortcuts, strict=True):
             if shortcut is None:
@@ -123,36 +153,53 @@ class Problem:
             else:
                 sums = shortcut.sums(placed_point, placed_rule)
             sums = self._move(sums, CPU)
-            totals[int(part.role == "prior")] += sums.log_likelihood
+            if part.role == "prior":
+                log_prior = log_prior + sums.log_likelihood
+            else:
+                log_likelihood = log_likelihood + sums.log_likelihood
             for i, factor in enumerate(part.factors):
-                entries[factor.name] = Entry(
-                    factor, sums.statistics[i], sums.counts[i], sums.weights[i] if factor.is_live else None
-                )
+                weights = sums.weights[i] if factor.is_live else None
+                entries[factor.name] = Entry(factor, sums.statistics[i], sums.counts[i], weights)
         if self.structure.conjugate is not None:
-            totals[1] += self.structure.conjugate.log_density(self.space, point)
-        return Expected(totals[0], totals[1], entries, point, rule)
+            log_prior = log_prior + self.structure.conjugate.log_density(self.space, point)
+        return Expected(log_likelihood, log_prior, entries, point, rule)
+
+    def expect_at(self, vector: Tensor, rule: Rule = SOFT) -> Expected:
+        """The E-step at one parameter vector, as a batch of one."""
+        return self.expect(self.space.point(vector[None]), rule)
+
+    def in_batches(self, vectors: Tensor) -> Iterator[Point]:
+        """Any number of parameter vectors, as points that may each go through the data at once."""
+        return map(self.space.point, vectors.split(self.batch_limit))
+
+    def objectives(self, vectors: Tensor) -> Tensor:
+        """The objective at each of any number of parameter vectors."""
+        return torch.cat([self.expect(point).objective for point in self.in_batches(vectors)])
 
     def answers(self, point: Point, hard: bool = False) -> Posterior:
         """The log marginal of every unit, and the posterior of every latent."""
         point, live = self._move((point, self.structure.live(point.value)), self.device)
-        blocks = (
-            each for part in self._placed if part.role == "data" for each in part.answers(point, live, hard)
-        )
-        found = [self._move(each, CPU) for each in blocks]
-        names = dict.fromkeys(name for each in found for name in each.marginals)
-        marginals = {
-            n: torch.cat([each.marginals[n] for each in found if n in each.marginals], 2) for n in names
-        }
-        return Posterior(torch.cat([each.log_marginal for each in found], 1), [], marginals)
+        log_marginals, pieces = [], defaultdict(list)
+        for part in (part for part in self._placed if part.role == "data"):
+            for block in part.answers(point, live, hard):
+                block = self._move(block, CPU)
+                log_marginals.append(block.log_marginal)
+                for name, marginal in block.marginals.items():
+                    pieces[name].append(marginal)
+        marginals = {name: torch.cat(each, 2) for name, each in pieces.items()}
+        return Posterior(torch.cat(log_marginals, 1), [], marginals)
+
+    def answers_at(self, vector: Tensor) -> Posterior:
+        """The answers at one parameter vector, as a batch of one."""
+        return self.answers(self.space.point(vector[None]))
 
     def live_term(self, point: Point, live: Live, expected: Expected) -> Tensor | float:
         """The expected log density of the factors that have no statistics."""
-        weighted = [
-            (e.factor.log_density(point, live), e.weights)
-            for e in expected.entries.values()
-            if e.weights is not None
-        ]
-        return sum((logs.where(weights != 0, 0) * weights).sum((1, 2)) for logs, weights in weighted)
+        return sum(
+            (factor.log_density(point, live).where(weights != 0, 0) * weights).sum((1, 2))
+            for factor, _, _, weights in expected.entries.values()
+            if weights is not None
+        )
 
     def slope(
         self,
@@ -166,11 +213,12 @@ class Problem:
             u = u.detach().requires_grad_()
             vector = coordinates.vector(u, rest)
             point, live = self.space.point(vector), self.structure.live(vector)
-            with torch.no_grad():
-                anchor = expected or self.expect(
-                    self.space.point(vector.detach()), live=map_tensors(Tensor.detach, live)
-                )
-            total = self.live_term(point, live, anchor) + 0 * u.sum(1)
+            anchor = expected
+            if anchor is None:  # by Fisher's identity, the two gradients agree at the E-step's own point
+                with torch.no_grad():
+                    detached = map_tensors(Tensor.detach, live)
+                    anchor = self.expect(self.space.point(vector.detach()), live=detached)
+            total = self.live_term(point, live, anchor) + 0 * u.sum(1)  # in the graph even if constant
             for factor, statistics, *_ in anchor.entries.values():
                 if statistics is not None and not factor.is_live:
                     total = total + factor.expected(point, statistics)
@@ -178,65 +226,3 @@ class Problem:
                 total = total + self.structure.conjugate.log_density(self.space, point)
             (gradient,) = torch.autograd.grad(total.sum(), u)
         return total.detach() if expected else anchor.objective, gradient
-
-
-def pose(
-    structure: Structure,
-    weights: Tensor | None = None,
-    labels: Tensor | Mapping[str, Tensor] | None = None,
-    device: torch.device = CPU,
-) -> Problem:
-    """Attach row weights and known labels to a structure's parts."""
-    parts = [dataclasses.replace(part, labels={}) for part in structure.parts]
-    problem = Problem(structure, parts, device)
-    if weights is not None:
-        sizes = [part.latents.units for part in problem.data]
-        if weights.shape != (sum(sizes),):
-            raise DataError(
-                f"sample_weight has shape {tuple(weights.shape)}, but the data have {sum(sizes)} independent "
-                "units (rows, items or sequences). Give one weight for each."
-            )
-        for part, share in zip(problem.data, weights.split(sizes), strict=True):
-            part.weights = share
-    if isinstance(labels, Tensor):
-        labels = {choose_latent(problem.latents, None, "labels as a dict by site"): labels}
-    for site, known in (labels or {}).items():
-        name = choose_latent(problem.latents, site, "labels")
-        part, steps = (
-            next(part for part in parts if name in part.latents.latents),
-            problem.latents[name].steps,
-        )
-        if site != name:  # one step of a loop
-            known = known.flatten()[:, None].where(torch.tensor([step == site for step in steps]), -1)
-        part.labels[name] = _potential(part.latents, name, known) + part.labels.get(name, 0)
-    return problem
-
-
-def choose_latent(latents: Mapping[str, Latent], name: str | None, option: str = "site=") -> str:
-    if not latents:
-        raise ModelError("The model has no discrete latent, so its rows have no components. Add one.")
-    if name is None and len(latents) == 1:
-        return next(iter(latents))
-    name = next((stem for stem, latent in latents.items() if name in latent.steps), name)
-    if name is None or name not in latents:
-        problem = "several latents" if name is None else f"no latent '{name}'"
-        raise ModelError(f"The model has {problem}. Use {option} to name one of: {', '.join(latents)}.")
-    return name
-
-
-def _potential(latents: Latents, name: str, known: Tensor) -> Tensor:
-    latent, shown = latents.latents[name], latents.shown(name)
-    known = known.T.flatten() if latent.steps and known.dim() == 2 else known.flatten()
-    if len(known) != int(shown.sum()):
-        raise DataError(
-            f"There are {len(known)} labels for {int(shown.sum())} rows. Give one per row, -1 if unknown."
-        )
-    wrong = (known < -1) | (known >= latent.size)
-    if wrong.any():
-        row = int(wrong.nonzero()[0])
-        raise DataError(
-            f"The label of row {row} is {int(known[row])}. Labels are 0 to {latent.size - 1}, or -1 if "
-            "unknown."
-        )
-    known = torch.full((latent.rows,), -1).masked_scatter(shown, known)
-    return ((known >= 0) & (known != torch.arange(latent.size)[:, None]))[None].to(FLOAT) * IMPOSSIBLE

@@ -10,15 +10,17 @@ from ..distributions import IMPOSSIBLE
 from ..errors import DataError, ModelError
 from .information import Information
 from .latents.chain import Chain
+from .order import Ordering
 from .parts import Part, Rule
-from .problem import Problem, choose_latent, pose
+from .posing import choose_latent, pose
+from .problem import Problem
 from .reading.matching import Values
 from .search.subsample import subsample
-from .space import Point
-from .symmetry import find_symmetries, prefers_an_order, relabel
 from .task import Task
 from .tensors import generator
-from .updates.curvature import batch_limit
+
+ZERO_DENSITY = 0.99 * IMPOSSIBLE
+"""A row's log density below this is log 0, and not merely that of a far outlier."""
 
 
 class Fixed:
@@ -27,9 +29,8 @@ class Fixed:
     @torch.no_grad()
     def __init__(self, task: Task, params: Mapping[str, object]) -> None:
         found = dataclasses.replace(task, fixed=params).survey(priors=False)
-        missing = [
-            name for name in found.values if name not in found.fixed or found.fixed[name].isnan().any()
-        ]
+        given = [name for name, x in found.fixed.items() if not x.isnan().any()]
+        missing = [name for name in found.values if name not in given]
         if missing:
             raise ModelError(
                 f"No value was given for '{missing[0]}'. Give every parameter: {', '.join(found.values)}."
@@ -39,8 +40,9 @@ class Fixed:
         self.point = self.problem.space.point(self.problem.structure.typical[None])
 
     def part_of(self, site: str | None) -> tuple[Part, str]:
+        """The part and the name of the latent that `site` means."""
         name = choose_latent(self.problem.latents, site)
-        return next(part for part in self.problem.data if name in part.latents.latents), name
+        return self.problem.part_with(name), name
 
     def _by_row(self, part: Part, name: str, marginal: Tensor) -> Tensor:
         rows, steps = marginal[0].T, len(part.latents.latents[name].steps)
@@ -49,8 +51,9 @@ class Fixed:
         return rows[part.latents.shown(name)] if isinstance(part.latents, Chain) else rows
 
     def log_prob(self) -> Tensor:
+        """Each unit's log density, with the latents summed out."""
         logs = self.problem.answers(self.point).log_marginal[0]
-        return logs.masked_fill(logs < 0.99 * IMPOSSIBLE, -torch.inf)
+        return logs.masked_fill(logs < ZERO_DENSITY, -torch.inf)
 
     def probabilities(self, site: str | None, hard: bool = False) -> Tensor:
         """[row, value]; for the steps of a loop, [row, step, value]."""
@@ -58,7 +61,7 @@ class Fixed:
         # One latent of several gets its own most probable value; a chain gets its most probable path.
         hard = hard and (isinstance(part.latents, Chain) or bool(part.latents.latents[name].steps))
         answers = self.problem.answers(self.point, hard)
-        impossible = (answers.log_marginal[0] < 0.99 * IMPOSSIBLE).nonzero()
+        impossible = (answers.log_marginal[0] < ZERO_DENSITY).nonzero()
         if len(impossible):
             raise DataError(
                 f"Row {int(impossible[0])} has probability 0 under every component. Correct it if it is a "
@@ -70,9 +73,11 @@ class Fixed:
         return self._by_row(part, name, answers.marginals[name])
 
     def components(self, site: str | None) -> Tensor:
+        """Each row's most probable value; along a chain, the most probable path."""
         return self.probabilities(site, hard=True).argmax(-1)
 
     def filtered(self, site: str | None) -> Tensor:
+        """A chain's state probabilities [step, state], given only the steps so far."""
         part, name = self.part_of(site)
         if not isinstance(part.latents, Chain):
             raise ModelError(
@@ -96,6 +101,7 @@ class Fixed:
 
 
 def _posed(task: Task, priors: bool, values: Values) -> tuple[Problem, Tensor]:
+    """The problem, read so that its tables hold at the first of the values; and their vectors."""
     found = task.survey(priors)
     problem = task.pose(found, any_sites=True)
     vectors = problem.space.store(values)
@@ -109,14 +115,13 @@ def _posed(task: Task, priors: bool, values: Values) -> tuple[Problem, Tensor]:
 def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
     """[chain, draw, unit], with the latents summed out."""
     problem, vectors = _posed(dataclasses.replace(task, fixed=None), False, draws)
-    points: list[Point] = [problem.space.point(x) for x in vectors.flatten(0, 1).split(batch_limit(problem))]
-    return torch.cat([problem.answers(point).log_marginal for point in points]).unflatten(
-        0, vectors.shape[:2]
-    )
+    logs = [problem.answers(point).log_marginal for point in problem.in_batches(vectors.flatten(0, 1))]
+    return torch.cat(logs).unflatten(0, vectors.shape[:2])
 
 
 @torch.no_grad()
 def standard_errors(task: Task, params: Values, priors: bool, derive: Callable[[Values], Values]) -> Values:
+    """From the observed information at `params`, for the sites and what `derive` makes of them."""
     problem, vector = _posed(task, priors, params)
     return Information(task.whole(problem), vector).standard_errors(derive)
 
@@ -125,17 +130,13 @@ def standard_errors(task: Task, params: Values, priors: bool, derive: Callable[[
 def classification_log_likelihood(task: Task, params: Values) -> float:
     """log p(x, z) at the most probable z."""
     problem, vector = _posed(task, False, params)
-    return float(
-        task.whole(problem).expect(problem.space.point(vector[None]), Rule(hard=True)).log_likelihood
-    )
+    return float(task.whole(problem).expect_at(vector, Rule(hard=True)).log_likelihood)
 
 
 @torch.no_grad()
 def relabelled(task: Task, values: Values, reference: Values) -> Values:
     """A batch of estimates, relabelled alike so that the first matches the reference."""
     problem, vectors = _posed(task, False, values)
-    sample, moved = subsample(problem.compact(), generator(0)), vectors
-    for symmetry in find_symmetries(sample, vectors[0], problem.labels):
-        if not prefers_an_order(sample, symmetry, vectors[0]):
-            moved = relabel(sample, symmetry, moved, problem.space.store(reference))
+    ordering = Ordering(problem, subsample(problem.compact(), generator(0)), problem.labels)
+    moved = ordering.matched(vectors, problem.space.store(reference))
     return values if moved.equal(vectors) else problem.space.restore(moved)

@@ -6,20 +6,24 @@ from . import findings
 from .examining import settle
 from .optimise import Optimiser
 from .search.climb import Course
-from .search.tournament import Outcome
+from .search.judging import Outcome
 from .task import Result
 
 DRAWS = 4000
+MOST_DRAWN_CELLS = 2**22
+
+
+def affordable_draws(cells: int, fewest: int) -> int:
+    """How many posterior draws to keep, when each takes so many numbers."""
+    return max(fewest, min(DRAWS, MOST_DRAWN_CELLS // cells))
 
 
 def _result(optimiser: Optimiser, vector: Tensor, course: Course, log_likelihood: float | None) -> Result:
-    problem, space = optimiser.problem, optimiser.space
+    problem, params = optimiser.problem, optimiser.space.restore(vector)
     if log_likelihood is None:
-        log_likelihood = float(problem.expect(space.point(vector[None])).log_likelihood)
+        log_likelihood = float(problem.expect_at(vector).log_likelihood)
     found = [] if course.converged else [findings.not_converged(len(course.history))]
-    return Result(
-        space.restore(vector), log_likelihood, optimiser.n_params, problem.n_observations, course, found
-    )
+    return Result(params, log_likelihood, optimiser.n_params, problem.n_observations, course, found)
 
 
 def point_result(
@@ -29,6 +33,7 @@ def point_result(
     course: Course,
     log_likelihood: float | None = None,
 ) -> Result:
+    """The estimate in order, with its findings. A known `log_likelihood` saves a pass."""
     vector, found = settle(optimiser, vector, outcome, course.converged)
     result = _result(optimiser, vector, course, log_likelihood)
     result.findings += found

@@ -21,6 +21,8 @@ Kind = Literal["location", "probability", "simplex", "rate", "covariance", "othe
 
 
 class Link(NamedTuple):
+    """`store` takes a site's value to the quantity of this `kind`; `restore` takes it back."""
+
     kind: Kind
     name: str
     store: Callable[[Tensor], Tensor]
@@ -111,9 +113,11 @@ class Site:
         return self.shape[-1] if self.domain in ("definite", "cholesky") else 1
 
     def view(self, vector: Tensor) -> Tensor:
+        """The site's cells of a vector, in its own shape. Writing to the view writes to the vector."""
         return vector[..., self.cells].reshape(vector.shape[:-1] + self.shape)
 
     def matrices(self, vector: Tensor) -> Tensor:
+        """As `view`, but shaped [..., matrix, side, side]."""
         return vector[..., self.cells].unflatten(-1, (-1, self.side, self.side))
 
 
@@ -147,8 +151,18 @@ class Point:
         return Point(self.value[members], self.natural[members], doubt)
 
 
+class MatrixCells(NamedTuple):
+    """For a covariance cell: the diagonal cells of its row and of its column, and its mirror image."""
+
+    row: Tensor
+    column: Tensor
+    mirror: Tensor
+
+
 @dataclass(frozen=True)
 class Space:
+    """The sites of a program, and which of their cells are fixed."""
+
     sites: dict[str, Site]
     pinned: Tensor  # the values of `fixed`, NaN where a cell is free
 
@@ -161,12 +175,15 @@ class Space:
         return self.pinned.isnan()
 
     def is_fixed(self, name: str) -> bool:
+        """Whether the site has no free cell."""
         return not self.free[self.sites[name].cells].any()
 
     def having(self, *kinds: Kind) -> list[Site]:
+        """The sites that are stored as one of these kinds."""
         return [site for site in self.sites.values() if site.link.kind in kinds]
 
     def mask(self, sites: list[Site]) -> Tensor:
+        """Which cells belong to these sites."""
         mask = torch.zeros(self.size, dtype=torch.bool)
         for site in sites:
             mask[site.cells] = True
@@ -178,16 +195,22 @@ class Space:
         kinds: list[Kind] = ["location", "probability", "simplex", "rate", "covariance"]
         return {kind: self.mask(self.having(kind)) for kind in kinds}
 
+    @cached_property
+    def is_chance(self) -> Tensor:
+        """Which cells are probabilities, on their own or in a simplex."""
+        return self.is_a["simplex"] | self.is_a["probability"]
+
     def flatten(self, values: Mapping[str, Tensor]) -> Tensor:
         """Site-shaped tensors, with any leading batch axes, as one vector."""
-        flat = [values[name] for name in self.sites]
-        flat = [
-            x.reshape(*x.shape[: x.dim() - len(s.shape)], s.shape.numel())
-            for x, s in zip(flat, self.sites.values(), strict=True)
-        ]
+        flat = []
+        for name, site in self.sites.items():
+            x = values[name]
+            batch = x.shape[: x.dim() - len(site.shape)]
+            flat.append(x.reshape(*batch, site.shape.numel()))
         return torch.cat(flat, -1) if flat else torch.zeros(0, dtype=FLOAT)
 
     def store(self, values: Mapping[str, Tensor]) -> Tensor:
+        """The vector of these values of the program's own sites."""
         return self.flatten({name: site.link.store(values[name]) for name, site in self.sites.items()})
 
     def restore(self, vector: Tensor) -> dict[str, Tensor]:
@@ -196,17 +219,16 @@ class Space:
 
     @cached_property
     def _counted(self) -> Tensor:
-        return (self.is_a["simplex"] | self.is_a["probability"] | self.is_a["rate"]).nonzero()[:, 0]
+        return (self.is_chance | self.is_a["rate"]).nonzero()[:, 0]
 
     def point(self, vector: Tensor) -> Point:
+        """A batch of vectors, with the natural parameters that follow from them."""
         cells = self._counted
         x = vector[:, cells]
         second = torch.where(self.is_a["rate"][cells], -x, safe_log(1 - x))
         natural = vector.new_zeros(len(vector), 2 * self.size + 1)
-        return Point(
-            vector,
-            natural.index_copy(1, torch.cat([cells, cells + self.size]), torch.cat([safe_log(x), second], 1)),
-        )
+        places = torch.cat([cells, cells + self.size])
+        return Point(vector, natural.index_copy(1, places, torch.cat([safe_log(x), second], 1)))
 
     def is_valid(self, vector: Tensor) -> Tensor:
         """For each start, whether it is finite with positive-definite covariances."""
@@ -241,15 +263,14 @@ class Space:
         return rescaled.where(self.is_a["simplex"], vector).where(self.free, self.pinned)
 
     @cached_property
-    def matrix_cells(self) -> tuple[Tensor, Tensor, Tensor]:
-        """For a covariance cell: the diagonal cells of its row and of its column, and its mirror image."""
+    def matrix_cells(self) -> MatrixCells:
         row, column, mirror = torch.arange(self.size).repeat(3, 1)
         for site in self.having("covariance"):
             cells = site.matrices(torch.arange(self.size))
             site.matrices(row).copy_(cells.diagonal(0, -2, -1)[..., None])
             site.matrices(column).copy_(cells.diagonal(0, -2, -1)[..., None, :])
             site.matrices(mirror).copy_(cells.mT)
-        return row, column, mirror
+        return MatrixCells(row, column, mirror)
 
     @cached_property
     def matrix_starts(self) -> Tensor:

@@ -12,8 +12,9 @@ from torch import Tensor
 from ..errors import DataError
 from .families.factor import Factor, Live
 from .latents.mixture import Mixture
-from .parts import Rule
-from .problem import Entry, Expected, Problem, pose
+from .parts import SOFT, Rule
+from .posing import pose
+from .problem import Entry, Expected, Problem
 from .reading.matching import Values
 from .reading.structure import Reading, survey
 from .reading.tracing import Program
@@ -25,6 +26,8 @@ Answer = TypeVar("Answer")
 
 
 class Partition(NamedTuple):
+    """The program's arguments for one stretch of the rows, and those rows' weights."""
+
     args: Sequence[Any]
     weights: Tensor | None
 
@@ -36,9 +39,7 @@ class Partitions(Protocol):
 
 def _problem(reading: Reading, partition: Partition, compiled: bool) -> Problem:
     problem = pose(reading.on(partition.args), partition.weights)
-    return Problem(
-        problem.structure, [part for part in problem.parts if part.role == "data"], compiled=compiled or None
-    )
+    return Problem(problem.structure, problem.data, compiled=compiled or None)
 
 
 def _without_rows(factor: Factor) -> Factor:
@@ -85,10 +86,8 @@ def has_independent_rows(program: Program, args: Sequence[Any], values: Values |
     if len(problem.data) != 1 or not isinstance(problem.data[0].latents, Mixture):
         return False
     rows = torch.arange(problem.data[0].latents.units)
-    return (
-        len(rows) == max(len(x) for x in args if isinstance(x, Tensor) and x.dim())
-        and rerun_on(problem, rows[len(rows) // 2 :], None) is not None
-    )
+    longest = max(len(x) for x in args if isinstance(x, Tensor) and x.dim())
+    return len(rows) == longest and rerun_on(problem, rows[len(rows) // 2 :], None) is not None
 
 
 @dataclass
@@ -110,7 +109,8 @@ class Streamed(Problem):
         except DataError as error:
             raise DataError(f"In one partition (its rows count from 0): {error}") from error
 
-    def expect(self, point: Point, rule: Rule = Rule(), live: Live | None = None) -> Expected:  # noqa: B008
+    def expect(self, point: Point, rule: Rule = SOFT, live: Live | None = None) -> Expected:
+        """The priors' E-step, with that of every partition added."""
         if "rest" not in self.cache:
             self.cache["rest"] = self.with_parts([part for part in self.parts if part.role != "data"])
         expected, self.counted = self.cache["rest"].expect(point, rule, live), 0.0
@@ -126,11 +126,12 @@ class Streamed(Problem):
         return expected
 
     def live_term(self, point: Point, live: Live, expected: Expected) -> Tensor | float:
+        """No graph can span the partitions, so their term enters as its tangent at `point`."""
         of_priors = super().live_term(point, live, expected)
         if not any(part.is_live for part in self.data):
             return of_priors
         vectors = point.value.detach()
-        total = sum(
-            self._map(_live_slope, expected.point, expected.rule, vectors), torch.zeros(1, dtype=FLOAT)
-        )
-        return of_priors + total[:, 0] + (total[:, 1:] * (point.value - vectors)).sum(1)
+        slopes = self._map(_live_slope, expected.point, expected.rule, vectors)
+        total = sum(slopes, torch.zeros(1, dtype=FLOAT))
+        value, gradient = total[:, 0], total[:, 1:]
+        return of_priors + value + (gradient * (point.value - vectors)).sum(1)

@@ -10,14 +10,18 @@ from torch import Tensor
 
 from .families.counts import Tallied
 from .families.densities import log_density
+from .families.factor import Factor
 from .families.gaussian import Gaussian
 from .parts import Part
 from .problem import Problem
 from .reading.tracing import precise, run
+from .search.boundary import lift
 from .search.units import jitter
-from .updates.curvature import batch_limit
 
 MOST_GUESSES = 64
+COMPARED_ROWS = 500
+ALIGNMENT_ROUNDS = 4
+SAME_LOG_PRIOR = 1e-7
 
 
 def _apply(vectors: Tensor, swap: Tensor) -> Tensor:
@@ -25,24 +29,37 @@ def _apply(vectors: Tensor, swap: Tensor) -> Tensor:
     return torch.cat([vectors, 1 - vectors], -1)[..., swap]
 
 
+def _reordered_states(part: Part, factor: int, latent: str, order: Tensor) -> Tensor:
+    """Which state of a factor takes the place of each, when the latent's values are put in this order."""
+    axes = part.latents.state_axes(factor)
+    shape = [part.latents.latents[name].size for name in axes]
+    states = torch.arange(math.prod(shape)).view(shape)
+    for axis, name in enumerate(axes):
+        if name == latent:
+            states = states.index_select(axis, order)
+    return states.flatten()
+
+
+def _cell_tables(factor: Factor, size: int) -> list[Tensor]:
+    """A factor's tables of cells, by state. An entry indexes as a swap does, and 2 size is no cell."""
+    if isinstance(factor, Gaussian):
+        tables = [table.cells for table in (factor.mean, factor.covariance) if table is not None]
+        return [cells.where(cells < size, 2 * size) for cells in tables]
+    return [factor.lookup.cells] if isinstance(factor, Tallied) else []
+
+
 def _swap_from_tables(problem: Problem, part: Part, latent: str, order: Tensor) -> tuple[Tensor, Tensor]:
     """The swap that the factors' tables imply, and which cells they speak for."""
-    size, latents = problem.space.size, part.latents
+    size = problem.space.size
     swap, known = torch.arange(size), torch.zeros(size, dtype=torch.bool)
     for number, factor in enumerate(part.factors):
-        axes = latents.state_axes(number)
-        states = torch.arange(math.prod(latents.latents[n].size for n in axes)).view(
-            [latents.latents[n].size for n in axes]
-        )
-        for axis in (axis for axis, name in enumerate(axes) if name == latent):
-            states = states.index_select(axis, order)
-        tables = [factor.lookup.cells] if isinstance(factor, Tallied) else []
-        if isinstance(factor, Gaussian):
-            tables = [x.cells.where(x.cells < size, 2 * size) for x in (factor.mean, factor.covariance) if x]
-        for table in tables:
-            both = (table < 2 * size) & (table[states.flatten()] < 2 * size)
-            target, source = table[both], table[states.flatten()][both]
-            swap[target % size], known[target % size] = (source + target // size * size) % (2 * size), True
+        states = _reordered_states(part, number, latent, order)
+        for table in _cell_tables(factor, size):
+            both = (table < 2 * size) & (table[states] < 2 * size)
+            target, source = table[both], table[states][both]
+            # Where the target is one minus a cell, the cell itself takes one minus the source.
+            swap[target % size] = source.where(target < size, (source + size) % (2 * size))
+            known[target % size] = True
     return swap, known
 
 
@@ -54,7 +71,9 @@ def _candidate_swaps(problem: Problem, part: Part, latent: str, order: Tensor) -
         site = problem.space.sites[name]
         axes = [axis for axis, length in enumerate(site.shape) if length == len(order)]
         if axes and not known[site.cells].any():
-            options = [axes[:1], [], *([axis] for axis in axes[1:]), *[axes] * (len(axes) > 1)]
+            options = [axes[:1], []]  # the likeliest first: the leading axis, then none
+            if len(axes) > 1:
+                options += [[axis] for axis in axes[1:]] + [axes]
             choices.append([(site, option) for option in options])
     candidates = []
     for choice in itertools.islice(itertools.product(*choices), MOST_GUESSES):
@@ -74,22 +93,28 @@ class Symmetry:
     classes: list[list[int]]
     swaps: dict[int, Tensor]  # between each value and the first of its class
 
+    @property
+    def identity(self) -> list[int]:
+        """The order that moves nothing."""
+        return list(range(sum(map(len, self.classes))))
+
     def permute(self, vectors: Tensor, order: list[int]) -> Tensor:
         """Parameters whose component i is the old component order[i]."""
-        held = list(range(len(order)))
+        held = self.identity  # the old component that is now in each place
         for first, *others in self.classes:
             for value in others:
-                for place in (held.index(order[value]), value) if held[value] != order[value] else ():
+                if held[value] == order[value]:
+                    continue
+                # Every swap involves the first place, so a component goes by way of it.
+                for place in (held.index(order[value]), value):
                     if place != first:
-                        vectors, held[first], held[place] = (
-                            _apply(vectors, self.swaps[place]),
-                            held[place],
-                            held[first],
-                        )
+                        vectors = _apply(vectors, self.swaps[place])
+                        held[first], held[place] = held[place], held[first]
         return vectors
 
     def sorting(self, keys: Tensor) -> list[int]:
-        order = list(range(len(keys)))
+        """The order in which each class has rising keys."""
+        order = self.identity
         for members in self.classes:
             for place, value in zip(members, sorted(members, key=lambda i: float(keys[i])), strict=True):
                 order[place] = value
@@ -97,7 +122,7 @@ class Symmetry:
 
     def matching(self, overlap: Tensor) -> list[int]:
         """The order with the most overlap [reference value, own value]."""
-        order = list(range(len(overlap)))
+        order = self.identity
         for members in self.classes:
             _, chosen = linear_sum_assignment(overlap[members][:, members].numpy(), maximize=True)
             for place, i in zip(members, chosen, strict=True):
@@ -105,55 +130,55 @@ class Symmetry:
         return order
 
 
-def find_symmetries(problem: Problem, vector: Tensor, labelled: dict[str, Tensor]) -> list[Symmetry]:
-    """Guess each swap, and keep it only if it does swap the responsibilities, at a generic point."""
-    space = problem.space
-    generic = jitter(problem, vector)[None]
-    expected = problem.answers(space.point(generic))
+def _is_labelled(potential: Tensor, values: list[int]) -> bool:
+    """Whether some row is known to have one of these values."""
+    allowed = potential[0] == 0
+    return bool((allowed[values] & ~allowed.all(0)).any())
 
-    def verified(part: Part, name: str, a: int, b: int) -> Tensor | None:
-        order = torch.arange(part.latents.latents[name].size)
-        order[a], order[b] = b, a
-        if (
-            name in labelled
-            and labelled[name][0, [a, b]].eq(0).logical_and(labelled[name][0].ne(0).any(0)).any()
-        ):
+
+def find_symmetries(problem: Problem, vector: Tensor, labels: dict[str, Tensor]) -> list[Symmetry]:
+    """Guess each swap, and keep it only if it does swap the responsibilities, at a generic point."""
+    generic = jitter(problem, vector)
+    before = problem.answers_at(generic)
+
+    def holds(swap: Tensor, latent: str, order: Tensor) -> bool:
+        moved = _apply(generic, swap)
+        if not torch.allclose(problem.space.pin(moved), moved, rtol=1e-12, atol=1e-15):
+            return False  # it moves a fixed cell
+        after = problem.answers_at(moved)
+        if not torch.allclose(after.log_marginal, before.log_marginal, rtol=1e-8, atol=1e-7):
+            return False
+        return torch.allclose(after.marginals[latent], before.marginals[latent][:, order], atol=1e-6)
+
+    def swap_between(latent: str, a: int, b: int) -> Tensor | None:
+        if latent in labels and _is_labelled(labels[latent], [a, b]):
             return None
-        for swap in _candidate_swaps(problem, part, name, order):
-            moved = _apply(generic, swap)
-            if not torch.allclose(space.pin(moved), moved, rtol=1e-12, atol=1e-15):
-                continue
-            found = problem.answers(space.point(moved))
-            is_same = torch.allclose(found.log_marginal, expected.log_marginal, rtol=1e-8, atol=1e-7)
-            if is_same and torch.allclose(
-                found.marginals[name], expected.marginals[name][:, order], atol=1e-6
-            ):
-                return swap
-        return None
+        order = torch.arange(problem.latents[latent].size)
+        order[a], order[b] = b, a
+        candidates = _candidate_swaps(problem, problem.part_with(latent), latent, order)
+        return next((swap for swap in candidates if holds(swap, latent, order)), None)
 
     symmetries = []
     for name, latent in problem.latents.items():
-        part = next(part for part in problem.parts if name in part.latents.latents)
         symmetry = Symmetry(name, [], {})
         for value in range(latent.size):
             for members in symmetry.classes:
-                swap = verified(part, name, members[0], value)
+                swap = swap_between(name, members[0], value)
                 if swap is not None:
                     members.append(value)
                     symmetry.swaps[value] = swap
                     break
             else:
                 symmetry.classes.append([value])
-        symmetries += [symmetry] * bool(symmetry.swaps)
+        if symmetry.swaps:
+            symmetries.append(symmetry)
     return symmetries
 
 
 def log_prior(problem: Problem, vector: Tensor) -> float:
     """From the program itself, since a method that ignores the priors has not read them."""
     runner, space = problem.structure.runner, problem.space
-    inside = space.pin(
-        vector.clamp(1e-6, 1 - 1e-6).where(space.is_a["simplex"] | space.is_a["probability"], vector)
-    )
+    inside = lift(space, vector, space.is_chance, 1e-6)
     sites = run(runner.program, runner.args, space.restore(inside), None).having("parameter")
     with precise():
         return sum(
@@ -164,12 +189,13 @@ def log_prior(problem: Problem, vector: Tensor) -> float:
 
 
 def prefers_an_order(problem: Problem, symmetry: Symmetry, vector: Tensor) -> bool:
-    rotation = list(range(sum(map(len, symmetry.classes))))
+    """Whether the prior tells apart the components that the likelihood does not."""
+    rotation = symmetry.identity
     for members in symmetry.classes:
         for place, value in zip(members, members[1:] + members[:1], strict=True):
             rotation[place] = value
     logs = [log_prior(problem, x) for x in (vector, symmetry.permute(vector, rotation))]
-    return not math.isclose(*logs, rel_tol=1e-9, abs_tol=1e-7)
+    return not math.isclose(*logs, rel_tol=1e-9, abs_tol=SAME_LOG_PRIOR)
 
 
 def favoured_order(problem: Problem, symmetry: Symmetry, vector: Tensor, order: list[int]) -> list[int]:
@@ -181,17 +207,15 @@ def favoured_order(problem: Problem, symmetry: Symmetry, vector: Tensor, order: 
             trial = list(order)
             trial[a], trial[b] = order[b], order[a]
             value = log_prior(problem, symmetry.permute(vector, trial))
-            if value > best + 1e-7:
+            if value > best + SAME_LOG_PRIOR:
                 order, best, improved = trial, value, True
     return order
 
 
 def _responsibilities(problem: Problem, latent: str, vectors: Tensor) -> Tensor:
     """On a few hundred evenly spaced rows."""
-    rows = slice(None, None, max(1, problem.latents[latent].rows // 500))
-    batches = (
-        problem.answers(problem.space.point(x)).marginals[latent] for x in vectors.split(batch_limit(problem))
-    )
+    rows = slice(None, None, max(1, problem.latents[latent].rows // COMPARED_ROWS))
+    batches = (problem.answers(point).marginals[latent] for point in problem.in_batches(vectors))
     return torch.cat([x[..., rows].nan_to_num() for x in batches])
 
 
@@ -199,7 +223,7 @@ def align(problem: Problem, symmetry: Symmetry, draws: Tensor, start: Tensor) ->
     """Relabel the draws to agree on which rows go together, with each other and with `start`."""
     own = _responsibilities(problem, symmetry.latent, draws)
     target = reference = _responsibilities(problem, symmetry.latent, start[None])[0]
-    for _ in range(4):
+    for _ in range(ALIGNMENT_ROUNDS):
         orders = torch.tensor([symmetry.matching(overlap) for overlap in target @ own.mT])
         target = own.take_along_dim(orders[..., None], 1).mean(0)
     orders, aligned = orders[:, symmetry.matching(reference @ target.T)], draws.clone()

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from .findings import Finding
-from .problem import CPU, Problem, pose
+from .posing import pose
+from .problem import CPU, Problem
 from .reading.matching import Values
 from .reading.structure import Survey, survey
 from .reading.tracing import Program
@@ -32,6 +33,7 @@ class Task:
     partitions: Partitions | None = None
 
     def survey(self, priors: bool) -> Survey:
+        """Run the program and check its data. With `priors`, they will count in the objective."""
         return survey(self.program, self.args, self.fixed, priors)
 
     def pose(self, found: Survey, doubts: Sequence[Values] = (), any_sites: bool = False) -> Problem:
@@ -48,6 +50,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of one fit; None leaves the choice to the method. `emzoo.fit` describes them."""
+
     init: Mapping[str, Any] | None = None
     starts: int | None = None
     max_iter: int | None = None
@@ -62,6 +66,7 @@ class Options:
     on_step: Callable[[], None] = lambda: None
 
     def but(self, **changes: Any) -> "Options":
+        """A copy with these changes."""
         return dataclasses.replace(self, **changes)
 
     @property
@@ -72,6 +77,8 @@ class Options:
 
 @dataclass
 class Result:
+    """What every method answers, in the program's own sites."""
+
     params: Values
     log_likelihood: float
     n_params: int

@@ -46,7 +46,13 @@ def inverse(covariance: Tensor) -> Tensor:
     return whiten.mT @ whiten
 
 
+def padded(x: Tensor) -> Tensor:
+    """With a zero after the last cell. A table entry that no parameter feeds points there."""
+    return torch.nn.functional.pad(x, (0, 1))
+
+
 def outer(x: Tensor, y: Tensor) -> Tensor:
+    """x yᵀ along the last axes."""
     return x[..., :, None] * y[..., None, :]
 
 

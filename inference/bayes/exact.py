@@ -18,13 +18,14 @@ from ..problem import Problem
 from ..reading.tracing import isolated
 from ..search.guesses import pooled
 from ..tensors import FLOAT
-from ..updates.curvature import batch_limit
 from .vb import VariationalBayes
 
 MOST_ASSIGNMENTS = 2**20
+LARGEST_BATCH = 8192
 
 
 def check_size(latents: dict[str, Latent], copies: float = 1.0) -> None:
+    """Refuse latents with too many assignments, when each row counts as so many `copies`."""
     bits = copies * sum(latent.rows * math.log2(latent.size) for latent in latents.values())
     if bits > math.log2(MOST_ASSIGNMENTS) + 1e-9:
         raise DataError(
@@ -47,13 +48,12 @@ def _repeated(part: Part) -> Part:
 
 
 def _check_separable(method: VariationalBayes) -> None:
+    """Refuse a model whose posterior, even given the latents, is not one of `Posteriors`."""
     locations, space = method.posteriors.locations, method.problem.space
     for factor, active, groups in zip(locations.factors, locations.active, locations.groups, strict=True):
         assert isinstance(factor, Gaussian) and factor.covariance is not None and factor.mean is not None
-        if (
-            factor.value.shape[-1] > 1
-            and (factor.value.isnan().any(-1) & ~factor.value.isnan().all(-1)).any()
-        ):
+        gaps = factor.value.isnan()
+        if (gaps.any(-1) & ~gaps.all(-1)).any():
             raise ModelError(
                 f"With cells of '{factor.name}' missing, the posterior has no closed form. Use 'nuts'."
             )
@@ -68,6 +68,7 @@ def _check_separable(method: VariationalBayes) -> None:
 
 
 def _assignments(latents: dict[str, Latent], numbers: Tensor) -> Potentials:
+    """The numbered assignments, with one digit for each row of each latent."""
     potentials = {}
     for name, (size, rows, _) in latents.items():
         digits = numbers[:, None] // size ** torch.arange(rows) % size
@@ -86,17 +87,15 @@ def sum_over_assignments(
     _check_separable(method)
 
     def given(numbers: Tensor) -> tuple[Tensor, Tensor]:
+        """The log joint of each of these assignments with the data, and the posterior under it."""
         guesses = _assignments(problem.latents, numbers)
-        state = method.m_step(
-            problem.expect(problem.space.point(anchor.expand(len(numbers), -1)), Rule(False, guesses, True))
-        )
+        anywhere = problem.space.point(anchor.expand(len(numbers), -1))
+        state = method.m_step(problem.expect(anywhere, Rule(guesses=guesses, blind=True)))
         on_step()
-        return method.bound(state, problem.expect(method.point(state), Rule(False, guesses))), state
+        return method.bound(state, problem.expect(method.point(state), Rule(guesses=guesses))), state
 
-    total, size = (
-        math.prod(latent.size**latent.rows for latent in problem.latents.values()),
-        min(8192, batch_limit(problem)),
-    )
+    total = math.prod(latent.size**latent.rows for latent in problem.latents.values())
+    size = min(LARGEST_BATCH, problem.batch_limit)
     log_joint = torch.cat([given(numbers)[0] for numbers in torch.arange(total).split(size)])
     with isolated(seed):
         chosen = torch.multinomial(log_joint.softmax(0), draws, replacement=True)

@@ -20,7 +20,7 @@ from torch import Tensor
 from ...distributions import InverseWishart
 from ..problem import Problem
 from ..space import Doubt, Point, Site
-from ..tensors import FLOAT, LOG_2PI, whitener
+from ..tensors import FLOAT, LOG_2PI, padded, whitener
 from ..updates.closed import planned_locations
 
 
@@ -29,28 +29,32 @@ def _gap(shape: Tensor) -> Tensor:
     return shape.digamma() - shape.log()
 
 
-def _pad(x: Tensor) -> Tensor:
-    return torch.nn.functional.pad(x, (0, 1))
+def _log_multigamma(a: Tensor, d: int) -> Tensor:
+    """log Γ_d(a). Unlike torch's own, it does not raise outside its domain."""
+    terms = (a[..., None] - torch.arange(d, dtype=FLOAT) / 2).lgamma()
+    return terms.sum(-1) + d * (d - 1) * math.log(math.pi) / 4
 
 
 class Posteriors:
+    """What a batch of states means: expectations, entropy, mean and draws."""
+
     def __init__(self, problem: Problem) -> None:
         self.space = space = problem.space
         self.locations = planned_locations(problem)
         self.is_a = {kind: cells & space.free for kind, cells in space.is_a.items()}
         self.matrices = [site for site in space.having("covariance") if not space.is_fixed(site.name)]
         # From the exponent in a density to its shape parameter; the sign depends on the site's coordinates.
-        self.shift, self.side = torch.ones(2, space.size + 1, dtype=FLOAT)
+        self.shift, sides = torch.ones(space.size, dtype=FLOAT), torch.ones(space.size + 1, dtype=FLOAT)
         for site in space.having("rate", "covariance"):
             sign = 1 if site.link.name == "identity" else -1
             self.shift[site.cells] = sign if site.link.kind == "rate" else -sign * (site.side + 1)
-            self.side[site.cells] = site.side
-        self.shift, self.side = self.shift[:-1], self.side
+            sides[site.cells] = site.side
         self.is_coupled = self.locations.owner < space.size
-        self.coupled_vectors = self.is_coupled * self.locations.sizes / self.side[self.locations.owner]
+        self.coupled_vectors = self.is_coupled * self.locations.sizes / sides[self.locations.owner]
         self.padding = torch.diag_embed((self.locations.cells == space.size).to(FLOAT))
 
     def split(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The centre [batch, cell], the strength [batch, cell], and V [batch, group, slot, slot]."""
         centre, strength, spread = state.tensor_split([self.space.size, 2 * self.space.size], 1)
         return centre, strength, spread.reshape(len(state), *self.padding.shape)
 
@@ -60,57 +64,63 @@ class Posteriors:
         return first, strength * (1 - centre)
 
     def _log_det_gap(self, strength: Tensor) -> Tensor:
+        """E log det Σ less the centre's, in every cell of each matrix."""
         gap = torch.zeros_like(strength)
         for site in self.matrices:
             half = site.matrices(strength)[..., 0, :] / 2
             terms = half.log() - (half - torch.arange(site.side, dtype=FLOAT) / 2).digamma()
             site.matrices(gap).copy_(terms.sum(-1)[..., None, None])
-        return _pad(gap)
+        return padded(gap)
 
     def point(self, state: Tensor) -> Point:
+        """The expectations that an E-step takes in place of a point."""
         centre, strength, spread = self.split(state)
         first, second = self._shapes(centre, strength)
         chances = (_gap(first) - _gap(strength)).where(self.is_a["simplex"] | self.is_a["probability"], 0)
         failures = (_gap(second) - _gap(strength)).where(self.is_a["probability"], 0)
-        natural = self.space.point(centre).natural + _pad(
-            torch.cat([_gap(first).where(self.is_a["rate"], chances), failures], 1)
-        )
+        gaps = torch.cat([_gap(first).where(self.is_a["rate"], chances), failures], 1)
+        natural = self.space.point(centre).natural + padded(gaps)
         covariances = spread.new_zeros(len(state), self.space.size + 1, max(1, spread.shape[-1]))
         covariances[:, self.locations.cells, : spread.shape[-1]] = spread
         return Point(centre, natural, Doubt(self._log_det_gap(strength), covariances, self.locations.slots))
 
     def entropy(self, state: Tensor) -> Tensor:
         """In the coordinates of the program's own sites, as the priors are."""
-        space, (centre, strength, spread) = self.space, self.split(state)
+        centre, strength, spread = self.split(state)
+        total, gap = self._entropy_of_cells(centre, strength), self._log_det_gap(strength)
+        for site in self.matrices:
+            total = total + self._entropy_of_matrices(site, centre, strength, gap)
+        if self.locations.n_groups:
+            log_det = whitener(spread + self.padding)[1] + self.coupled_vectors * gap[:, self.locations.owner]
+            total = total + (log_det + self.locations.sizes.to(FLOAT) * (LOG_2PI + 1)).sum(1) / 2
+        return total
+
+    def _entropy_of_cells(self, centre: Tensor, strength: Tensor) -> Tensor:
+        """Of the Dirichlet, beta and gamma posteriors. A simplex's constant is spread over its cells."""
         a, b = self._shapes(centre, strength)
 
         def dirichlet_term(shape: Tensor) -> Tensor:
             return shape.lgamma() - (shape - 1) * (shape.digamma() - strength.digamma())
 
-        cells = space.simplex_totals(torch.ones(space.size, dtype=FLOAT))
+        cells = self.space.simplex_totals(torch.ones(self.space.size, dtype=FLOAT))
+        constant = (cells - 1) * self.space.simplex_mass.log() - strength.lgamma()
         log_b = (strength / centre).log()
-        by_kind = {
-            "simplex": dirichlet_term(a)
-            + ((cells - 1) * space.simplex_mass.log() - strength.lgamma()) / cells,
-            "probability": dirichlet_term(a) + dirichlet_term(b) - strength.lgamma(),
-            "rate": a.lgamma() - a * log_b - (a - self.shift) * (a.digamma() - log_b) + a,
-        }
-        total = sum(terms.where(self.is_a[kind], 0).sum(1) for kind, terms in by_kind.items())  # type: ignore[index]
-        gap = self._log_det_gap(strength)
-        for site in self.matrices:
-            d, (nu, its_gap) = site.side, (site.matrices(x)[..., 0, 0] for x in (strength, gap))
-            log_det, shift = whitener(site.matrices(centre))[1], self.shift[site.offset]
-            log_gamma = (nu[..., None] / 2 - torch.arange(d, dtype=FLOAT) / 2).lgamma().sum(-1) + d * (
-                d - 1
-            ) * math.log(math.pi) / 4
-            total = total + (
-                log_gamma + nu * d / 2 * (1 - (nu / 2).log()) + ((nu - shift) * its_gap - shift * log_det) / 2
-            ).sum(1)
-        if self.locations.n_groups:
-            log_det = whitener(spread + self.padding)[1] + self.coupled_vectors * gap[:, self.locations.owner]
-            total = total + (log_det + self.locations.sizes.to(FLOAT) * (LOG_2PI + 1)).sum(1) / 2
-        assert isinstance(total, Tensor)
-        return total
+        dirichlet = dirichlet_term(a) + constant / cells
+        beta = dirichlet_term(a) + dirichlet_term(b) - strength.lgamma()
+        gamma = a.lgamma() - a * log_b - (a - self.shift) * (a.digamma() - log_b) + a
+        return (
+            dirichlet.where(self.is_a["simplex"], 0).sum(1)
+            + beta.where(self.is_a["probability"], 0).sum(1)
+            + gamma.where(self.is_a["rate"], 0).sum(1)
+        )
+
+    def _entropy_of_matrices(self, site: Site, centre: Tensor, strength: Tensor, gap: Tensor) -> Tensor:
+        """Of one site's inverse-Wishart posteriors."""
+        d, shift = site.side, self.shift[site.offset]
+        nu, gap = site.matrices(strength)[..., 0, 0], site.matrices(gap)[..., 0, 0]
+        _, log_det = whitener(site.matrices(centre))
+        of_strength = _log_multigamma(nu / 2, d) + nu * d / 2 * (1 - (nu / 2).log())
+        return (of_strength + ((nu - shift) * gap - shift * log_det) / 2).sum(1)
 
     def mean(self, state: Tensor) -> Tensor:
         """The vector at which each site has its posterior mean; the centre where no mean exists."""
@@ -121,23 +131,20 @@ class Posteriors:
 
     def draw(self, state: Tensor) -> Tensor:
         """One parameter vector for each state, from torch's global generator."""
-        space, (centre, strength, spread) = self.space, self.split(state)
+        centre, strength, spread = self.split(state)
         a, b = (dist.Gamma(x.where(x > 0, 1), 1.0).sample() for x in self._shapes(centre, strength))
         vector = (a * centre / strength).where(self.is_a["rate"], centre)
-        vector = space.pin(
-            a.where(self.is_a["simplex"], (a / (a + b)).where(self.is_a["probability"], vector))
-        )
+        vector = (a / (a + b)).where(self.is_a["probability"], vector)
+        vector = self.space.pin(a.where(self.is_a["simplex"], vector))
         for site in self.matrices:
             nu = site.matrices(strength)[..., 0, 0]
-            site.matrices(vector).copy_(
-                InverseWishart(nu, nu[..., None, None] * site.matrices(centre)).sample()
-            )
-        noise = torch.linalg.cholesky_ex(spread + self.padding).L @ torch.randn(
-            *spread.shape[:-1], 1, dtype=FLOAT
-        )
+            posterior = InverseWishart(nu, nu[..., None, None] * site.matrices(centre))
+            site.matrices(vector).copy_(posterior.sample())
+        root = torch.linalg.cholesky_ex(spread + self.padding).L
+        noise = root @ torch.randn(*spread.shape[:-1], 1, dtype=FLOAT)
         for site in self.matrices:
             self._rescale(noise, site, centre, vector)
-        change = _pad(torch.zeros_like(vector))
+        change = padded(torch.zeros_like(vector))
         change[:, self.locations.cells] = noise[..., 0]
         return vector + change[:, :-1]
 
@@ -146,9 +153,8 @@ class Posteriors:
         owner, d = self.locations.owner, site.side
         groups = ((owner >= site.offset) & (owner < site.cells.stop)).nonzero()[:, 0]
         own = (owner[groups] - site.offset) // d**2
-        stretch = (torch.linalg.cholesky_ex(site.matrices(vector)).L @ whitener(site.matrices(centre))[0])[
-            :, own
-        ]
+        whiten, _ = whitener(site.matrices(centre))
+        stretch = (torch.linalg.cholesky_ex(site.matrices(vector)).L @ whiten)[:, own]
         if d == 1:
             noise[:, groups] *= stretch
         elif len(groups):

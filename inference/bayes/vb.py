@@ -20,25 +20,31 @@ from ..updates.closed import locations_of, shares, tally
 from ..updates.locations import Locations, invert
 from .posterior import Posteriors
 
+NORMALISER_STEPS = 30
+
 
 def not_conjugate(structure: Structure) -> str | None:
     """Why the model has no conjugate posterior, if it has none."""
-    priors = structure.runner.layout.outlines[-1].terms
+    with_priors = structure.runner.layout.with_priors
     for name in structure.space.sites:
-        if not structure.space.is_fixed(name) and name not in priors:
+        if not structure.space.is_fixed(name) and name not in with_priors:
             return f"'{name}' has no prior"
-    return next(
-        (f"'{name}' has no conjugate update: {why}" for name, why in structure.gradient.items()), None
-    )
+    if structure.gradient:
+        name, why = next(iter(structure.gradient.items()))
+        return f"'{name}' has no conjugate update: {why}"
+    return None
 
 
 def check_conjugate(structure: Structure, method: str) -> None:
+    """Refuse a model that has no conjugate posterior, and say why."""
     if cause := not_conjugate(structure):
         raise ModelError(f"{cause}. Method '{method}' needs conjugate priors throughout; use method='svi'.")
 
 
 @dataclass
 class VariationalBayes:
+    """The two steps over one problem. A state is a posterior, as `Posteriors` lays it out."""
+
     problem: Problem
     hard: bool = False
 
@@ -54,9 +60,11 @@ class VariationalBayes:
         return self.m_step(self.problem.expect(self.problem.space.point(vectors)))
 
     def e_step(self, state: Tensor) -> Expected:
+        """The statistics under the expected log densities."""
         return self.problem.expect(self.point(state))
 
     def m_step(self, expected: Expected) -> Tensor:
+        """The posterior that follows from the priors and these statistics."""
         problem, posteriors, size = self.problem, self.posteriors, self.problem.space.size
         locations, moments = locations_of(problem, expected)
         centre = locations.update(expected.point.value, moments)
@@ -69,17 +77,19 @@ class VariationalBayes:
         first = first.where(is_matrix, first + posteriors.shift)
         estimate, total = shares(problem, first, second.where(is_rate, second + posteriors.shift))
         is_updated = problem.space.free & ~posteriors.is_a["location"]
-        centre, strength = (
-            estimate.where(is_updated, centre),
-            first.where(is_rate, total).where(is_updated, 1),
+        centre = estimate.where(is_updated, centre)
+        strength = first.where(is_rate, total).where(is_updated, 1)
+        return torch.cat([centre, strength, self._spread(locations, moments, centre).flatten(1)], 1)
+
+    def _spread(self, locations: Locations, moments: list[Moments], centre: Tensor) -> Tensor:
+        """The posterior covariance of each group of locations, with the noise at its new centre."""
+        if not locations.n_groups:
+            return centre.new_zeros(len(centre), 0)
+        point = self.problem.space.point(centre)
+        precision, _ = locations.system(
+            moments, [factor.covariances(point, {}) for factor in locations.factors]
         )
-        spread = centre.new_zeros(len(centre), 0)
-        if locations.n_groups:
-            covariances = [
-                factor.covariances(problem.space.point(centre), {}) for factor in locations.factors
-            ]
-            spread = locations.basis @ invert(locations.system(moments, covariances)[0]) @ locations.basis.mT
-        return torch.cat([centre, strength, spread.flatten(1)], 1)
+        return locations.basis @ invert(precision) @ locations.basis.mT
 
     def _extra_scatter(self, locations: Locations, moments: list[Moments]) -> Tensor | float:
         if self.posteriors.is_coupled.all():
@@ -91,10 +101,8 @@ class VariationalBayes:
             locations.factors, locations.slopes, locations.groups, moments, strict=True
         ):
             assert factor.covariance is not None
-            squares = _doubt_squares(each, slope, spread[:, groups])
-            scatter.index_add_(
-                1, factor.covariance.cells.flatten(), ratio(squares, factor.covariance.multiplier).flatten(1)
-            )
+            squares = ratio(_doubt_squares(each, slope, spread[:, groups]), factor.covariance.multiplier)
+            scatter.index_add_(1, factor.covariance.cells.flatten(), squares.flatten(1))
         return scatter[:, :-1]
 
     @cached_property
@@ -103,15 +111,15 @@ class VariationalBayes:
         problem = self.problem
         if problem.space.free.all() or not problem.data:
             return 0.0
-        priors = VariationalBayes(
-            Problem(problem.structure, [part for part in problem.parts if part.role == "prior"])
-        )
+        parts = [part for part in problem.parts if part.role == "prior"]
+        priors = VariationalBayes(Problem(problem.structure, parts))
         state = priors.state_at(problem.structure.typical[None])
-        for _ in range(30):
+        for _ in range(NORMALISER_STEPS):
             bound, state = priors.step(state)
         return float(bound)
 
     def bound(self, state: Tensor, expected: Expected) -> Tensor:
+        """The ELBO, from the E-step at `state`."""
         return expected.objective + self.posteriors.entropy(state) - self.log_normaliser
 
     def step(self, state: Tensor) -> tuple[Tensor, Tensor]:

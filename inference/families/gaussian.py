@@ -15,13 +15,8 @@ import torch
 from torch import Tensor
 
 from ..space import Doubt, Point
-from ..tensors import LOG_2PI, distinct, fingerprints, has_nan, outer, ratio, whitener
+from ..tensors import LOG_2PI, distinct, fingerprints, has_nan, outer, padded, ratio, whitener
 from .factor import Factor, Live
-
-
-def _padded(vector: Tensor) -> Tensor:
-    """Append a zero, for the table entries that no parameter feeds."""
-    return torch.nn.functional.pad(vector, (0, 1))
 
 
 class Affine(NamedTuple):
@@ -32,7 +27,7 @@ class Affine(NamedTuple):
     offset: Tensor
 
     def __call__(self, vector: Tensor) -> Tensor:
-        return torch.einsum("sgmdq,bsgq->bsgmd", self.slope, _padded(vector)[:, self.cells]) + self.offset
+        return torch.einsum("sgmdq,bsgq->bsgmd", self.slope, padded(vector)[:, self.cells]) + self.offset
 
 
 class Scaled(NamedTuple):
@@ -43,7 +38,7 @@ class Scaled(NamedTuple):
     constant: Tensor
 
     def __call__(self, vector: Tensor) -> Tensor:
-        return self.multiplier * _padded(vector)[:, self.cells] + self.constant
+        return self.multiplier * padded(vector)[:, self.cells] + self.constant
 
 
 @dataclass
@@ -72,18 +67,16 @@ class Moments:
 
     def squares(self, coefficients: Tensor | None) -> Tensor:
         """The sum of r rᵀ for the residuals from other coefficients."""
-        change = (
-            None if coefficients is None or self.coefficients is None else coefficients - self.coefficients
-        )
         d = self.covariance.shape[-1]
         mean, scatter = self.mean[..., -d:], self.scatter[..., -d:, -d:]
-        if change is not None:
+        if coefficients is not None and self.coefficients is not None:
+            change = coefficients - self.coefficients
             mean = mean - change[..., 0, :]
-        if change is not None and change.shape[-2] > 1:
-            slopes, design = change[..., 1:, :], slice(None, -d)
-            mean = mean - (self.mean[..., design, None] * slopes).sum(-2)
-            cross = slopes.mT @ self.scatter[..., design, -d:]
-            scatter = scatter - cross - cross.mT + slopes.mT @ self.scatter[..., design, design] @ slopes
+            if change.shape[-2] > 1:
+                slopes, design = change[..., 1:, :], slice(None, -d)
+                mean = mean - (self.mean[..., design, None] * slopes).sum(-2)
+                cross = slopes.mT @ self.scatter[..., design, -d:]
+                scatter = scatter - cross - cross.mT + slopes.mT @ self.scatter[..., design, design] @ slopes
         return scatter + outer(self.count[..., None] * mean, mean)
 
 
@@ -121,14 +114,13 @@ class Gaussian(Factor):
         return None if self.mean is None else self.mean(vector)
 
     def means(self, point: Point) -> Tensor:
+        """[batch, state, position, row or 1, cell]."""
         assert self.mean is not None
         coefficients = self.mean(point.value)
         intercepts = self.spread(coefficients[..., 0, :])
-        return (
-            intercepts
-            if self.design is None
-            else intercepts + self.multiply(self.design, coefficients[..., 1:, :])
-        )
+        if self.design is None:
+            return intercepts
+        return intercepts + self.multiply(self.design, coefficients[..., 1:, :])
 
     def penalty(self, doubt: Doubt, covariance: Tensor) -> Tensor:
         """What uncertain parameters add to a row's cost, as a quadratic form in (1, design)."""
@@ -203,9 +195,8 @@ class Gaussian(Factor):
         scatter = self.collect_products(centred * weights[..., None], centred, n_contexts)
         if unseen is not None:
             scatter[..., -d:, -d:] += unseen
-        return Moments(
-            count, mean, scatter, self.coefficients(point.value), covariance.expand(*count.shape, d, d)
-        )
+        covariance = covariance.expand(*count.shape, d, d)
+        return Moments(count, mean, scatter, self.coefficients(point.value), covariance)
 
     def expected(self, point: Point, statistics: Moments) -> Tensor:
         whiten, log_det = whitener(self.covariances(point, {}))

@@ -72,14 +72,11 @@ class GaussianFeatures(Features):
         self.cells = (rows * (width + 1) + columns).to(value.device)
         self.halves = torch.where(rows == columns, -0.5, -1.0).to(value)
         kind = torch.where(rows > 0, PRODUCT, torch.where(columns > 0, VALUE, PRESENT))
-        first, offsets = (
-            (rows.where(rows > 0, columns) - 1).clamp(min=0),
-            torch.arange(positions)[:, None] * width,
-        )
+        first, second = (rows.where(rows > 0, columns) - 1).clamp(min=0), (columns - 1).clamp(min=0)
+        offsets = torch.arange(positions)[:, None] * width
         self.kind = kind[self.skip :].repeat(positions)
-        self.first, self.second = (
-            (x[self.skip :] + offsets).flatten() for x in (first, (columns - 1).clamp(min=0))
-        )
+        self.first = (first[self.skip :] + offsets).flatten()
+        self.second = (second[self.skip :] + offsets).flatten()
         centre, scale = self.centre.view(positions, width, 1), self.scale.view(positions, width)
         self.raw = torch.cat([centre, torch.diag_embed(scale)], -1)  # (design, value) from u
 

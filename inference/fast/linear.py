@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,21 +29,41 @@ def is_worth_compiling(part: Part) -> bool:
     return choice == "always" or (choice != "never" and part.rows >= fewest)
 
 
+class _Pass(NamedTuple):
+    """What each of the three ways over the rows returns."""
+
+    log_likelihood: Tensor  # [batch], without the base measure
+    weights: list[Tensor]  # per constant factor, [batch, state, row or 1]
+    counts: Tensor  # [batch, state]
+    sums: Tensor  # [batch, state, feature]
+    lossy: Tensor | None = None  # the members that the reference pass must do again
+
+
 class LinearPass:
+    """A part whose log density is natural · T(row) + bias, beside factors that no row changes."""
+
     def __init__(self, part: Part, features: list[Features], compiled: bool) -> None:
         self.part, self.features, self.compiled = part, features, compiled
         self.constant = [factor for factor in part.factors if not factor.row_tensors()]
         self.sizes = [len(each.kind) for each in features]
         columns = [each.columns for each in features]
         self.columns = (columns[0] if len(columns) == 1 else torch.cat(columns, 1)).contiguous()
-        bases = [getattr(each.factor, "log_base", self.columns.new_zeros(1, 1))[0] for each in features]
-        base = sum(bases[1:], bases[0]).expand(part.rows)
-        if part.weights is not None:
-            base = base * (part.weights if part.splits else part.latents.per_row(part.weights, ""))
-        self.log_base = base.sum()
+        self.log_base = self._total_log_base()
+
+    def _total_log_base(self) -> Tensor:
+        """The part of the log likelihood that no parameter changes."""
+        part, zero = self.part, self.columns.new_zeros(1, 1)
+        first, *others = [getattr(each.factor, "log_base", zero)[0] for each in self.features]
+        base = sum(others, first).expand(part.rows)
+        if part.weights is None:
+            return base.sum()
+        if isinstance(part.latents, Chain):
+            return (base * part.latents.per_row(part.weights, part.latents.name)).sum()
+        return (base * part.weights).sum()
 
     @classmethod
     def over(cls, part: Part, compiled: bool) -> "LinearPass | None":
+        """None for a part that does not have this form."""
         varying = [factor for factor in part.factors if factor.row_tensors()]
         is_chain = isinstance(part.latents, Chain) and len(varying) == 1 and varying[0] is part.factors[-1]
         if part.is_live or not varying or not (is_chain or isinstance(part.latents, Mixture)):
@@ -53,6 +73,7 @@ class LinearPass:
 
     @cached_property
     def recipe(self) -> Recipe:
+        """How to make T from the columns, for all the factors together."""
         pieces, offset = [], 0
         for each in self.features:
             second = each.second.where(each.kind == EQUALS, each.second + offset)
@@ -74,47 +95,55 @@ class LinearPass:
         table[kind == EQUALS] = (x[first[kind == EQUALS]] == second[kind == EQUALS, None]).to(FLOAT)
         return table
 
+    def _has_kernel_for(self, rule: Rule) -> bool:
+        """The kernels know no guesses, labels or Viterbi paths."""
+        is_viterbi = rule.hard and isinstance(self.part.latents, Chain)
+        return self.compiled and not (rule.guesses or rule.blind or self.part.labels or is_viterbi)
+
     def sums(self, point: Point, rule: Rule) -> Sums:
         """As `Part.sums`, to which it hands the members whose digits the raw moments would lose."""
-        is_chain = isinstance(self.part.latents, Chain)
-        compiled = self.compiled and not (
-            rule.guesses or rule.blind or self.part.labels or (rule.hard and is_chain)
-        )
-        if not compiled and self.stored is None:
+        if self._has_kernel_for(rule):
+            run = self._chain if isinstance(self.part.latents, Chain) else self._mixture
+        elif self.stored is not None:
+            run = self._torch
+        else:
             return self.part.sums(point, {}, rule)
         naturals, biases, kept = zip(*(each.natural(point) for each in self.features), strict=True)
         natural = torch.cat(naturals, 2)
         bias = sum(biases, natural.new_zeros(natural.shape[:2]))
-        logs = [factor.log_density(point, {}) for factor in self.constant]
-        run = self._torch if not compiled else self._chain if is_chain else self._mixture
-        log_likelihood, weights, counts, sums, lossy = run(logs, natural, bias, rule)
-        found = {f.name: f.statistics(point, {}, w) for f, w in zip(self.constant, weights, strict=True)}
-        for each, its_kept, its_sums in zip(self.features, kept, sums.split(self.sizes, 2), strict=True):
-            found[each.factor.name], lost = each.statistics(its_kept, counts, its_sums)
-            lossy = lossy | lost
-        totals = {f.name: w.sum(2) for f, w in zip(self.constant, weights, strict=True)}
-        names = [factor.name for factor in self.part.factors]
-        result = Sums(
-            log_likelihood + self.log_base,
-            [found[n] for n in names],
-            [totals.get(n, counts) for n in names],
-            None,
-        )
+        found = run([factor.log_density(point, {}) for factor in self.constant], natural, bias, rule)
+        sums, lossy = self._by_factor(point, found, kept)
         if not lossy.any():
-            return result
+            return sums
         members = lossy.nonzero()[:, 0]
         rule = rule._replace(guesses=map_tensors(lambda x: x[members % len(x)], rule.guesses))
-        return merge_members(result, members, self.part.sums(point.take(members), {}, rule))
+        return merge_members(sums, members, self.part.sums(point.take(members), {}, rule))
 
-    def _torch(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> tuple[Any, ...]:
+    def _by_factor(self, point: Point, found: _Pass, kept: tuple[Any, ...]) -> tuple[Sums, Tensor]:
+        """Each factor's own statistics, and which members lost too many digits on the way."""
+        statistics, counts = {}, {}
+        lossy = (
+            torch.zeros_like(found.log_likelihood, dtype=torch.bool) if found.lossy is None else found.lossy
+        )
+        for factor, weights in zip(self.constant, found.weights, strict=True):
+            statistics[factor.name] = factor.statistics(point, {}, weights)
+            counts[factor.name] = weights.sum(2)
+        for each, its_kept, sums in zip(self.features, kept, found.sums.split(self.sizes, 2), strict=True):
+            statistics[each.factor.name], lost = each.statistics(its_kept, found.counts, sums)
+            counts[each.factor.name] = found.counts
+            lossy = lossy | lost
+        names = [factor.name for factor in self.part.factors]
+        log_likelihood = found.log_likelihood + self.log_base
+        return Sums(log_likelihood, [statistics[n] for n in names], [counts[n] for n in names], None), lossy
+
+    def _torch(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> _Pass:
         assert self.stored is not None
         emissions = torch.addmm(bias.view(-1, 1), natural.flatten(0, 1), self.stored).view(*bias.shape, -1)
         posterior = self.part.posterior([*logs, emissions], rule)
         *others, weights = posterior.weights
         counts = weights.sum(2)
         others = [counts[..., None] if each is weights else each for each in others]
-        total = self.part.total(posterior.log_marginal)
-        return total, others, counts, weights @ self.stored.T, torch.zeros_like(total, dtype=torch.bool)
+        return _Pass(self.part.total(posterior.log_marginal), others, counts, weights @ self.stored.T)
 
     def _arrays(self, natural: Tensor, bias: Tensor) -> tuple[Any, Recipe, Any, Any]:
         return self.columns.numpy(), self.recipe, natural.numpy(), bias.numpy()
@@ -123,16 +152,15 @@ class LinearPass:
     def _weights(self) -> Any:
         return None if self.part.weights is None else self.part.weights.numpy()
 
-    def _mixture(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> tuple[Any, ...]:
+    def _mixture(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> _Pass:
         from .kernels import mixture_sums
 
         arrays = self._arrays(natural, sum((x[..., 0] for x in logs), bias))
-        total, counts, sums = map(
-            torch.from_numpy, mixture_sums(*arrays, self._weights, rule.hard, kernel_threads())
-        )
-        return total, [counts[..., None]] * len(logs), counts, sums, torch.zeros_like(total, dtype=torch.bool)
+        found = mixture_sums(*arrays, self._weights, rule.hard, kernel_threads())
+        total, counts, sums = map(torch.from_numpy, found)
+        return _Pass(total, [counts[..., None]] * len(logs), counts, sums)
 
-    def _chain(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> tuple[Any, ...]:
+    def _chain(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> _Pass:
         from .kernels import chain_sums
 
         assert isinstance(self.part.latents, Chain)
@@ -141,7 +169,8 @@ class LinearPass:
         found = chain_sums(*self._arrays(natural, bias), start, moves, lengths, self._weights, threads)
         total, counts, sums, starts, moved, exact = map(torch.from_numpy, found)
         is_valid = (natural.sum((1, 2)) + bias.sum(1) + logs[1].sum((1, 2))).isfinite()
-        return total, [starts[..., None], moved.view(len(moved), -1, 1)], counts, sums, ~exact & is_valid
+        weights = [starts[..., None], moved.view(len(moved), -1, 1)]
+        return _Pass(total, weights, counts, sums, lossy=~exact & is_valid)
 
 
 def with_compiled_scan(part: Part, compiled: bool) -> Part:

@@ -58,10 +58,12 @@ class Chain(Latents):
 
     @property
     def firsts(self) -> Tensor:
+        """The step at which each sequence begins."""
         return self.lengths.cumsum(0) - self.lengths
 
     @property
     def restarts(self) -> Tensor:
+        """For each step, whether a sequence begins there."""
         restarts = self.lengths.new_zeros(self.latents[self.name].rows, dtype=torch.bool)
         return restarts.index_fill_(0, self.firsts, True)
 
@@ -102,18 +104,14 @@ class Chain(Latents):
         if self.compiled and transitions.shape[2] == 1:
             from ..fast.kernels import log_messages
 
-            first, moves, emitted = (
-                last[:, 0].T,
-                transitions[:, :, 0].permute(2, 0, 1),
-                emissions.transpose(0, 2),
-            )
+            first, moves = last[:, 0].T, transitions[:, :, 0].permute(2, 0, 1)
+            emitted = emissions.transpose(0, 2)
             found = log_messages(first.numpy(), moves.numpy(), emitted.numpy(), restarts.numpy(), hard)
             return torch.from_numpy(found).transpose(0, 2)
         messages = torch.empty_like(emissions)
         for steps in self._segments(emissions):
-            messages[:, steps] = scan(
-                last, self._moves(transitions, restarts, steps) + emissions[:, steps], hard
-            )
+            moves = self._moves(transitions, restarts, steps)
+            messages[:, steps] = scan(last, moves + emissions[:, steps], hard)
             last = messages[:, steps][:, -1:]
         return messages
 
@@ -151,12 +149,9 @@ class Chain(Latents):
             reverse = transitions.roll(-1, 2).flip(2).transpose(0, 1)
             ahead = self._messages(reverse, emissions.flip(1), restarts.roll(-1).flip(0), False).flip(1)
         weights = None if unit_weights is None else self.per_row(unit_weights, self.name)
-        behind, singles, pairs, is_constant = (
-            behind.roll(1, 1),
-            torch.empty_like(emissions),
-            [],
-            transitions.shape[2] == 1,
-        )
+        behind = behind.roll(1, 1)
+        is_constant = transitions.shape[2] == 1
+        singles, pairs = torch.empty_like(emissions), []
         for steps in self._segments(emissions):
             joint = behind[:, None, steps] + self._moves(transitions, restarts, steps) + ahead[:, steps]
             pair = normalise(joint.reshape(1, k * k, -1), hard)[1].view(k, k, -1, batch)

@@ -15,6 +15,8 @@ from .wrapped import ExactMarginal
 
 
 class Minibatches:
+    """Stands in for `ExactMarginal`, on a new draw of `size` rows at every call."""
+
     def __init__(self, task: Task, problem: Problem, size: int) -> None:
         self.part, self.args = problem.data[0], problem.structure.runner.args
         self.size = min(size, self.part.latents.units)
@@ -32,8 +34,6 @@ class Minibatches:
         weights = torch.ones(self.size, dtype=FLOAT) if self.part.weights is None else self.part.weights[rows]
         self.marginal.structure.runner.args = slice_rows(self.args, rows, units)
         batch = next(part for part in self.marginal.parts if part.role == "data")
-        batch.weights, batch.labels = (
-            weights * units / self.size,
-            {n: x[..., rows] for n, x in self.part.labels.items()},
-        )
+        batch.weights = weights * units / self.size
+        batch.labels = self.part.labels_of(rows)
         return self.marginal(values)

@@ -1,7 +1,6 @@
 """`mle` and `map`: Pyro's `AutoDelta` and `TraceEnum_ELBO`, climbed by L-BFGS."""
 
 import math
-import time
 
 import torch
 from pyro.infer.autoguide import AutoDelta, init_to_value
@@ -18,17 +17,18 @@ from ..task import Options, Result, Task
 from ..tensors import FLOAT
 from ..updates.curvature import Basis
 from ..updates.quasi_newton import QuasiNewton
+from .log import Log
 from .start import early_start
 from .wrapped import SITE, Wrapped, private_pyro
 
 FIRST_ROUND = 12
 """Steps before the variables are standardised anew. Each round is twice as long as the last."""
+LONGEST_ROUND = 200
 MOST_LIFTS = 3
+"""How often a climb that has reached a top is moved off a boundary, to set out again."""
 
 
-def _ascend(
-    model: Wrapped, options: Options, steps: int, history: list[float], times: list[float]
-) -> tuple[Tensor, bool]:
+def _ascend(model: Wrapped, options: Options, steps: int, log: Log) -> tuple[Tensor, bool]:
     """Climb, noting the best objective so far. Returns the end point, and whether it is a top."""
     origin, limits = torch.zeros(1, model.sampled.size, dtype=FLOAT), options.limits
     with private_pyro(options.seed):
@@ -46,38 +46,41 @@ def _ascend(
 
         anywhere = torch.ones(model.sampled.size, dtype=torch.bool)
         search = QuasiNewton(slope, origin, Basis(anywhere.to(FLOAT)), anywhere, 100 * limits.tol**2)
-        for _ in range(min(steps, limits.max_iter - len(history))):
+        for _ in range(min(steps, limits.max_iter - log.steps)):
             search.step()
-            history.append(max([float(search.value), *history[-1:]]))
-            times.append(time.perf_counter())
-            options.on_step()
+            log.note(max([float(search.value), *log.history[-1:]]))
             if search.done and limits.tol:
                 break
     return model.unpack(search.u)[0][0], bool(search.done) and limits.tol > 0
 
 
 def fit_point(task: Task, options: Options, priors: bool) -> Result:
+    """`mle`, or with `priors`, `map`. Between rounds, an EM step shows what is caught on a boundary."""
     start = early_start(task, options, priors)
-    optimiser, best, em = start.optimiser, start.vector, EM(start.optimiser.problem)
-    history: list[float] = []
-    times: list[float] = []
-    origin, (objective, _) = best, em.step(best[None])
+    optimiser, log, max_iter = start.optimiser, Log(options.on_step), options.limits.max_iter
+    em = EM(optimiser.problem)
+    best = origin = start.vector
+    objective, _ = em.step(best[None])
     check_possible(optimiser.rows, best, float(objective))
-    steps, lifts = FIRST_ROUND, 0
-    while optimiser.n_params and len(history) < options.limits.max_iter:
-        vector, is_top = _ascend(
-            Wrapped(task, optimiser.rows, origin, bayesian=False), options, steps, history, times
-        )
+    steps, tops = FIRST_ROUND, 0
+    while optimiser.n_params and log.steps < max_iter:
+        vector, is_top = _ascend(Wrapped(task, optimiser.rows, origin, bayesian=False), options, steps, log)
+        steps = min(2 * steps, LONGEST_ROUND)
         reached, ahead = em.step(vector[None])
-        best, objective = (vector, reached) if reached >= objective else (best, objective)
+        if reached >= objective:
+            best, objective = vector, reached
         # In log coordinates the gradient dies at a boundary, even one that the optimum is not on.
         origin = lift(optimiser.space, vector, trapped(optimiser.space, vector, ahead[0]))
-        origin = pull_back(em.problem, origin) if is_top and em.problem.structure.gradient else origin
-        steps, lifts = min(2 * steps, 200), lifts + is_top
-        if is_top and (torch.allclose(origin, vector, rtol=1e-9, atol=0) or lifts > MOST_LIFTS):
+        if not is_top:
+            continue
+        if em.problem.structure.gradient:
+            origin = pull_back(em.problem, origin)
+        tops += 1
+        if torch.allclose(origin, vector, rtol=1e-9, atol=0) or tops > MOST_LIFTS:
             break
-    converged = len(history) < options.limits.max_iter
+    converged = log.steps < max_iter
     if grades(em.problem, em.e_step(best[None]), torch.tensor([converged])) == Grade.COLLAPSED:
         raise collapse_error(optimiser.rows, best, task.columns, bool(optimiser.init))
-    course = Course(history or [float(objective)], times or [time.perf_counter()], converged)
-    return point_result(optimiser, best, start.outcome, course)
+    if not log.steps:  # there was nothing to move
+        log.note(float(objective))
+    return point_result(optimiser, best, start.outcome, Course(log.history, log.times, converged))

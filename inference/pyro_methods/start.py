@@ -7,16 +7,36 @@ from torch import Tensor
 from ..bayes.vb import VariationalBayes, not_conjugate
 from ..em import EM
 from ..optimise import Optimiser
-from ..search.tournament import Outcome
+from ..search.climb import Climb, Limits
+from ..search.judging import SAME_OPTIMUM, Outcome
 from ..task import Options, Task
+
+MOST_EARLY_ITERATIONS = 300
+NEAR_ENOUGH = 0.25
+"""Within so many nats of the optimum, a start is taken to be in its basin."""
 
 
 class Start(NamedTuple):
+    """A starting vector, with the search and the iterations of `method` that led to it."""
+
     optimiser: Optimiser
     vector: Tensor
     outcome: Outcome | None = None
     iterations: int = 0
     method: str = "init"
+
+
+def _early_point(optimiser: Optimiser, outcome: Outcome) -> tuple[Tensor, int]:
+    """The winning start after the few plain iterations that take it clear of lesser optima."""
+    best = outcome.objective
+    clear = min(NEAR_ENOUGH, (best - outcome.runner_up) / 2)
+    climb = Climb(optimiser.method, outcome.climb.origin, Limits(tol=0, accelerate=False))
+    vectors, iterations = climb.vectors, 1
+    while best - float(climb.objective) > clear and iterations < MOST_EARLY_ITERATIONS:
+        if best - float(climb.advance(1).objective) < SAME_OPTIMUM:
+            break  # that step would hand over the answer itself
+        vectors, iterations = climb.vectors, iterations + 1
+    return optimiser.ordering.sorted_like(outcome.vector, vectors)[0], iterations
 
 
 def early_start(task: Task, options: Options, priors: bool, bayesian: bool = False) -> Start:
@@ -27,12 +47,10 @@ def early_start(task: Task, options: Options, priors: bool, bayesian: bool = Fal
     searching = Options(options.init, options.starts, seed=options.seed, on_step=options.on_step)
     optimiser = Optimiser(task, problem, VariationalBayes if uses_vb else EM, searching)
     if found.runner.layout.local:
-        space = problem.space
-        return Start(
-            optimiser, space.pin(space.store(space.restore(problem.structure.typical) | optimiser.init))
-        )
+        return Start(optimiser, optimiser.with_init(problem.structure.typical))
     if optimiser.init:
         return Start(optimiser, optimiser.given_start())
     outcome = optimiser.run()
-    vector, iterations = optimiser.early_point(outcome)
-    return Start(optimiser, vector, outcome, iterations, "vb" if uses_vb else "map-em" if priors else "em")
+    vector, iterations = _early_point(optimiser, outcome)
+    method = "map-em" if priors else "em"
+    return Start(optimiser, vector, outcome, iterations, "vb" if uses_vb else method)

@@ -2,9 +2,8 @@
 
 import dataclasses
 import math
-import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyro
 import torch
@@ -16,11 +15,11 @@ from ..bayes.vb import VariationalBayes, not_conjugate
 from ..problem import Problem
 from ..reading.matching import Values
 from ..reading.tracing import PriorsOnly
-from ..results import DRAWS, posterior_result
+from ..results import DRAWS, affordable_draws, posterior_result
 from ..search.climb import Course
 from ..task import Options, Result, Task
 from ..tensors import FLOAT
-from ..updates.curvature import batch_limit
+from .log import Log
 from .minibatch import Minibatches
 from .start import Start, early_start
 from .wrapped import SITE, ExactMarginal, Wrapped, private_pyro
@@ -29,19 +28,32 @@ GUIDES = {"mean-field": AutoDiagonalNormal, "full-rank": AutoMultivariateNormal}
 WINDOW = 50
 AVERAGED_WINDOWS = 6
 MOST_STEPS = 20_000
+TOL = 0.01
+"""A rise in the ELBO of less than so many nats counts as level."""
+RATES = (0.05, 0.02, 0.007)
+OWN_GUIDE_RATES = (0.1, 0.03, 0.01, 0.003)
+"""A user's guide starts further off, and in no standard units."""
+ELBO_WORK = 4e8
+"""About how many numbers the final estimate of the ELBO may go through."""
+
+
+class Approximation(NamedTuple):
+    """A fitted guide, as draws from it."""
+
+    log: Log
+    converged: bool
+    vectors: Tensor
+    log_q: Tensor  # of each draw, in the sites' own coordinates
+    log_scale: float = 0.0  # what the logged ELBO lacks, for being in standardised coordinates
 
 
 class Descent:
     """Adam at falling rates. Each holds until the ELBO stops rising; the last iterates are averaged."""
 
     def __init__(self, loss: Callable[[], Tensor], options: Options) -> None:
-        self.loss, self.on_step = loss, options.on_step
-        self.most_steps, self.tol = (
-            options.max_iter or MOST_STEPS,
-            0.01 if options.tol is None else options.tol,
-        )
-        self.history: list[float] = []
-        self.times: list[float] = []
+        self.loss, self.log = loss, Log(options.on_step)
+        self.most_steps = options.max_iter or MOST_STEPS
+        self.tol = TOL if options.tol is None else options.tol
         loss()  # the parameters come into being on the first call
         store = pyro.get_param_store()
         self.leaves = [leaf for _, leaf in store.named_parameters()]
@@ -50,7 +62,7 @@ class Descent:
     def _window(self, rate: float) -> list[Tensor]:
         """Take a window of steps, and return the mean of the iterates."""
         self.adam.param_groups[0]["lr"] = rate
-        steps = min(WINDOW, self.most_steps - len(self.history))
+        steps = min(WINDOW, self.most_steps - self.log.steps)
         means = [torch.zeros_like(leaf) for leaf in self.leaves]
         for _ in range(steps):
             self.adam.zero_grad()
@@ -60,35 +72,31 @@ class Descent:
                 self.adam.step()
             for mean, leaf in zip(means, self.leaves, strict=True):
                 mean += leaf.detach() / steps
-            self.history.append(-float(loss.detach()))
-            self.times.append(time.perf_counter())
-            self.on_step()
+            self.log.note(-float(loss.detach()))
         return means
 
     def _is_level(self, windows: int) -> bool:
         """Whether the later half of the last windows beats the earlier by no more than noise and `tol`."""
-        recent = torch.tensor(self.history[-windows * WINDOW :], dtype=FLOAT)
+        recent = torch.tensor(self.log.history[-windows * WINDOW :], dtype=FLOAT)
         earlier, later = recent.chunk(2)
-        return self.tol > 0 and bool(
-            later.mean() - earlier.mean() < self.tol + 2 * later.std() / len(recent) ** 0.5
-        )
+        noise = 2 * later.std() / len(recent) ** 0.5
+        return self.tol > 0 and bool(later.mean() - earlier.mean() < self.tol + noise)
 
     def run(self, rates: tuple[float, ...], patience: int) -> bool:
+        """Whether the ELBO levelled off, over `patience` windows at each rate, before the cap."""
         for rate in rates:
             needed = AVERAGED_WINDOWS * patience // 2 if rate == rates[-1] else patience
             means: list[list[Tensor]] = []
             while len(means) < needed or not self._is_level(needed):
-                if len(self.history) >= self.most_steps:
+                if self.log.steps >= self.most_steps:
                     return False
                 means = [*means[1 - needed :], self._window(rate)]
         for leaf, each in zip(self.leaves, zip(*means, strict=True), strict=True):
             leaf.data = torch.stack(each).mean(0)
-        return len(self.history) < self.most_steps
+        return self.log.steps < self.most_steps
 
 
-def _with_autoguide(
-    task: Task, start: Start, options: Options
-) -> tuple[Descent, bool, Tensor, Tensor, float]:
+def _with_autoguide(task: Task, start: Start, options: Options) -> Approximation:
     name, problem = options.guide or "mean-field", start.optimiser.rows
     if name not in GUIDES:
         raise ModelError(f"There is no guide '{name}'. Choose {' or '.join(GUIDES)}, or pass a Pyro guide.")
@@ -97,29 +105,23 @@ def _with_autoguide(
         raise ModelError(
             "No free parameter has a prior, so there is no posterior. Add priors, or use method='mle'."
         )
-    patience = 8 if model.is_local else 2
+    patience = 8 if model.is_local else 2  # a noisier ELBO takes more windows to show a rise
     if options.batch_size is not None:
-        model.marginal, model.is_stock, patience = Minibatches(task, problem, options.batch_size), False, 6
+        model.use_marginal(Minibatches(task, problem, options.batch_size))
+        patience = 6
     origin = init_to_value(values={SITE: torch.zeros(model.sampled.size, dtype=FLOAT)})
     guide = GUIDES[str(name)](model.visible, init_loc_fn=origin, init_scale=0.1 if model.is_local else 0.8)
     descent = Descent(lambda: model.elbo.differentiable_loss(model, guide), options)
-    converged = descent.run((0.05, 0.02, 0.007), patience)
+    converged = descent.run(RATES, patience)
     with torch.no_grad():
         posterior = guide.get_posterior()
-        v = posterior.sample(torch.Size([max(200, min(DRAWS, 2**22 // problem.space.size))]))
+        v = posterior.sample(torch.Size([affordable_draws(problem.space.size, fewest=200)]))
         vectors, log_jacobian = model.unpack(v, pyro.param("points") if model.points.size else None)
-        return (
-            descent,
-            converged,
-            vectors,
-            posterior.log_prob(v) - log_jacobian - model.log_scale,
-            model.log_scale,
-        )
+        log_q = posterior.log_prob(v) - log_jacobian - model.log_scale
+        return Approximation(descent.log, converged, vectors, log_q, model.log_scale)
 
 
-def _with_own_guide(
-    task: Task, start: Start, options: Options
-) -> tuple[Descent, bool, Tensor, Tensor, float]:
+def _with_own_guide(task: Task, start: Start, options: Options) -> Approximation:
     problem, guide = start.optimiser.rows, options.guide
     space, runner = problem.space, problem.structure.runner
     fixed = {name: x for name, x in space.restore(space.pinned).items() if space.is_fixed(name)}
@@ -147,39 +149,32 @@ def _with_own_guide(
     elbo = pyro.infer.Trace_ELBO()
     values_given(pyro.poutine.trace(guide).get_trace(*runner.args))
     descent = Descent(lambda: elbo.differentiable_loss(model, guide, *runner.args), options)
-    converged = descent.run((0.1, 0.03, 0.01, 0.003), 4)
+    converged = descent.run(OWN_GUIDE_RATES, patience=4)
     with torch.no_grad():
         traces = [pyro.poutine.trace(guide).get_trace(*runner.args) for _ in range(DRAWS // 8)]
         vectors = torch.stack([space.store(values_given(trace)) for trace in traces])
-        return (
-            descent,
-            converged,
-            vectors,
-            torch.stack([torch.as_tensor(trace.log_prob_sum()) for trace in traces]).to(FLOAT),
-            0.0,
-        )
+        log_q = torch.stack([torch.as_tensor(trace.log_prob_sum()) for trace in traces]).to(FLOAT)
+        return Approximation(descent.log, converged, vectors, log_q)
 
 
-def _elbo(problem: Problem, vectors: Tensor, log_q: Tensor) -> tuple[float, float]:
-    count = max(50, min(len(vectors), int(4e8 // problem.cost)))
-    batches = vectors[:count].split(batch_limit(problem))
-    terms = (
-        torch.cat([problem.expect(problem.space.point(batch)).objective for batch in batches]) - log_q[:count]
-    )
+def _elbo(problem: Problem, found: Approximation) -> tuple[float, float]:
+    """The ELBO on all the rows, and its Monte Carlo standard error."""
+    count = max(50, min(len(found.vectors), int(ELBO_WORK // problem.cost)))
+    terms = problem.objectives(found.vectors[:count]) - found.log_q[:count]
     return float(terms.mean()), float(terms.std() / math.sqrt(len(terms)))
 
 
 def fit_svi(task: Task, options: Options) -> Result:
+    """`svi`: aligned draws from the fitted guide, and an ELBO that compares with `vb`'s."""
     start = early_start(task, options, priors=True, bayesian=True)
     optimiser, is_own = start.optimiser, callable(options.guide)
+    approximate = _with_own_guide if is_own else _with_autoguide
     with private_pyro(options.seed):
-        descent, converged, vectors, log_q, log_scale = (_with_own_guide if is_own else _with_autoguide)(
-            task, start, options
-        )
+        found = approximate(task, start, options)
     problem = optimiser.problem
-    elbo, error = _elbo(problem, vectors, log_q)
-    given = 0.0 if not_conjugate(problem.structure) else VariationalBayes(problem).log_normaliser
-    draws = optimiser.aligned(vectors, None if is_own else start.vector)
-    history = [value + log_scale - given for value in descent.history]
-    result = posterior_result(optimiser, draws[None], Course(history, descent.times, converged))
-    return dataclasses.replace(result, elbo=elbo - given, elbo_error=error)
+    elbo, error = _elbo(problem, found)
+    log_normaliser = 0.0 if not_conjugate(problem.structure) else VariationalBayes(problem).log_normaliser
+    draws = optimiser.aligned(found.vectors, None if is_own else start.vector)
+    history = [value + found.log_scale - log_normaliser for value in found.log.history]
+    result = posterior_result(optimiser, draws[None], Course(history, found.log.times, found.converged))
+    return dataclasses.replace(result, elbo=elbo - log_normaliser, elbo_error=error)

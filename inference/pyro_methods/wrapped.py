@@ -1,9 +1,9 @@
 """The user's program under one change of variables, in which every parameter has about unit spread."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyro
 import pyro.distributions as dist
@@ -19,12 +19,16 @@ from ..reading.matching import Values
 from ..reading.probes import FAILURES
 from ..reading.tracing import Substitute, isolated
 from ..search.climb import Climb, Limits
+from ..space import Space
 from ..task import Task
 from ..tensors import FLOAT, has_nan
 from ..updates.curvature import Basis, local_basis
 from ..updates.quasi_newton import QuasiNewton
 
 SITE = "standardised parameters"
+MARGIN = 1e-3
+ROUGH = 1e-3
+"""The tolerance to which a posterior's centre is found."""
 
 
 @contextmanager
@@ -39,7 +43,7 @@ class ExactMarginal:
 
     def __init__(self, task: Task, problem: Problem) -> None:
         self.conjugate, self.space = problem.structure.conjugate, problem.space
-        unread = task.survey(problem.structure.runner.priors).unread()
+        unread = task.survey(problem.has_priors).unread()
         names = {factor.name for factor in problem.structure.factors}
         parts = [
             dataclasses.replace(p, factors=[f for f in p.factors if f.name in names]) for p in unread.parts
@@ -55,13 +59,11 @@ class ExactMarginal:
         total = torch.zeros(1, dtype=FLOAT)
         for part in self.parts:
             if priors or part.role != "prior":
-                total = total + part.total(
-                    part.latents.log_marginal([live[f.name] for f in part.factors], part.labels)
-                )
+                logs = [live[factor.name] for factor in part.factors]
+                total = total + part.total(part.latents.log_marginal(logs, part.labels))
         if priors and self.conjugate is not None:
-            total = total + self.conjugate.log_density(
-                self.space, self.space.point(self.space.store(values)[None])
-            )
+            point = self.space.point(self.space.store(values)[None])
+            total = total + self.conjugate.log_density(self.space, point)
         return total[0]
 
 
@@ -76,46 +78,68 @@ def _is_plain(problem: Problem) -> bool:
     )
 
 
+def _off_the_boundary(space: Space, vector: Tensor) -> Tensor:
+    """A mode may lie on a boundary, but the mass of a posterior does not."""
+    vector = vector.clamp(MARGIN, 1 - MARGIN).where(space.is_chance, vector)
+    is_clear = ~space.is_a["rate"] | (vector > 1e-6 * vector.abs().mean())
+    return space.pin(vector.where(is_clear, vector + MARGIN))
+
+
+class Frame(NamedTuple):
+    """The affine map from standardised variables to unconstrained coordinates."""
+
+    origin: Tensor
+    basis: Basis
+
+    def __call__(self, v: Tensor) -> Tensor:
+        return self.origin + self.basis(v)
+
+
 class Wrapped:
     """A Pyro model with one real vector site. `pyro.param` sites, under a posterior, stay point estimates."""
 
     def __init__(
         self, task: Task, problem: Problem, start: Tensor, bayesian: bool, diagonal: bool = False
     ) -> None:
-        self.problem, self.bayesian, structure, space = problem, bayesian, problem.structure, problem.space
+        self.problem, self.bayesian = problem, bayesian
+        structure, space = problem.structure, problem.space
         self.is_local = bool(structure.runner.layout.local)
-        kinds = space.is_a
-        if bayesian:  # a mode may lie on a boundary, but the mass of a posterior does not
-            start = start.clamp(1e-3, 1 - 1e-3).where(kinds["simplex"] | kinds["probability"], start)
-            start = space.pin(start.where(~kinds["rate"] | (start > 1e-6 * start.abs().mean()), start + 1e-3))
+        if bayesian:
+            start = _off_the_boundary(space, start)
         sampled = [name for name in structure.active if space.sites[name].has_prior or not bayesian]
         self.sampled = Coordinates(space, start, sampled)
         self.points = Coordinates(space, start, [name for name in structure.active if name not in sampled])
         self.start = self._centre(start) if bayesian and not self.is_local else start
-        self.frames = [
-            (c.locate(self.start[None]), self._basis(c, diagonal)) for c in (self.sampled, self.points)
-        ]
-        self.marginal: Any = ExactMarginal(task, problem)
+        self.frame, self.points_frame = (
+            self._frame(self.sampled, diagonal),
+            self._frame(self.points, diagonal),
+        )
+        self.marginal: Callable[[Values], Tensor] = ExactMarginal(task, problem)
         self.elbo = TraceEnum_ELBO(
             max_plate_nesting=structure.runner.layout.depth, strict_enumeration_warning=False
         )
-        self.is_stock = False
         self.is_stock = _is_plain(problem) and self._stock_agrees()
 
-    def _basis(self, coordinates: Coordinates, diagonal: bool, start: Tensor | None = None) -> Basis:
+    def use_marginal(self, marginal: Callable[[Values], Tensor]) -> None:
+        """Take the log joint from this function, and never from Pyro's own enumeration."""
+        self.marginal, self.is_stock = marginal, False
+
+    def _frame(self, coordinates: Coordinates, diagonal: bool) -> Frame:
+        origin = coordinates.locate(self.start[None])
         if self.is_local:
-            return Basis(torch.ones(coordinates.size, dtype=FLOAT))
-        at, compact = self.start if start is None else start, self.problem.compact()
+            return Frame(origin, Basis(torch.ones(coordinates.size, dtype=FLOAT)))
+        compact = self.problem.compact()
         # Away from the optimum only the complete information is sure to be positive.
-        expected = None if self.bayesian and start is None else compact.expect(compact.space.point(at[None]))
-        return local_basis(compact, coordinates, at, expected, diagonal)
+        expected = None if self.bayesian else compact.expect_at(self.start)
+        return Frame(origin, local_basis(compact, coordinates, self.start, expected, diagonal))
 
     def _centre(self, start: Tensor) -> Tensor:
         """Variational Bayes finds where the mass lies, which for spare components is far from any mode."""
         if not_conjugate(self.problem.structure):
             return self._mode(start)
         method = VariationalBayes(self.problem.compact())
-        return Climb(method, method.state_at(start[None]), Limits(300, 1e-3)).advance().vectors[0]
+        climb = Climb(method, method.state_at(start[None]), Limits(max_iter=300, tol=ROUGH))
+        return climb.advance().vectors[0]
 
     def _mode(self, start: Tensor) -> Tensor:
         """The mode in unconstrained coordinates, where the curvature describes the posterior best."""
@@ -130,24 +154,21 @@ class Wrapped:
                 log_jacobian = coordinates.unpack(u)[1] + 0 * u.sum()
                 return value + log_jacobian.detach(), gradient + torch.autograd.grad(log_jacobian.sum(), u)[0]
 
-        basis = self._basis(coordinates, False, start)
-        return coordinates.vector(
-            QuasiNewton(slope, coordinates.locate(start[None]), basis, coordinates.has_units, 1e-3).run(100)
-        )[0]
+        basis = local_basis(compact, coordinates, start, compact.expect_at(start))
+        search = QuasiNewton(slope, coordinates.locate(start[None]), basis, coordinates.has_units, ROUGH)
+        return coordinates.vector(search.run(most_steps=100))[0]
 
     def unpack(self, v: Tensor, points: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Parameter vectors from standardised ones [batch, size], and the log Jacobian up to `log_scale`."""
-        (origin, basis), (point_origin, point_basis) = self.frames
-        rest = (
-            self.start
-            if points is None
-            else self.points.vector(point_origin + point_basis(points), self.start)
-        )
-        return self.sampled.unpack(origin + basis(v), rest)
+        rest = self.start
+        if points is not None:
+            rest = self.points.vector(self.points_frame(points), rest)
+        return self.sampled.unpack(self.frame(v), rest)
 
     @property
     def log_scale(self) -> float:
-        directions = self.frames[0][1].directions
+        """The log determinant of the standardising map."""
+        directions = self.frame.basis.directions
         return float(directions.log().sum() if directions.dim() == 1 else directions.slogdet()[1])
 
     @property
@@ -158,9 +179,9 @@ class Wrapped:
     def __call__(self, *_: Any) -> None:
         zeros = torch.zeros(self.sampled.size, dtype=FLOAT)
         v = pyro.sample(SITE, dist.Normal(zeros, 1.0).to_event(1).mask(False))
-        points = (
-            pyro.param("points", torch.zeros(self.points.size, dtype=FLOAT)) if self.points.size else None
-        )
+        points = None
+        if self.points.size:
+            points = pyro.param("points", torch.zeros(self.points.size, dtype=FLOAT))
         vector, log_jacobian = self.unpack(v[None], points)
         values, runner = self.problem.space.restore(vector[0]), self.problem.structure.runner
         if self.bayesian:
@@ -172,15 +193,17 @@ class Wrapped:
             pyro.factor("log marginal", self.marginal(values))
 
     def _stock_agrees(self) -> bool:
+        """Whether Pyro's own enumeration gives the exact loss and gradient at the start."""
+
         def loss_and_gradient(is_stock: bool) -> Tensor:
-            self.is_stock, v = is_stock, torch.zeros(self.sampled.size, dtype=FLOAT, requires_grad=True)
+            self.is_stock = is_stock
+            v = torch.zeros(self.sampled.size, dtype=FLOAT, requires_grad=True)
             loss = self.elbo.differentiable_loss(self, lambda: pyro.sample(SITE, dist.Delta(v, event_dim=1)))
             return torch.cat([loss.detach()[None], torch.autograd.grad(loss, v)[0]])
 
         try:
             with private_pyro(0):
-                return torch.allclose(
-                    loss_and_gradient(True), loss_and_gradient(False), rtol=1e-10, atol=1e-7
-                )
+                stock, exact = loss_and_gradient(True), loss_and_gradient(False)
+                return torch.allclose(stock, exact, rtol=1e-10, atol=1e-7)
         except (*FAILURES, KeyError):
             return False

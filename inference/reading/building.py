@@ -20,6 +20,7 @@ MOST_CONTEXTS = 20_000
 
 
 def is_diagonal(arguments: Arguments) -> bool:
+    """Whether these are the arguments of a normal vector with independent cells."""
     covariance = arguments.get("covariance")
     if covariance is None or covariance.shape[-1] == 1:
         return False
@@ -38,11 +39,11 @@ def split_diagonal(arguments: Arguments, positions: int) -> Arguments:
 
 
 def opaque(name: str, term: Term, logs: Tensor | None = None) -> Opaque:
+    """The factor that leaves a term to the program; with `logs`, one whose density is a constant."""
     observed = term.role == "observed" and term.value.numel() > 0
     value = term.raw() if observed else torch.zeros(1, 1, 1, 1, dtype=FLOAT)
-    return Opaque(
-        name, value, None, observed, observed and not is_discrete(term.base), n_categories(term.base), logs
-    )
+    has_density = observed and not is_discrete(term.base)
+    return Opaque(name, value, None, observed, has_density, n_categories(term.base), logs)
 
 
 def varies_too_much(match: Match) -> bool:
@@ -117,9 +118,9 @@ def build(name: str, term: Term, matches: dict[str, Match], size: int, diagonal:
         mean = _minus(_affine(size, tables["value"]), mean, size)
     design = matches["mean"].by_row.get("design") if "mean" in tables else None
     covariance = _scaled(size, **tables["covariance"]) if "covariance" in tables else None
-    return Gaussian(
-        *common, design if design is None else design.expand(positions, -1, -1), mean, covariance, log_base
-    )
+    if design is not None:
+        design = design.expand(positions, -1, -1)
+    return Gaussian(*common, design, mean, covariance, log_base)
 
 
 def _tells_positions(matches: dict[str, Match]) -> bool:
@@ -176,14 +177,11 @@ def mismatches(factor: Factor, matches: dict[str, Match], point: Point, argument
         spread = covariance.diagonal(0, -2, -1).sqrt()
         predicted["covariance"] = covariance, spread[..., None] * spread[..., None, :]
     if isinstance(factor, Gaussian) and factor.mean is not None:
-        sizes = Affine(factor.mean.cells, factor.mean.slope.abs(), factor.mean.offset.abs())(
-            point.value.abs()
-        )
+        absolute = Affine(factor.mean.cells, factor.mean.slope.abs(), factor.mean.offset.abs())
+        sizes = absolute(point.value.abs())
         reach = 1.0 if factor.design is None else math.sqrt(factor.design.shape[1])
-        predicted["mean"] = (
-            factor.means(point)[0],
-            factor.spread(sizes[..., 0, :] + reach * sizes[..., 1:, :].sum(-2))[0],
-        )
+        size = factor.spread(sizes[..., 0, :] + reach * sizes[..., 1:, :].sum(-2))[0]
+        predicted["mean"] = factor.means(point)[0], size
         if "value" in arguments:
             arguments = {**arguments, "mean": arguments["value"] - arguments["mean"]}
     return [

@@ -13,12 +13,13 @@ from torch.distributions import constraints
 from ...errors import DataError, ModelError
 from ..families.densities import has_moving_support
 from ..tensors import has_nan
-from .statements import Trace, unwrap
+from .statements import Statement, Trace, unwrap
 from .terms import Term
 from .tracing import Program
 
 
 def check_arguments(args: Sequence[Any]) -> None:
+    """Refuse an empty tensor, or one with an infinite cell."""
     for number, x in enumerate(args, 1):
         if not isinstance(x, Tensor):
             continue
@@ -34,6 +35,7 @@ def check_arguments(args: Sequence[Any]) -> None:
 
 
 def check_call(program: Program, args: Sequence[Any]) -> None:
+    """Refuse a number of arguments that the program does not take."""
     if inspect.isfunction(program) or inspect.ismethod(program):
         parameters = inspect.signature(program, follow_wrapped=False)
         try:
@@ -45,7 +47,8 @@ def check_call(program: Program, args: Sequence[Any]) -> None:
 
 
 def check_statements(trace: Trace) -> None:
-    if not any(not site.is_hidden for site in trace.having("observed")):
+    """Refuse a program that observes nothing, or that scales a site."""
+    if all(site.is_hidden for site in trace.having("observed")):
         raise ModelError(
             "The program observes nothing. Pass the data to a site, as pyro.sample(..., obs=data)."
         )
@@ -60,11 +63,13 @@ def check_statements(trace: Trace) -> None:
 
 def signature(trace: Trace) -> dict[str, Any]:
     """What must be the same in every run of the program."""
-    return {
-        name: site.distribution
-        and (site.role, type(unwrap(site.distribution)[0]), site.batch_shape, _bounds(site))
-        for name, site in trace.statements.items()
-    }
+    return {name: _form(site) for name, site in trace.statements.items()}
+
+
+def _form(site: Statement) -> tuple[Any, ...] | None:
+    if site.distribution is None:
+        return None
+    return site.role, type(unwrap(site.distribution)[0]), site.batch_shape, _bounds(site)
 
 
 def _bounds(site: Any) -> list[Any]:
@@ -73,6 +78,7 @@ def _bounds(site: Any) -> list[Any]:
 
 
 def check_same_structure(expected: dict[str, Any], trace: Trace) -> None:
+    """Refuse a run whose sites differ from the `expected` signature."""
     found = signature(trace)
     for name in [*expected, *found]:
         if expected.get(name, "absent") != found.get(name, "absent"):
@@ -88,19 +94,24 @@ def changing_structure(how: str) -> ModelError:
     )
 
 
-def check_term(name: str, term: Term, gaps_in_arguments: bool) -> None:
-    """Name the first observation outside its distribution's support, or the first covariate that is NaN."""
-    base, value = term.base, term.seen()
-    if gaps_in_arguments:
-        tensors = term.arguments().values() if term.family else [term.logs()[:, None]]
-        if hasattr(base, "total_count"):
-            tensors = [*tensors, term.axes.arrange(torch.as_tensor(base.total_count) + 0.0, 0)]
-        for x in filter(has_nan, tensors):
+def _check_covariates(name: str, term: Term) -> None:
+    tensors = list(term.arguments().values()) if term.family else [term.logs()[:, None]]
+    if hasattr(term.base, "total_count"):
+        tensors.append(term.axes.arrange(torch.as_tensor(term.base.total_count) + 0.0, 0))
+    for x in tensors:
+        if has_nan(x):
             row = int(x.isnan().nonzero()[0, 2]) - term.axes.lead_in
             raise DataError(
                 f"The distribution of '{name}' is NaN in row {max(row, 0)}: a covariate is missing. "
                 "Only observations may be NaN; fill in or drop that row."
             )
+
+
+def check_term(name: str, term: Term, gaps_in_arguments: bool) -> None:
+    """Name the first observation outside its distribution's support, or the first covariate that is NaN."""
+    base, value = term.base, term.seen()
+    if gaps_in_arguments:
+        _check_covariates(name, term)
     support = base.support
     while isinstance(support, constraints.independent):
         support = support.base_constraint
@@ -118,7 +129,8 @@ def check_term(name: str, term: Term, gaps_in_arguments: bool) -> None:
         support = constraints.nonnegative_integer  # the total is read from the data
     missing = value.isnan().flatten(-support.event_dim).any(-1) if support.event_dim else value.isnan()
     wrong = ~support.check(value) & ~missing
-    wrong = wrong | value.isinf() if not support.event_dim else wrong
+    if not support.event_dim:
+        wrong = wrong | value.isinf()
     if wrong.any():
         shown = value.expand(*wrong.shape, *value.shape[value.dim() - support.event_dim :])[wrong][0]
         inner = len(base.event_shape) - support.event_dim

@@ -39,7 +39,17 @@ class Layout:
     local: list[str]
     """Continuous sites with a value per row or a discrete parent, which no E-step can sum out."""
 
+    @property
+    def latents(self) -> dict[str, Latent]:
+        return {name: x for outline in self.outlines for name, x in outline.latents.latents.items()}
+
+    @property
+    def with_priors(self) -> list[str]:
+        """The parameters that have a prior."""
+        return list(self.outlines[-1].terms)
+
     def terms(self, trace: Trace, priors: bool) -> dict[str, Term]:
+        """The terms of one run, by the name of their factor."""
         terms: dict[str, Term] = {}
         for outline in self.outlines:
             if outline.role == "prior" and not priors:
@@ -185,7 +195,8 @@ class _Sorter:
         if any(self.plates[n] or self.sites[n].is_markov or is_chain(self.sites[n]) for n in deciding):
             return None
         stems = [_stem(name) for name in turns[0]]
-        stems = stems if len(set(stems) - self.sites.keys() - {""}) == len(stems) else turns[0]
+        if len(set(stems) - self.sites.keys() - {""}) < len(stems):  # they must be new and distinct names
+            stems = turns[0]
         terms = {
             stem: [(turn[i], self.axes(turn[i], own, ())) for turn, own in zip(turns, latents, strict=True)]
             for i, stem in enumerate(stems)
@@ -209,9 +220,8 @@ class _Sorter:
         for factor, members in enumerate(terms.values()):
             end = 0
             for name in members:
-                pieces.append(
-                    Piece(factor, slice(end, end := end + axes[name].counts[2]), own[name], plates[name])
-                )
+                start, end = end, end + axes[name].counts[2]
+                pieces.append(Piece(factor, slice(start, end), own[name], plates[name]))
             factor_rows.append(end)
         found = {}
         for name, steps in self._loops({n: (self.sizes[n], plates[n]) for n in latents}).items():
@@ -227,8 +237,9 @@ class _Sorter:
     def _steps_seen(self, axes: dict[str, Axes], units: int) -> Tensor:
         """Per unit, at how many steps of a `pyro.markov` loop something is observed; 1 without a loop."""
         seen: dict[Any, Tensor] = defaultdict(lambda: torch.zeros(units, dtype=torch.bool))
-        has_loop = any(self.sites[name].is_markov for name in axes)
-        for name, own in axes.items() if has_loop else ():
+        if not any(self.sites[name].is_markov for name in axes):
+            return torch.ones(units, dtype=torch.long)
+        for name, own in axes.items():
             site, step = self.sites[name], _LAST_NUMBER.search(name)
             if site.role == "observed" and step:
                 rows = ~_term(site, own).raw().isnan().all(3).flatten(0, 1).all(0)
@@ -245,7 +256,8 @@ class _Sorter:
             if len(names) < (2 if self.sites[names[-1]].is_markov else SHORTEST_LOOP):
                 loops.update({name: [name] for name in names})
             else:
-                loops[names[0] if stem in loops or stem in kinds or not stem else stem] = names
+                is_available = stem != "" and stem not in loops and stem not in kinds
+                loops[stem if is_available else names[0]] = names
         return loops
 
     def local(self, homes: list[set[str | None]]) -> list[str]:
@@ -269,6 +281,7 @@ def _stem(name: str) -> str:
 
 
 def lay_out(trace: Trace, depth: int) -> Layout:
+    """The layout of an enumerated run, in which `depth` axes belong to plates. The priors come last."""
     sorter = _Sorter(trace)
     chains = [name for name, site in sorter.sites.items() if is_chain(site) and not sorter.depends[name]]
     taken = {*chains, *sorter.parameters}

@@ -26,6 +26,8 @@ MOST_REGRESSION_CELLS = 2000
 
 
 class Reader:
+    """Reads one program. `read` leaves its findings in `factors`, `gradient`, `used` and `conjugate`."""
+
     def __init__(self, runner: Runner, sites: dict[str, Site], fixed: Values, typical: Probe) -> None:
         self.runner, self.fixed, self.typical = runner, fixed, typical
         self.space = pin(sites, fixed)
@@ -74,7 +76,8 @@ class Reader:
             for kind in runs[0]:
                 match = self._match_argument(matcher, name, kind, runs, allowed)
                 if match and all(links.get(site, link) == link for site, link in match.links.items()):
-                    found[kind], links = match, links | match.links
+                    found[kind] = match
+                    links |= match.links
             self._build(name, found)
         sites = {
             n: dataclasses.replace(s, link=links.get(n, only_link(s.domain)))
@@ -125,8 +128,11 @@ class Reader:
             found = affine_fields(offset, slopes(offset), self.space.size)
         except FAILURES:
             return None
+        if found is None:
+            return None
+        fields, design = found
         links = {site.name: location for site in sites}
-        return found and Match(found[0], links, {} if found[1] is None else {"design": found[1]})
+        return Match(fields, links, {} if design is None else {"design": design})
 
     def _build(self, name: str, matches: dict[str, Match]) -> None:
         term = self.terms[name]
@@ -136,18 +142,17 @@ class Reader:
             return
         if "mean" in matches and "covariance" not in matches and term.arguments()["covariance"].shape[2] > 1:
             return
-        factor = matches and building.build(
-            name, term, matches, self.space.size, name in self.runner.diagonal
-        )
-        if factor:
+        if not matches:
+            return
+        factor = building.build(name, term, matches, self.space.size, name in self.runner.diagonal)
+        if factor is not None:
             self.factors[name], self.matches[name] = factor, matches
 
     def _trial_points(self, doubts: Sequence[Values]) -> Iterator[Values | Probe]:
         if self.free:
             yield from self.probes[1:]
-            yield from map(
-                self.space.restore, wide_points(self.space, self.space.store(self.probes[0].values))
-            )
+            wide = wide_points(self.space, self.space.store(self.probes[0].values))
+            yield from map(self.space.restore, wide)
             yield from doubts
 
     def _verify(self, trial: Values | Probe) -> None:
@@ -160,9 +165,8 @@ class Reader:
         for name in list(self.factors):
             wrong = mismatches(self.runner, self.factors[name], self.matches[name], terms[name], point)
             if wrong:
-                self._build(
-                    name, {kind: match for kind, match in self.matches[name].items() if kind not in wrong}
-                )
+                right = {kind: match for kind, match in self.matches[name].items() if kind not in wrong}
+                self._build(name, right)
 
     def _settle(self) -> None:
         """Leave the unproven terms to the program, and mark the sites that feed them."""
@@ -184,7 +188,8 @@ class Reader:
                 self.factors.pop(name, None)
             elif name not in self.factors or (not feeding and unproven):
                 self.factors[name] = building.opaque(name, term, None if feeding else term.logs())
-            self.used |= set() if is_prior else feeding
+            if not is_prior:
+                self.used |= feeding
         for name in set(self.fixed) & set(self.free):
             if self.space.sites[name].side > 1:
                 self.gradient.setdefault(name, "only some cells of its matrix are fixed")
@@ -215,6 +220,7 @@ class Reader:
 def mismatches(
     runner: Runner, factor: Factor, matches: dict[str, Match], term: Term, point: Point
 ) -> list[str]:
+    """The arguments of a term that its factor's tables get wrong at a point."""
     if factor.name in runner.diagonal and not building.is_diagonal(term.arguments()):
         return list(matches)
     return building.mismatches(factor, matches, point, runner.arguments(factor.name, term))

@@ -19,6 +19,7 @@ _PLAINEST = {"positive": constraints.positive, "unit": constraints.unit_interval
 
 
 def find_sites(trace: Trace) -> dict[str, Site]:
+    """The parameters of a run, laid end to end in the order of the program."""
     sites, offset = {}, 0
     for statement in trace.having("parameter"):
         support = statement.support
@@ -49,11 +50,8 @@ def given_values(sites: dict[str, Site], given: Mapping[str, Any] | None, option
             raise ModelError(f"{option} names '{name}', but the parameters are: {', '.join(sites)}.{guess}")
         site = sites[name]
         try:
-            value = (
-                raw.detach().cpu().to(FLOAT)
-                if isinstance(raw, Tensor)
-                else torch.tensor(np.array(raw, float))
-            )
+            value = raw.detach().cpu() if isinstance(raw, Tensor) else torch.tensor(np.array(raw, float))
+            value = value.to(FLOAT)
             fits = value.squeeze().shape == torch.empty(site.shape).squeeze().shape
             value = (value.reshape(site.shape) if fits else value.expand(site.shape)).clone()
         except (RuntimeError, TypeError, ValueError) as error:
@@ -78,7 +76,10 @@ def _inside(site: Site, value: Tensor, option: str) -> Tensor:
     elif site.support.event_dim:
         valid = bool(gaps.any() or site.support.check(value).all())
     else:
-        valid = bool((site.support.check(value) | gaps | (site.domain == "positive") & (value == 0)).all())
+        is_allowed = site.support.check(value) | gaps
+        if site.domain == "positive":
+            is_allowed |= value == 0
+        valid = bool(is_allowed.all())
     if not valid or value.isinf().any() or (gaps.any() and option != "fixed"):
         meaning = {
             "simplex": "probabilities that sum to 1",

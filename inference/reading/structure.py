@@ -13,7 +13,7 @@ from ..families.factor import Factor, Live
 from ..families.gaussian import Gaussian
 from ..families.priors import Conjugate
 from ..parts import Part
-from ..space import LINKS, PLAIN, Link, Space
+from ..space import LINKS, PLAIN, Link, Site, Space
 from ..tensors import FLOAT, has_nan
 from . import building, checks
 from .adapting import Adapted
@@ -26,14 +26,21 @@ from .statements import Trace
 from .terms import Term
 from .tracing import Program, run
 
+_CHANGING_PARAMETERS = (
+    "The program's parameters change with the rows that it is given. Give them fixed shapes."
+)
 _GROUPS_HINT = (
     " An enumerated latent has no rows to index: in place of z[group], nest each group's rows in its plate, "
     "padded and masked."
 )
+_SIGNS_OF_BRANCHING = ("Boolean value", "one element", "single element", "to Scalar")
+"""What torch says when Python asks an enumerated latent for one value."""
 
 
 @dataclass
 class Structure:
+    """A program as it was read on one set of arguments."""
+
     runner: Runner
     space: Space
     typical: Tensor
@@ -59,13 +66,11 @@ class Structure:
 
     @property
     def reading(self) -> "Reading":
+        """What must be known to read the program on other rows in the same way."""
         sites, values = self.space.sites, self.space.restore(self.space.pinned)
-        fixed = {
-            n: values[n].where(~s.view(self.space.free), torch.nan)
-            for n, s in sites.items()
-            if not s.view(self.space.free).all()
-        }
-        links = {name: (site.shape, site.link[:2]) for name, site in sites.items()}
+        free = {name: site.view(self.space.free) for name, site in sites.items()}
+        fixed = {name: values[name].where(~free[name], torch.nan) for name in sites if not free[name].all()}
+        links = {name: (site.shape, (site.link.kind, site.link.name)) for name, site in sites.items()}
         return Reading(self.runner.program, self.runner.priors, fixed, links, self.gradient, self.used)
 
     def holds_at(self, values: Values) -> bool:
@@ -95,18 +100,18 @@ class Structure:
         if not any(factor.is_live for factor in self.factors):
             return {}
         valid = self.space.is_valid(vectors.detach())
-        vectors, found = vectors.where(valid[:, None], self.typical), None
+        vectors = vectors.where(valid[:, None], self.typical)
+        found = None
         if self._vectorises and len(vectors) > 1:
             try:
                 found = torch.func.vmap(self._live)(vectors)
             except FAILURES:
-                self._vectorises = bool(self._attempts(vectors.detach())[1].logical_not().any())
+                # If every member runs on its own, the fault lay with vmap.
+                self._vectorises = not self._attempts(vectors.detach())[1].all()
         if found is None:
             each, succeeded = self._attempts(vectors)
-            found, valid = (
-                {name: torch.stack([live[name] for live in each]) for name in each[0]},
-                valid & succeeded,
-            )
+            found = {name: torch.stack([live[name] for live in each]) for name in each[0]}
+            valid = valid & succeeded
         return {name: x.where(valid.view(-1, *[1] * (x.dim() - 1)), torch.nan) for name, x in found.items()}
 
     def _attempts(self, vectors: Tensor) -> tuple[list[Live], Tensor]:
@@ -136,7 +141,7 @@ def _first_run(program: Program, args: Sequence[Any]) -> tuple[Program, Trace]:
             f"The program fails on these arguments ({shapes}) with {type(error).__name__}: {error}\n"
             f"Check that the data have the shapes and types that it expects.{hint}"
         ) from error
-    return adapted if adapted.is_needed else adapted.program, plain
+    return (adapted if adapted.is_needed else adapted.program), plain
 
 
 def _enumerated_run(program: Program, args: Sequence[Any], values: Values, plain: Trace, depth: int) -> Trace:
@@ -148,9 +153,7 @@ def _enumerated_run(program: Program, args: Sequence[Any], values: Values, plain
         raise
     except (*FAILURES, IndexError, TypeError) as error:
         names = ", ".join(f"'{site.name}'" for site in plain.having("latent")[:5])
-        if any(
-            sign in str(error) for sign in ("Boolean value", "one element", "single element", "to Scalar")
-        ):
+        if any(sign in str(error) for sign in _SIGNS_OF_BRANCHING):
             raise checks.changing_structure(f"it branches on the value of a latent ({names})") from error
         raise ModelError(
             f"The program fails when its latents ({names}) are enumerated: {error}\nIndex with "
@@ -178,6 +181,7 @@ class Survey:
         return {site.name: site.value for site in self.trace.having("parameter")}
 
     def check_whole(self) -> None:
+        """Refuse a program that subsamples a plate."""
         if self.trace.subsampled:
             raise ModelError(
                 f"The plate '{self.trace.subsampled[0]}' is subsampled, but this method needs every row in "
@@ -185,6 +189,7 @@ class Survey:
             )
 
     def read(self, doubts: Sequence[Values] = (), links: dict[str, list[Link]] | None = None) -> Structure:
+        """Probe the program for its closed forms. `doubts` and `links` are as in `Reader.read`."""
         if self.runner.layout.local:
             raise ModelError(
                 f"'{self.runner.layout.local[0]}' is a continuous latent (it has a value per row, or depends "
@@ -245,22 +250,22 @@ class Reading:
     used: set[str]
 
     def on(self, args: Sequence[Any]) -> Structure:
+        """The program's structure on these arguments, with every site stored as it was before."""
         found = survey(self.program, args, self.fixed, self.priors)
         sites = find_sites(found.trace)
-        if [(n, s.shape) for n, s in sites.items()] == [(n, shape) for n, (shape, _) in self.sites.items()]:
-            links = {n: [x for x in LINKS[s.domain] if x[:2] == self.sites[n][1]] for n, s in sites.items()}
-            structure = found.read(
-                links={
-                    n: [] if n in self.fixed and not self.fixed[n].isnan().any() else x
-                    for n, x in links.items()
-                }
-            )
-            if set(structure.gradient) <= set(self.gradient):
-                space = pin(
-                    {n: dataclasses.replace(s, link=[*links[n], PLAIN][0]) for n, s in sites.items()},
-                    found.fixed,
-                )
-                return dataclasses.replace(structure, space=space, gradient=self.gradient, used=self.used)
-        raise ModelError(
-            "The program's parameters change with the rows that it is given. Give them fixed shapes."
-        )
+        if [(n, s.shape) for n, s in sites.items()] != [(n, shape) for n, (shape, _) in self.sites.items()]:
+            raise ModelError(_CHANGING_PARAMETERS)
+        sites = {name: dataclasses.replace(site, link=self._link_of(site)) for name, site in sites.items()}
+        structure = found.read(links={name: self._allowed_links(site) for name, site in sites.items()})
+        if not set(structure.gradient) <= set(self.gradient):
+            raise ModelError(_CHANGING_PARAMETERS)
+        space = pin(sites, found.fixed)
+        return dataclasses.replace(structure, space=space, gradient=self.gradient, used=self.used)
+
+    def _link_of(self, site: Site) -> Link:
+        _, known = self.sites[site.name]
+        return next((link for link in LINKS[site.domain] if (link.kind, link.name) == known), PLAIN)
+
+    def _allowed_links(self, site: Site) -> list[Link]:
+        is_fixed = site.name in self.fixed and not self.fixed[site.name].isnan().any()
+        return [] if is_fixed or site.link is PLAIN else [site.link]

@@ -132,9 +132,8 @@ class _Recorder(Substitute):
         self.statements: dict[str, Statement] = {}
         self.enumerated: dict[int, str] = {}
         self.unsized: set[str] = set()
-        self.sharing: dict[Any, list[str]] = defaultdict(
-            list
-        )  # the latents of each turn of a sequential plate
+        # The latents of each turn of a sequential plate.
+        self.sharing: dict[Any, list[str]] = defaultdict(list)
 
     def _share_axis(self, msg: Any) -> None:
         """Keep clear of the axes of this turn, and of the last one so that a dependence on it shows."""
@@ -211,9 +210,8 @@ def _typical_value(distribution: Any) -> Tensor:
 class _Enumerator(EnumMessenger):
     def _pyro_post_sample(self, msg: Any) -> None:
         # Pyro needs only the value's shape, but asks for it through `.data`, which `vmap` forbids.
-        super()._pyro_post_sample(
-            {**msg, "value": torch.empty(()).expand(getattr(msg["value"], "shape", ()))}
-        )
+        stand_in = torch.empty(()).expand(getattr(msg["value"], "shape", ()))
+        super()._pyro_post_sample({**msg, "value": stand_in})
 
 
 def run(

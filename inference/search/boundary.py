@@ -6,16 +6,23 @@ from torch import Tensor
 from ..coordinates import Coordinates
 from ..problem import Problem
 from ..space import Space
-from ..updates.curvature import batch_limit
 
 TINY = 1e-6
+"""A probability this close to a boundary may be trapped there..."""
 LIFTED = 1e-4
+"""...and is then tried this far from it."""
+FAR = 3
+"""A coordinate this far from its typical value may have run off."""
+LARGEST_LOGIT = 50
+"""A real number past this is taken to be in the data's units."""
+SHARES_OF_THE_WAY = (0.25, 0.5, 0.7, 0.85, 1.0)
+MOST_PULLED = 100
 
 
 def into_support(space: Space, state: Tensor, safe: Tensor) -> Tensor:
     """An extrapolated state, stopped at a tenth of the way that a valid one has left to each boundary."""
     vector, safe, kinds = state[:, : space.size], safe[:, : space.size], space.is_a
-    vector = vector.maximum(safe / 10).where(kinds["simplex"] | kinds["probability"] | kinds["rate"], vector)
+    vector = vector.maximum(safe / 10).where(space.is_chance | kinds["rate"], vector)
     vector = vector.minimum(1 - (1 - safe) / 10).where(kinds["probability"], vector)
     return torch.cat([space.pin(vector), state[:, space.size :]], 1)
 
@@ -28,12 +35,14 @@ def trapped(space: Space, vector: Tensor, ahead: Tensor) -> Tensor:
 
 
 def lift(space: Space, vector: Tensor, cells: Tensor, margin: float = LIFTED) -> Tensor:
+    """The vector with these probabilities at least `margin` from 0 and 1."""
     return space.pin(vector.clamp(margin, 1 - margin).where(cells, vector))
 
 
 def at_boundary(space: Space, vector: Tensor, margin: float) -> Tensor:
+    """The free probabilities within `margin` of a boundary."""
     is_near = (vector < margin) | ((vector > 1 - margin) & space.is_a["probability"])
-    return is_near & (space.is_a["simplex"] | space.is_a["probability"]) & space.free
+    return is_near & space.is_chance & space.free
 
 
 def pull_back(problem: Problem, vector: Tensor) -> Tensor:
@@ -41,14 +50,12 @@ def pull_back(problem: Problem, vector: Tensor) -> Tensor:
     space, structure = problem.space, problem.structure
     coordinates = Coordinates(space, vector, structure.gradient)
     u, home = coordinates.locate(torch.stack([vector, structure.typical]))
-    far = ((u - home).abs() > 3) & (u.abs() < 50).where(coordinates.has_units, True)
+    far = ((u - home).abs() > FAR) & (u.abs() < LARGEST_LOGIT).where(coordinates.has_units, True)
     if not far.any():
         return vector
-    shares = torch.tensor([0.25, 0.5, 0.7, 0.85, 1.0], dtype=u.dtype)[:, None, None]
-    moves = torch.cat([torch.zeros_like(u)[None], (shares * torch.diag(home - u)[far][:100]).flatten(0, 1)])
-    trials = coordinates.vector(u + moves)
-    objective = torch.cat(
-        [problem.expect(space.point(x)).objective for x in trials.split(batch_limit(problem))]
-    )
+    ways_home = torch.diag(home - u)[far][:MOST_PULLED]
+    moves = (torch.tensor(SHARES_OF_THE_WAY, dtype=u.dtype)[:, None, None] * ways_home).flatten(0, 1)
+    trials = coordinates.vector(torch.cat([u[None], u + moves]))
+    objective = problem.objectives(trials)
     best = objective.nan_to_num(-torch.inf).argmax()
     return trials[best] if objective[best] > objective[0] + 1e-5 else vector

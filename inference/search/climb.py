@@ -21,10 +21,17 @@ from .boundary import into_support, lift, pull_back, trapped
 from .units import Units
 
 STALL_STEPS = 30
+"""A member that gains next to nothing in so many steps has converged, however far it still moves."""
+FIRST_REACH = 4.0
+"""The longest jump that SQUAREM may try at first, in plain steps."""
 QUASI_NEWTON_STEPS = 60
 SLOW = 30
 """Past this many plain steps per e-fold of the distance, a small model does better by quasi-Newton."""
 MOST_QUASI_NEWTON_CELLS = 200
+MOST_PULLED_BACK = 3
+"""Pulling back takes a batch of trials for each member, so it waits until only so many are left."""
+
+_PER_MEMBER = ("origin", "state", "objective", "ahead", "converged", "reach", "slowness", "spent")
 
 
 class Method(Protocol):
@@ -41,6 +48,8 @@ class Method(Protocol):
 
 @dataclass(frozen=True)
 class Limits:
+    """When a climb stops, and whether it may leave the textbook iteration."""
+
     max_iter: int = 5000
     tol: float = 1e-7
     """The estimated distance to the optimum at which to stop, in each parameter's natural unit."""
@@ -49,6 +58,8 @@ class Limits:
 
 
 class Course(NamedTuple):
+    """The objective after each step of one fit, and how the fit ended."""
+
     history: list[float]
     times: list[float]
     """`time.perf_counter()` at each entry of the history."""
@@ -65,8 +76,8 @@ class Climb:
         self.objective = self.objective.nan_to_num(-math.inf, -math.inf, -math.inf)
         self.units = Units(method.problem, origin)
         self.converged = torch.zeros(len(origin), dtype=torch.bool)
-        self.reach = torch.full((len(origin), 1), 4.0, dtype=origin.dtype)
-        self.slowness = torch.ones_like(self.reach)
+        self.reach = torch.full((len(origin), 1), FIRST_REACH, dtype=origin.dtype)
+        self.slowness = torch.ones_like(self.reach)  # plain steps per e-fold of the distance, of late
         self.spent = torch.zeros(len(origin), dtype=torch.long)  # steps until each converged
         self.history: list[Tensor] = []
         self.times: list[float] = []
@@ -76,22 +87,27 @@ class Climb:
 
     @property
     def alive(self) -> Tensor:
+        """Which members still have a likelihood."""
         return self.objective > -math.inf
 
     @property
     def vectors(self) -> Tensor:
+        """Each member's parameters, or the centre of its posterior."""
         return self.state[:, : self.method.problem.space.size]
 
     def keep(self, members: Tensor) -> "Climb":
+        """A climb of these members alone, to go on from where they are."""
         kept = copy.copy(self)
-        for name in ("origin", "state", "objective", "ahead", "converged", "reach", "slowness", "spent"):
+        for name in _PER_MEMBER:
             setattr(kept, name, getattr(self, name)[members])
         kept.history, kept.times = [x[members] for x in self.history], list(self.times)
         return kept
 
     def advance(self, steps: float = math.inf) -> "Climb":
         """Take up to `steps` more E-steps, stopping at the cap or when every live member has converged."""
-        steps, moves = min(steps, self.limits.max_iter - len(self.history)), self._moves()
+        steps = min(steps, self.limits.max_iter - len(self.history))
+        # Both generators are endless, and yield after each E-step.
+        moves = self._moves_by_gradient() if self._by_gradient else self._moves()
         with self.method.problem.busy():
             while steps > 0 and (self.alive & ~self.converged).any():
                 self.spent = self.spent + ~self.converged
@@ -115,32 +131,39 @@ class Climb:
         return Course(history, self.times[:spent], bool(self.converged) and spent < self.limits.max_iter)
 
     @property
+    def _accelerates(self) -> bool:
+        return self.limits.accelerate and not self.method.hard
+
+    @property
     def _by_gradient(self) -> bool:
-        return (
-            self.limits.accelerate and not self.method.hard and bool(self.method.problem.structure.gradient)
-        )
+        return self._accelerates and bool(self.method.problem.structure.gradient)
 
     @property
     def _noise(self) -> Tensor:
+        """The most that rounding alone moves the objective."""
         return 2e-15 * self.objective.abs()
 
     def _moves(self) -> Iterator[None]:
-        problem, accelerate = self.method.problem, self.limits.accelerate and not self.method.hard
-        if self._by_gradient:
-            yield from self._moves_by_gradient()
-        is_small_em = isinstance(self.method, EM) and problem.space.size <= MOST_QUASI_NEWTON_CELLS
-        may_switch = is_small_em and len(self) == 1 and problem.ridge is None
+        """A plain step and a jump by turns. Now and then, look for slow progress and trapped cells."""
         for turn in itertools.count():
             before = self.state
             self._plain_step()
             yield
-            if not accelerate:
+            if not self._accelerates:
                 continue
-            if may_switch and turn % 8 == 3 and self.slowness > SLOW and not self.trapped.any():
+            if turn % 8 == 3 and self._suits_quasi_newton():
                 yield from self._quasi_newton()
-            else:
-                yield from self._extrapolate(before)
-                yield from self._revive() if turn % 4 == 2 else ()
+                continue
+            yield from self._extrapolate(before)
+            if turn % 4 == 2:
+                yield from self._revive()
+
+    def _suits_quasi_newton(self) -> bool:
+        problem = self.method.problem
+        is_small_em = isinstance(self.method, EM) and problem.space.size <= MOST_QUASI_NEWTON_CELLS
+        if not is_small_em or len(self) != 1 or problem.ridge is not None:
+            return False
+        return bool(self.slowness > SLOW) and not self._trapped().any()
 
     def _moves_by_gradient(self) -> Iterator[None]:
         """An M-step takes many gradients, so between M-steps they are spent on the objective itself."""
@@ -148,22 +171,21 @@ class Climb:
             start = self.objective
             yield from self._revive()
             yield from self._quasi_newton()
-            if len(self) <= 3:
+            if len(self) <= MOST_PULLED_BACK:
                 self.state = torch.stack([pull_back(self.method.problem, vector) for vector in self.state])
             self.ahead = self.state
             self._plain_step()
-            self.converged = (
-                self.alive & (self.objective - start < 10 * self.limits.tol) & (self.limits.tol > 0)
-            )
+            if self.limits.tol > 0:
+                self.converged = self.alive & (self.objective - start < 10 * self.limits.tol)
             yield
 
-    @property
-    def trapped(self) -> Tensor:
-        return trapped(self.method.problem.space, self.vectors, self.ahead[:, : self.vectors.shape[1]])
+    def _trapped(self) -> Tensor:
+        space = self.method.problem.space
+        return trapped(space, self.vectors, self.ahead[:, : space.size])
 
     def _revive(self) -> Iterator[None]:
         """A probability that fell too far grows back by only a factor a step, so lift it at once."""
-        cells = self.trapped
+        cells = self._trapped()
         if cells.any():
             lifted = lift(self.method.problem.space, self.vectors, cells)
             state = torch.cat([lifted, self.state[:, lifted.shape[1] :]], 1)
@@ -172,10 +194,8 @@ class Climb:
             yield
 
     def _accept(self, accepted: Tensor, state: Tensor, objective: Tensor, ahead: Tensor) -> None:
-        self.state, self.ahead = (
-            state.where(accepted[:, None], self.state),
-            ahead.where(accepted[:, None], self.ahead),
-        )
+        self.state = state.where(accepted[:, None], self.state)
+        self.ahead = ahead.where(accepted[:, None], self.ahead)
         self.objective = objective.where(accepted, self.objective)
 
     def _lengths(self, *differences: Tensor) -> list[Tensor]:
@@ -195,31 +215,33 @@ class Climb:
         self._accept(sound, state, objective, ahead)
         self.objective = self.objective.where(sound, -math.inf)
         self.ahead = self.ahead.where(sound[:, None], math.nan)
-        if not self.limits.tol and not self.limits.accelerate:
-            return
-        # Steps shrink by a factor λ, so the way still to go is the next step over 1 - λ.
+        if self.limits.tol or self.limits.accelerate:
+            self._measure_progress(before, state, ahead)
+
+    def _measure_progress(self, before: Tensor, state: Tensor, ahead: Tensor) -> None:
+        """Steps shrink by a factor λ, so the way still to go is the next step over 1 - λ."""
         last, following, bend = self._lengths(state - before, ahead - state, ahead - 2 * state + before)
-        self.length = (last / bend).nan_to_num(1, 1e8).clamp(min=1)
-        self.slowness = torch.maximum(self.length, self.slowness / 2)
+        self.steps_to_go = (last / bend).nan_to_num(nan=1, posinf=1e8).clamp(min=1)  # 1 / (1 - λ)
+        self.slowness = torch.maximum(self.steps_to_go, self.slowness / 2)
         is_near = (following * self.slowness < self.limits.tol)[:, 0]
         if is_near.any():
-            self.converged = self.converged | (is_near & ~self.trapped.any(1))
+            self.converged = self.converged | (is_near & ~self._trapped().any(1))
 
     def _extrapolate(self, before: Tensor) -> Iterator[None]:
         """SQUAREM (Varadhan and Roland, 2008): jump along two steps, take a third, and keep it if higher."""
-        length, floor = self.length.minimum(self.reach), self.objective
+        length = self.steps_to_go.minimum(self.reach)
         first, bend = self.state - before, self.ahead - 2 * self.state + before
-        jump = into_support(
-            self.method.problem.space, before + 2 * length * first + length**2 * bend, self.ahead
-        )
+        jump = before + 2 * length * first + length**2 * bend
+        jump = into_support(self.method.problem.space, jump, self.ahead)
         objective, landing = self.method.step(jump)
         is_valid = objective.isfinite() & landing.isfinite().all(1) & self.alive
-        self._accept(is_valid & (objective >= floor), jump, objective, landing)
+        self._accept(is_valid & (objective >= self.objective), jump, objective, landing)
         yield
         landing = landing.where(is_valid[:, None], self.ahead)
         objective, ahead = self.method.step(landing)
         accepted = objective.isfinite() & (objective >= self.objective - self._noise) & self.alive
         self._accept(accepted, landing, objective, ahead)
+        # A jump that took its whole reach and gained may go further next time. One that failed is cut.
         grown = self.reach.where(length < self.reach, 4 * self.reach)
         self.reach = grown.where((accepted & is_valid)[:, None], (length / 3).clamp(min=1))
         yield
@@ -234,7 +256,7 @@ class Climb:
         basis = local_basis(problem, coordinates, state[leader], self.method.e_step(state[leader][None]))
 
         def slope(u: Tensor) -> tuple[Tensor, Tensor]:
-            return problem.slope(coordinates, u, None, state)
+            return problem.slope(coordinates, u, rest=state)
 
         least_gain = 100 * self.limits.tol**2 if len(self) == 1 else 1e-6
         optimiser = QuasiNewton(slope, coordinates.locate(state), basis, coordinates.has_units, least_gain)

@@ -6,6 +6,7 @@ import math
 import torch
 from torch import Tensor
 
+from ..families.factor import Factor
 from ..families.gaussian import Gaussian
 from ..latents.chain import Chain
 from ..latents.mixture import Potentials
@@ -16,18 +17,20 @@ from ..updates.closed import closed_form
 from ..updates.numerical import numerical_step
 
 MOST_FEATURES = 256
+SMOOTHING_STEPS = 9
+TRACE, FAINT_TRACE = 0.03, 1e-20
+"""How many rows' worth of all the data a guess leaves in every component."""
 
 
-def features(part: Part, rows: int, pooled: bool = False) -> Tensor:
-    """[row, feature] for a latent with so many rows. With `pooled`, a row's positions are averaged."""
+def features(part: Part, rows: int, averaged: bool = False) -> Tensor:
+    """[row, feature] for a latent with so many rows. With `averaged`, a row's positions become one."""
     found = [torch.zeros(rows, 0, dtype=FLOAT)]
     for factor in part.factors:
         if factor.is_observed and factor.value.shape[2] % rows == 0:
             x = factor.features().nan_to_num(math.nan, math.nan).unflatten(1, (rows, -1))
             x = x.nanmean(2) if x.shape[2] > 1 else x[:, :, 0]
-            found.append(
-                x.nanmean(0) if pooled or factor.contexts is not None else x.transpose(0, 1).flatten(1)
-            )
+            by_position = not averaged and factor.contexts is None
+            found.append(x.transpose(0, 1).flatten(1) if by_position else x.nanmean(0))
     return torch.cat(found, 1)
 
 
@@ -48,15 +51,17 @@ class Neighbourhoods:
     """Several notions of which of a latent's rows lie close together."""
 
     def __init__(self, part: Part, name: str, random: torch.Generator) -> None:
-        self.random, (self.size, rows, _) = random, part.latents.latents[name]
+        self.random = random
+        self.size, rows, _ = part.latents.latents[name]
         self.weights = torch.ones(rows, dtype=FLOAT)
         if part.weights is not None:
             self.weights = part.latents.per_row(part.weights, name).clamp(min=1e-12)
         x = self._scaled(features(part, rows))
         values, axes = torch.linalg.eigh((x.T * self.weights) @ x / self.weights.sum())
-        self.views = [x, x @ (axes * values.rsqrt())[:, values > 1e-10]]
+        whitened = x @ (axes * values.rsqrt())[:, values > 1e-10]
+        self.views = [x, whitened]
         if any(f.is_observed and f.value.shape[1] > 1 and f.cost > 3 for f in part.factors):
-            self.views.append(self._scaled(features(part, rows, pooled=True)))
+            self.views.append(self._scaled(features(part, rows, averaged=True)))
         self.regressions = [
             self._scaled(f.features()[0])
             for f in part.factors
@@ -65,8 +70,10 @@ class Neighbourhoods:
         if isinstance(part.latents, Chain):
             # Regimes that persist show in the running level and spread, even where single steps overlap.
             series = torch.cat([x, x.abs()], 1).T[None]
-            smooth = torch.nn.functional.avg_pool1d(series, 9, 1, 4, count_include_pad=False)[0].T
-            self.views = [x, self.views[1], self._scaled(smooth)]
+            smooth = torch.nn.functional.avg_pool1d(
+                series, SMOOTHING_STEPS, stride=1, padding=SMOOTHING_STEPS // 2, count_include_pad=False
+            )
+            self.views = [x, whitened, self._scaled(smooth[0].T)]
 
     def _scaled(self, x: Tensor) -> Tensor:
         x = Standardiser(x, self.weights)(x)
@@ -81,6 +88,7 @@ class Neighbourhoods:
         return (lengths[seeds, None] + lengths - 2 * x[seeds] @ x.T).clamp(min=0)
 
     def draw(self, weights: Tensor, count: int = 1) -> Tensor:
+        """So many random places along the last axis, by weight; distinct if there are enough."""
         return torch.multinomial(weights + 1e-300, count, weights.shape[-1] < count, generator=self.random)
 
     def _around_seeds(self, view: int, count: int, spread_out: bool) -> Tensor:
@@ -92,10 +100,8 @@ class Neighbourhoods:
                 seeds[:, k] = self.draw(weights * nearest)[:, 0]
                 nearest = nearest.minimum(self.distances(view, seeds[:, k]))
         distances = self.distances(view, seeds)
-        width = (
-            distances.amin(1).mean(1).clamp(min=1e-14) / self.views[view % len(self.views)].shape[1] ** 0.5
-        )
-        softness = 2 * width * 10 ** (1.3 * uniform(self.random, count) - 1)
+        width = distances.amin(1).mean(1).clamp(min=1e-14) / self.views[view].shape[1] ** 0.5
+        softness = 2 * width * 10 ** (1.3 * uniform(self.random, count) - 1)  # 0.2 to 4 widths
         if len(self.weights) < 2 * self.size:
             distances = distances + uniform(self.random, *distances.shape) * softness[:, None, None]
         return (-distances / softness[:, None, None]).softmax(1)
@@ -113,16 +119,19 @@ class Neighbourhoods:
 
     def guesses(self, count: int) -> Tensor:
         """Responsibilities [start, value, row], each soft around random rows."""
-        lines = [self._along_lines(count // 2)] if self.regressions and count > 1 else []
-        count -= sum(map(len, lines))
+        found = []
+        if self.regressions and count > 1:
+            found.append(self._along_lines(count // 2))
+            count -= count // 2
         kinds = [(view, spread_out) for spread_out in (True, False) for view in range(len(self.views))]
-        shares = [len(range(i, count, len(kinds))) for i in range(len(kinds))]
-        return torch.cat(
-            lines + [self._around_seeds(v, n, s) for (v, s), n in zip(kinds, shares, strict=True) if n]
-        )
+        for turn, (view, spread_out) in enumerate(kinds[:count]):
+            share = len(range(turn, count, len(kinds)))  # the starts are dealt out among the kinds
+            found.append(self._around_seeds(view, share, spread_out))
+        return torch.cat(found)
 
 
 def neighbourhoods(problem: Problem, random: torch.Generator) -> dict[str, Neighbourhoods]:
+    """For every latent of the problem."""
     return {
         name: Neighbourhoods(part, name, random) for part in problem.parts for name in part.latents.latents
     }
@@ -134,11 +143,10 @@ def blindly(problem: Problem, responsibilities: Potentials, members: Tensor) -> 
     A trace of a distant row swamps a variance, so with continuous data every other start has next to none.
     """
     is_faint = (members % 2 == 1) & any(factor.is_continuous for factor in problem.structure.factors)
-    trace = torch.full((len(members), 1, 1), 0.03, dtype=FLOAT).masked_fill(is_faint[:, None, None], 1e-20)
-    return Rule(
-        guesses={name: (x[members] + trace / x.shape[2]).log() for name, x in responsibilities.items()},
-        blind=True,
-    )
+    trace = torch.full((len(members), 1, 1), TRACE, dtype=FLOAT)
+    trace[is_faint] = FAINT_TRACE
+    guesses = {name: (x[members] + trace / x.shape[2]).log() for name, x in responsibilities.items()}
+    return Rule(guesses=guesses, blind=True)
 
 
 def pooled(problem: Problem) -> Tensor:
@@ -146,7 +154,10 @@ def pooled(problem: Problem) -> Tensor:
     has_gaps = any(getattr(factor, "has_gaps", False) for part in problem.parts for factor in part.factors)
     filled = problem.with_parts([_filled(part) for part in problem.parts]) if has_gaps else problem
     vector, rule = problem.structure.typical[None], Rule(blind=True)
-    for turn in range(12 if problem.structure.gradient else 4 if has_gaps else 2):
+    most_turns = 4 if has_gaps else 2
+    if problem.structure.gradient:
+        most_turns = 12
+    for turn in range(most_turns):
         expected = (problem if turn else filled).expect(problem.space.point(vector), rule)
         before, vector = vector, numerical_step(problem, closed_form(problem, vector, expected), expected)
         if turn and torch.allclose(before, vector, rtol=1e-2, atol=0):
@@ -156,10 +167,11 @@ def pooled(problem: Problem) -> Tensor:
 
 def _filled(part: Part) -> Part:
     """Gaps are imputed from the parameters, which at first may be nowhere near the data."""
-    factors = [
-        dataclasses.replace(f, value=f.value.where(~f.value.isnan(), f.value.nanmean(2, True)))
-        if isinstance(f, Gaussian) and f.value.shape[-1] > 1
-        else f
-        for f in part.factors
-    ]
-    return dataclasses.replace(part, factors=factors)
+
+    def with_means(factor: Factor) -> Factor:
+        x = factor.value
+        if not isinstance(factor, Gaussian) or x.shape[-1] == 1:
+            return factor
+        return dataclasses.replace(factor, value=x.where(~x.isnan(), x.nanmean(2, keepdim=True)))
+
+    return dataclasses.replace(part, factors=[with_means(factor) for factor in part.factors])

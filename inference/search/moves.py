@@ -12,29 +12,41 @@ def _overlaps(responsibilities: Tensor, weights: Tensor) -> Tensor:
     return (gram / (gram.diagonal()[:, None] * gram.diagonal()).sqrt()).fill_diagonal_(0)
 
 
+def _split(r: Tensor, freed: Tensor, sizes: Tensor, near: Neighbourhoods, view: int) -> None:
+    """Give the freed component one side of a large component, cut between two of its rows."""
+    split = near.draw(sizes.index_fill(0, freed, 0) ** 2)[0]
+    first, second = near.distances(view, near.draw(r[split] * near.weights, 2))
+    r[freed] = r[split] * (first < second)
+    r[split] -= r[freed]
+
+
+def _cover(r: Tensor, freed: Tensor, misfit: Tensor | None, near: Neighbourhoods, view: int) -> None:
+    """Give it the rows around a random row. With `misfit`, a badly explained row and fewer around it."""
+    k, rows = r.shape
+    seed = near.draw(near.weights if misfit is None else (misfit - misfit.median()).clamp(min=0) ** 4)
+    fewest = min(near.views[0].shape[1] + 3, rows // k + 1)
+    # From the fewest rows that can hold up a component to an even share, on a log scale.
+    exponent = float(uniform(near.random, 1)) ** (1 if misfit is None else 2)
+    size = int(fewest * max(1, rows / k / fewest) ** exponent)
+    patch = near.distances(view, seed)[0].topk(min(size, rows), largest=False).indices
+    r[:, patch] = 0
+    r[freed, patch] = 1
+
+
 def relocations(responsibilities: Tensor, misfit: Tensor, near: Neighbourhoods, count: int) -> Tensor:
     """Merge one component into its neighbour, and use it to split another or to cover a patch of rows."""
-    (k, rows), random = responsibilities.shape, near.random
     overlaps, sizes = _overlaps(responsibilities, near.weights), responsibilities @ near.weights
     moved = responsibilities.repeat(count, 1, 1)
     for turn, r in enumerate(moved):
         freed = near.draw(overlaps.amax(1) + 0.02)[0]
-        r[overlaps[freed].argmax() if overlaps[freed].any() else (freed + 1) % k] += r[freed]
+        neighbour = overlaps[freed].argmax() if overlaps[freed].any() else (freed + 1) % len(r)
+        r[neighbour] += r[freed]
         r[freed] = 0
-        view = turn // 4
-        if turn % 2:
-            split = near.draw(sizes.index_fill(0, freed, 0) ** 2)[0]
-            first, second = near.distances(view, near.draw(r[split] * near.weights, 2))
-            r[freed] = r[split] * (first < second)
-            r[split] -= r[freed]
+        view, kind = divmod(turn, 4)
+        if kind % 2:
+            _split(r, freed, sizes, near, view)
         else:
-            is_aimed = turn % 4 == 0
-            seed = near.draw((misfit - misfit.median()).clamp(min=0) ** 4 if is_aimed else near.weights)
-            fewest = min(near.views[0].shape[1] + 3, rows // k + 1)
-            size = int(fewest * max(1, rows / k / fewest) ** float(uniform(random, 1)) ** (1 + is_aimed))
-            patch = near.distances(view, seed)[0].topk(min(size, rows), largest=False).indices
-            r[:, patch] = 0
-            r[freed, patch] = 1
+            _cover(r, freed, misfit if kind == 0 else None, near, view)
     return moved
 
 
@@ -45,9 +57,9 @@ def mergers(responsibilities: Tensor, near: Neighbourhoods, count: int) -> Tenso
     overlaps = (overlaps + 1e-9).triu(1) * in_use * in_use[:, None]
     pairs = overlaps.flatten().topk(min(count, int(overlaps.count_nonzero()))).indices.tolist()
     moved = responsibilities.repeat(len(pairs) + 1, 1, 1)
-    for r, (kept, freed) in zip(moved, (divmod(pair, len(sizes)) for pair in pairs), strict=False):
+    for r, pair in zip(moved[:-1], pairs, strict=True):  # the last is only put in order
+        kept, freed = divmod(pair, len(sizes))
         r[kept] += r[freed]
         r[freed] = 0
-    return moved.take_along_dim(
-        (moved @ near.weights).argsort(dim=1, descending=True, stable=True)[..., None], 1
-    )
+    by_size = (moved @ near.weights).argsort(dim=1, descending=True, stable=True)
+    return moved.take_along_dim(by_size[..., None], 1)

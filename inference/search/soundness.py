@@ -11,16 +11,21 @@ from ..families.factor import Opaque
 from ..families.gaussian import Gaussian
 from ..latents.graph import Graph
 from ..problem import Expected, Problem
-from ..tensors import outer, ratio, whitener
+from ..tensors import outer, padded, ratio, whitener
 from ..updates.closed import tally
 
 THIN = 0.01
 """A component is thin if, in some direction, its variance is under this share of the average..."""
 ROWS_PER_DIMENSION = 5
 """...and it rests on fewer rows than this many times (columns + 1)."""
+TWIN_GAP = 2e-3
+"""Two components are identical if their log densities differ by less than this in every row."""
+COMPARED_ROWS = 500
 
 
 class Grade(IntEnum):
+    """How far a fit can be trusted; lower is better."""
+
     SOUND = 0
     THIN = 1
     DUPLICATE = 2
@@ -45,25 +50,22 @@ def _gaussian_flaws(
     moments = expected.entries[key].statistics
     covariance, weight = moments.covariance, moments.count[..., None, None]
     spread = covariance.diagonal(0, -2, -1).sqrt()
-    size = (
-        factor.value.nan_to_num().abs().amax((0, 1, 2))
-        if moments.coefficients is None
-        else moments.coefficients.abs().sum(-2)
-    )
-    collapsed = ~(spread > 1e-13 * size).all(-1) | (
-        _smallest_eigenvalue(covariance / outer(spread, spread)) < 1e-12
-    )
+    if moments.coefficients is None:
+        size = factor.value.nan_to_num().abs().amax((0, 1, 2))
+    else:
+        size = moments.coefficients.abs().sum(-2)
+    is_lost_in_rounding = ~(spread > 1e-13 * size).all(-1)
+    is_singular = _smallest_eigenvalue(covariance / outer(spread, spread)) < 1e-12
+    collapsed = is_lost_in_rounding | is_singular
     whiten, _ = whitener(ratio((covariance * weight).sum(1, True), weight.sum(1, True)))
     thinness = _smallest_eigenvalue(whiten @ covariance @ whiten.mT)
     count, is_free = moments.count, torch.tensor(True)
     if factor.covariance is not None:
         owner = factor.covariance.cells[..., 0, 0]
-        count, is_free = torch.nn.functional.pad(support, (0, 1))[:, owner], owner < problem.space.size
-    columns = (
-        min(factor.value.shape[1], count.shape[2]) * (moments.mean.shape[-1])
-        if factor.contexts is None
-        else 1
-    )
+        count, is_free = padded(support)[:, owner], owner < problem.space.size
+    columns = 1
+    if factor.contexts is None:
+        columns = min(factor.value.shape[1], count.shape[2]) * moments.mean.shape[-1]
     is_used = is_free & (moments.count > 0)
     thin = (thinness < THIN) & (count < ROWS_PER_DIMENSION * (columns + 1))
     if problem.ridge is not None and factor.covariance is not None:
@@ -87,12 +89,13 @@ def _opaque_flaws(factor: Opaque, logs: Tensor, weights: Tensor, settled: Tensor
     few = (weights * near).sum(2) < ROWS_PER_DIMENSION * (columns + 1)
     # A true spike has no top, so an ascent on it never settles.
     is_spike = (others < columns) & (height > 4) & (~settled[:, None] | (height > 8))
-    return Flaws(
-        few & (height > 1 + columns / 2 - math.log(THIN) / 2), is_spike | (few & (height > 14 * columns))
-    )
+    # The two heights are those of a normal component that is thin, and of one with a millionth the spread.
+    is_thin = few & (height > 1 + columns / 2 - math.log(THIN) / 2)
+    return Flaws(is_thin, collapsed=is_spike | (few & (height > 14 * columns)))
 
 
 def flaws(problem: Problem, expected: Expected, settled: Tensor) -> dict[str, Flaws]:
+    """For each continuous observed factor. `settled` marks the members that have converged."""
     support = tally(problem, expected.point.value, expected)[1]
     found, live = {}, None
     for key, (factor, *_, weights) in expected.entries.items():
@@ -108,9 +111,9 @@ def grades(problem: Problem, expected: Expected, settled: Tensor) -> Tensor:
     """Each member's `Grade`, duplicates apart."""
     grade = torch.where(expected.objective.isfinite(), Grade.SOUND, Grade.COLLAPSED)
     for thin, collapsed in flaws(problem, expected, settled).values():
-        if not problem.structure.runner.priors:  # a prior is the user's own word on how thin is too thin
-            grade = grade.maximum(thin.any(1) * Grade.THIN)
-        grade = grade.maximum(collapsed.any(1) * Grade.COLLAPSED)
+        if not problem.has_priors:  # a prior is the user's own word on how thin is too thin
+            grade = grade.maximum(torch.where(thin.any(1), Grade.THIN, Grade.SOUND))
+        grade = grade.masked_fill(collapsed.any(1), Grade.COLLAPSED)
     return grade
 
 
@@ -120,7 +123,7 @@ def twins(problem: Problem, vectors: Tensor) -> Tensor:
     if len(problem.latents) != 1 or isinstance(parts[0].latents, Graph):
         return torch.zeros(len(vectors), 1, 1, dtype=torch.bool)
     part, point = parts[0], problem.space.point(vectors)
-    some = slice(None, None, max(1, part.rows // 500))
+    some = slice(None, None, max(1, part.rows // COMPARED_ROWS))
     live = problem.structure.live(vectors)
     observed = [f for f in part.factors if f.is_observed] or part.factors
     logs = sum(
@@ -129,4 +132,4 @@ def twins(problem: Problem, vectors: Tensor) -> Tensor:
     )
     assert isinstance(logs, Tensor)
     logs = logs.expand(-1, part.states, -1).clamp(min=-1e6)
-    return (torch.cdist(logs, logs, math.inf) < 2e-3) & ~torch.eye(part.states, dtype=torch.bool)
+    return (torch.cdist(logs, logs, math.inf) < TWIN_GAP) & ~torch.eye(part.states, dtype=torch.bool)

@@ -18,21 +18,25 @@ from .units import jitter
 
 FEWEST_ROWS = 2500
 CELLS = 32
+"""The clusters by whose crowding a row is judged to be unusual."""
 WINDOW = 100
+"""The steps in each stretch of a sampled chain."""
+FEWEST_WINDOWS = 30
 
 
 def sample_size(part: Part) -> int:
-    per_state = sum(factor.cost for factor in part.factors if factor.is_observed and factor.contexts is None)
-    return max(FEWEST_ROWS // (3 if part.is_live else 1), part.states * min(1000, max(150, 12 * per_state)))
+    """Enough rows for each component to have a dozen for every column, within bounds."""
+    columns = sum(factor.cost for factor in part.factors if factor.is_observed and factor.contexts is None)
+    fewest = FEWEST_ROWS // 3 if part.is_live else FEWEST_ROWS
+    return max(fewest, part.states * min(1000, max(150, 12 * columns)))
 
 
 def _cells(part: Part, weights: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
     """A coarse clustering by k-means++ seeds: each row's cell, and its squared distance from the seed."""
 
     def features_of(index: slice | Tensor) -> Tensor:
-        return features(
-            dataclasses.replace(part, factors=[f.take(index) for f in part.factors]), len(weights[index])
-        )
+        taken = dataclasses.replace(part, factors=[factor.take(index) for factor in part.factors])
+        return features(taken, len(weights[index]))
 
     chosen = torch.randint(part.rows, (FEWEST_ROWS,), generator=random)
     standardise = Standardiser(features_of(chosen), weights[chosen])
@@ -57,11 +61,18 @@ def _importance(part: Part, random: torch.Generator) -> Tensor:
     if part.weights is not None:
         weights = part.latents.per_row(part.weights, next(iter(part.latents.latents))).float()
     cells, distances = _cells(part, weights, random)
-    shares, distances = weights * (2 / weights.sum()), distances.div_(distances.max())
+    distances.div_(distances.max())
     crowds = cells.bincount(weights).clamp(min=1e-30)
-    for lean in (lambda: (1 / crowds).float()[cells.int()], distances.clone, lambda: distances.pow_(3)):
-        share = lean().mul_(weights)
-        shares += share.div_(share.sum().clamp(min=1e-30))
+
+    def normalised(leaning: Tensor) -> Tensor:
+        """In place, since each of these is as long as the data."""
+        return leaning.mul_(weights).div_(leaning.sum().clamp(min=1e-30))
+
+    # Of five parts, two go by weight alone.
+    shares = weights * (2 / weights.sum())
+    shares += normalised((1 / crowds).float()[cells.int()])
+    shares += normalised(distances.clone())
+    shares += normalised(distances.pow_(3))
     return shares.div_(5)
 
 
@@ -73,10 +84,10 @@ def _choose(shares: Tensor, count: int, random: torch.Generator) -> tuple[Tensor
 
 
 def _rows(part: Part, random: torch.Generator) -> tuple[Tensor, Tensor]:
-    even = not part.latents.latents
-    shares = (
-        torch.full((part.rows,), 1 / part.rows, dtype=torch.float32) if even else _importance(part, random)
-    )
+    if part.latents.latents:
+        shares = _importance(part, random)
+    else:
+        shares = torch.full((part.rows,), 1 / part.rows, dtype=torch.float32)
     rows, weights = _choose(shares, sample_size(part), random)
     return rows, weights if part.weights is None else weights * part.weights[rows]
 
@@ -87,13 +98,15 @@ def _windows(part: Part, chain: Chain, random: torch.Generator) -> Part:
     window = (offsets % WINDOW == 0).cumsum(0) - 1
     shares = window.bincount(_importance(part, random))
     lengths = window.bincount()
-    chosen, weights = _choose(shares, max(30, sample_size(part) * len(shares) // part.rows), random)
+    chosen, weights = _choose(
+        shares, max(FEWEST_WINDOWS, sample_size(part) * len(shares) // part.rows), random
+    )
     rows, firsts = torch.isin(window, chosen).nonzero()[:, 0], (lengths.cumsum(0) - lengths)[chosen]
     sequence = torch.searchsorted(chain.firsts, firsts, right=True) - 1
     weights = weights if part.weights is None else weights * part.weights[sequence]
     latents = Chain({chain.name: Latent(part.states, len(rows))}, len(chosen), lengths[chosen])
     factors = [part.factors[0].take(sequence), *(factor.take(rows) for factor in part.factors[1:])]
-    return Part(part.role, latents, factors, weights, {name: x[..., rows] for name, x in part.labels.items()})
+    return Part(part.role, latents, factors, weights, part.labels_of(rows))
 
 
 def slice_rows(args: Sequence[Any], rows: Tensor | slice, units: int) -> list[Any]:
@@ -103,8 +116,8 @@ def slice_rows(args: Sequence[Any], rows: Tensor | slice, units: int) -> list[An
 
 def rerun_on(problem: Problem, rows: Tensor, weights: Tensor | None) -> Problem | None:
     """The problem from running the program on some units alone; None if rows depend on each other."""
-    structure, (part, *others) = problem.structure, problem.data
-    space, units = structure.space, part.latents.units
+    part, *others = problem.data
+    structure, units = problem.structure, part.latents.units
     if others or any(latent.rows != units for latent in part.latents.latents.values()):
         return None
     try:
@@ -114,11 +127,9 @@ def rerun_on(problem: Problem, rows: Tensor, weights: Tensor | None) -> Problem 
     subset = Problem(smaller, [dataclasses.replace(each) for each in smaller.parts], problem.device)
     if [each.latents.units for each in subset.data] != [len(rows)]:
         return None
-    subset.data[0].weights, subset.data[0].labels = (
-        weights,
-        {name: x[..., rows] for name, x in part.labels.items()},
-    )
-    point = space.point(jitter(problem, structure.typical)[None])
+    subset.data[0].weights = weights
+    subset.data[0].labels = part.labels_of(rows)
+    point = problem.space.point(jitter(problem, structure.typical)[None])
     agrees = torch.allclose(subset.answers(point).log_marginal, problem.answers(point).log_marginal[:, rows])
     return subset if agrees else None
 
@@ -133,8 +144,10 @@ def subsample(problem: Problem, random: torch.Generator) -> Problem:
             parts.append(part.take(*_rows(part, random)))
         elif isinstance(part.latents, Chain) and not part.is_live:
             parts.append(_windows(part, part.latents, random))
+        elif part.rows == part.latents.units:
+            return rerun_on(problem, *_rows(part, random)) or problem
         else:
-            return (part.rows == part.latents.units and rerun_on(problem, *_rows(part, random))) or problem
+            return problem
     if all(new is old for new, old in zip(parts, problem.parts, strict=True)):
         return problem
     return dataclasses.replace(problem.with_parts(parts), compiled=any(map(problem.compiles, problem.parts)))

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from ..coordinates import Coordinates
-from ..families.gaussian import Gaussian
+from ..families.gaussian import Affine, Gaussian, Scaled
 from ..problem import Problem
 from ..tensors import FLOAT, generator, normal
+
+JITTER = 0.2
 
 
 class Units:
@@ -15,9 +17,10 @@ class Units:
     def __init__(self, problem: Problem, vectors: Tensor) -> None:
         space = problem.space
         size = space.size
-        self.size, self.relative = size, space.is_a["covariance"]
+        self.size, is_covariance = size, space.is_a["covariance"]
         # unit² = factor · x[left] · x[right] + floor², where x[size] is 1
-        self.left, self.right = (x.where(self.relative, size) for x in space.matrix_cells[:2])
+        self.left = space.matrix_cells.row.where(is_covariance, size)
+        self.right = space.matrix_cells.column.where(is_covariance, size)
         self.factor, self.floor = torch.ones(size, dtype=FLOAT), torch.zeros(size, dtype=FLOAT)
         sizes = vectors[:, :size].abs().nanmedian(0).values.nan_to_num()
         for site in space.having("rate", "other", "location"):
@@ -25,17 +28,19 @@ class Units:
             self.floor[site.cells] = sizes[site.cells].mean() * (1e-3 if site.link.kind == "rate" else 1)
         for factor in reversed(problem.structure.factors):
             if isinstance(factor, Gaussian) and factor.mean is not None and factor.covariance is not None:
-                self._from_noise(factor.mean.cells, factor.mean.slope, *factor.covariance)
+                self._from_noise(factor.mean, factor.covariance)
 
-    def _from_noise(
-        self, cells: Tensor, slope: Tensor, owners: Tensor, multiplier: Tensor, constant: Tensor
-    ) -> None:
+    def _from_noise(self, mean: Affine, covariance: Scaled) -> None:
+        """A coefficient's unit is the change that moves the mean by one standard deviation."""
+        cells, slope, _ = mean
+        owners, multiplier, constant = covariance
         steepest, column = slope.abs().amax(2).max(2)
         owner = owners.diagonal(0, -2, -1).gather(2, column)
         variance = (multiplier + constant).diagonal(0, -2, -1).gather(2, column)
         used = (steepest > 0) & (cells < self.size)
         cells = cells[used]
-        self.left[cells], self.right[cells], self.floor[cells] = owner[used], self.size, 0
+        self.left[cells], self.right[cells] = owner[used], self.size
+        self.floor[cells] = 0
         self.factor[cells] = variance[used] / steepest[used] ** 2
 
     def __call__(self, vectors: Tensor) -> Tensor:
@@ -48,10 +53,9 @@ def jitter(problem: Problem, vector: Tensor) -> Tensor:
     space, random = problem.space, generator(0)
     coordinates = Coordinates(space, vector)
     u = coordinates.locate(vector[None])
-    moved = coordinates.vector(
-        u.where(coordinates.has_units, u.clamp(-300, 300) + 0.2 * normal(random, coordinates.size))
-    )
+    shaken = u.clamp(-300, 300) + JITTER * normal(random, coordinates.size)
+    moved = coordinates.vector(u.where(coordinates.has_units, shaken))
     is_real = space.mask([site for site in space.having("location", "other") if site.domain == "real"])
     units = Units(problem, moved)(moved)
-    shift = 0.2 * normal(random, space.size) * units.where(units > 1e-290, 0.1)
+    shift = JITTER * normal(random, space.size) * units.where(units > 1e-290, 0.1)
     return (moved + shift * (is_real & space.free))[0]

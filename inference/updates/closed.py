@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..families.counts import Tallied
+from ..families.factor import Factor
 from ..families.gaussian import Gaussian, Moments
 from ..problem import Expected, Problem
 from ..tensors import ratio
@@ -23,10 +24,12 @@ def movable_cells(problem: Problem) -> Tensor:
 
 def planned_locations(problem: Problem) -> Locations:
     """From the factors that the problem holds, before any E-step."""
-    factors = [
-        f for part in problem.parts for f in part.factors if isinstance(f, Gaussian) and f.mean is not None
-    ]
-    return _locations(problem, {factor.name: factor for factor in factors})
+    factors = {factor.name: factor for part in problem.parts for factor in part.factors}
+    return _locations(problem, _with_means(factors))
+
+
+def _with_means(factors: dict[str, Factor]) -> dict[str, Gaussian]:
+    return {key: f for key, f in factors.items() if isinstance(f, Gaussian) and f.mean is not None}
 
 
 def _locations(problem: Problem, factors: dict[str, Gaussian]) -> Locations:
@@ -36,11 +39,8 @@ def _locations(problem: Problem, factors: dict[str, Gaussian]) -> Locations:
 
 
 def locations_of(problem: Problem, expected: Expected) -> tuple[Locations, list[Moments]]:
-    factors = {
-        key: entry.factor
-        for key, entry in expected.entries.items()
-        if isinstance(entry.factor, Gaussian) and entry.factor.mean is not None
-    }
+    """From the factors that an E-step met, with their moments."""
+    factors = _with_means({key: entry.factor for key, entry in expected.entries.items()})
     return _locations(problem, factors), [expected.entries[key].statistics for key in factors]
 
 
@@ -56,12 +56,11 @@ def tally(problem: Problem, vector: Tensor, expected: Expected) -> tuple[Tensor,
             cells, multiplier, _ = factor.covariance
             squares = ratio(statistics.squares(factor.coefficients(vector)), multiplier)
             scatter.index_add_(1, cells.flatten(), squares.flatten(1))
-            weight.index_add_(
-                1, cells.flatten(), statistics.count[..., None, None].expand_as(squares).flatten(1)
-            )
+            count = statistics.count[..., None, None].expand_as(squares)
+            weight.index_add_(1, cells.flatten(), count.flatten(1))
     if conjugate is not None:
         counts = counts + conjugate.tally
-    symmetric = (scatter[:, :-1] + scatter[:, problem.space.matrix_cells[2]]) / 2
+    symmetric = (scatter[:, :-1] + scatter[:, problem.space.matrix_cells.mirror]) / 2
     return counts[:, :size] + symmetric, counts[:, size:-1] + weight[:, :-1]
 
 
@@ -85,6 +84,7 @@ def with_ridge(problem: Problem, per_column: Tensor) -> Problem:
 
 
 def closed_form(problem: Problem, vector: Tensor, expected: Expected) -> Tensor:
+    """The M-step for every cell that has a closed form. The others stay as in `vector`."""
     locations, moments = locations_of(problem, expected)
     vector = locations.update(vector, moments)
     first, second = tally(problem, vector, expected)

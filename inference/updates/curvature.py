@@ -11,30 +11,30 @@ from ..tensors import FLOAT, outer
 from .closed import planned_locations
 
 MOST_COORDINATES = 1500
-BATCH_CELLS = 2**21
+MOST_ADAPTATIONS = 6
 
 
-def batch_limit(problem: Problem) -> int:
-    """How many parameter vectors may go through the data at once."""
-    return max(1, BATCH_CELLS // max(problem.cost, 8 * problem.space.size))
+def _frame(problem: Problem, coordinates: Coordinates) -> Tensor:
+    """The coordinates' own axes as columns, but with the coefficients of each regression decorrelated."""
+    frame, locations = torch.eye(coordinates.size, dtype=FLOAT), planned_locations(problem)
+    if locations.is_plain:
+        return frame
+    for cells, size, basis in zip(locations.cells, locations.sizes, locations.basis, strict=True):
+        own, basis = coordinates.places[cells[:size]], basis[:size, :size]
+        if (own >= 0).all() and basis.any(0).all():
+            frame[own[:, None], own] = basis
+    return frame
 
 
 class Curvature:
-    """Minus Hessians at a point, along the axes of `frame`: coordinates with regressions decorrelated."""
+    """Minus Hessians at a point, along the axes of `frame`. With `rough`, by one-sided differences."""
 
     def __init__(
         self, problem: Problem, coordinates: Coordinates, vector: Tensor, rough: bool = False
     ) -> None:
         self.problem, self.coordinates, self.vector, self.rough = problem, coordinates, vector, rough
-        self.u, self.frame = coordinates.locate(vector[None])[0], torch.eye(coordinates.size, dtype=FLOAT)
+        self.u, self.frame = coordinates.locate(vector[None])[0], _frame(problem, coordinates)
         self.steps: Tensor | None = None
-        places, plan = coordinates.places, planned_locations(problem)
-        for cells, size, basis in (
-            zip(plan.cells, plan.sizes, plan.basis, strict=True) if not plan.is_plain else ()
-        ):
-            own, basis = places[cells[:size]], basis[:size, :size]
-            if (own >= 0).all() and basis.any(0).all():
-                self.frame[own[:, None], own] = basis
 
     def __call__(self, expected: Expected | None) -> Tensor:
         """Of the expected log joint, or without `expected` of the objective itself."""
@@ -45,11 +45,9 @@ class Curvature:
         up, slopes = self.u + (self.frame * steps).T, []
         down = self.u[None] if self.rough else self.u - (self.frame * steps).T
         needs_rows = expected is None or any(part.is_live for part in self.problem.parts)
-        size = (
-            batch_limit(self.problem) if needs_rows else max(1, BATCH_CELLS // (8 * self.problem.space.size))
-        )
+        size = self.problem.batch_limit_for(self.problem.cost if needs_rows else 0)
         for points in torch.cat([up, down]).split(size):
-            anchor = expected and expected.take(torch.zeros(len(points), dtype=torch.long))
+            anchor = None if expected is None else expected.take(torch.zeros(len(points), dtype=torch.long))
             slopes.append(self.problem.slope(self.coordinates, points, anchor, self.vector)[1])
         above, below = torch.cat(slopes).tensor_split([len(up)])
         taken = torch.linalg.solve(self.frame, (up - down).T).diagonal()  # as rounding left them
@@ -60,15 +58,15 @@ class Curvature:
         has_units, sizes = self.coordinates.has_units, self.frame.inverse().abs() @ self.u.abs()
         key = ("steps", *self.coordinates.charts)
         ideal = self.problem.cache.get(key, torch.where(has_units & (sizes != 0), 1e-5 * sizes, 1e-4))
-        for _ in range(6):
+        decades = 3 if self.rough else 2  # how far from the ideal a step may be
+        for _ in range(MOST_ADAPTATIONS):
             self.steps = steps = ideal
             matrix = self._differences(expected, steps)
             curvature = matrix.diagonal().abs()
-            ideal = torch.minimum(1e-3 * curvature.rsqrt(), 1e4 * steps).where(
-                curvature.isfinite(), steps / 1e4
-            )
+            ideal = torch.minimum(1e-3 * curvature.rsqrt(), 1e4 * steps)
+            ideal = ideal.where(curvature.isfinite(), steps / 1e4)
             ideal = ideal.maximum(1e-13 * sizes).where(has_units, ideal.clamp(1e-7, 1e-3))
-            if (((ideal / steps).log10() - 0.5).abs() < 2 + self.rough).all():
+            if (((ideal / steps).log10() - 0.5).abs() < decades).all():
                 break
         self.problem.cache[key] = ideal
         return matrix
@@ -83,6 +81,7 @@ class Basis(NamedTuple):
         return v @ self.directions.T if self.directions.dim() == 2 else v * self.directions
 
     def newton(self, gradient: Tensor) -> Tensor:
+        """Newton's step, under the curvature that this basis whitens."""
         return self(gradient @ self.directions if self.directions.dim() == 2 else gradient * self.directions)
 
 
@@ -104,7 +103,7 @@ def local_basis(
     expected: Expected | None,
     diagonal: bool = False,
 ) -> Basis:
-    """With `diagonal`, each direction is one of the coordinates themselves."""
+    """The basis that whitens the curvature at `vector`. With `diagonal`, it only rescales the axes."""
     if not 0 < coordinates.size <= MOST_COORDINATES:
         return Basis(torch.ones(coordinates.size, dtype=FLOAT))
     curvature = Curvature(problem, coordinates, vector, rough=True)

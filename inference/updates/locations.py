@@ -12,80 +12,99 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from ..families.gaussian import Gaussian, Moments
-from ..tensors import FLOAT, inverse, outer, ratio
+from ..families.gaussian import Affine, Gaussian, Moments
+from ..tensors import FLOAT, inverse, outer, padded, ratio
 
 
 class Locations:
+    """The groups of a problem's location cells, and their update.
+
+    `cells` [group, slot] lists each group's cells, padded with `size`; `slots` gives each cell's slot.
+    For each factor, `active` marks the entries of its mean that may move, and `groups` holds the group
+    of each state and context. With `is_plain`, every mean is a weighted average of its rows.
+    """
+
     def __init__(self, factors: list[Gaussian], movable: Tensor) -> None:
         self.factors, self.size = factors, len(movable)
         self.means = [factor.mean for factor in factors if factor.mean is not None]
-        movable = torch.nn.functional.pad(movable, (0, 1))
+        movable = padded(movable)
         self.active = [movable[mean.cells] & (mean.slope != 0).any(2).any(2) for mean in self.means]
         self._find_groups()
         self._find_owners()
 
-    def _find_groups(self) -> None:
-        size, none = self.size, torch.zeros(0, dtype=torch.long)
-        pairs = list(zip(self.means, self.active, strict=True))
-        leaders = [mean.cells.where(active, size).amin(-1) for mean, active in pairs]
-        heads = torch.cat(
-            [none, *(x[..., None].expand(a.shape)[a] for x, (_, a) in zip(leaders, pairs, strict=True))]
-        )
-        tails = torch.cat([none, *(mean.cells[active] for mean, active in pairs)])
-        graph = coo_array((np.ones(len(heads)), (heads.numpy(), tails.numpy())), shape=(size, size))
+    def _components(self, leaders: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The cells that move, and a number for each that the cells of one group share."""
+        none = torch.zeros(0, dtype=torch.long)
+        heads, tails = [none], [none]
+        for leader, mean, active in zip(leaders, self.means, self.active, strict=True):
+            heads.append(leader[..., None].expand(active.shape)[active])
+            tails.append(mean.cells[active])
+        edges = torch.cat(heads).numpy(), torch.cat(tails).numpy()
+        graph = coo_array((np.ones(len(edges[0])), edges), shape=(self.size, self.size))
         component = torch.from_numpy(connected_components(graph, directed=False)[1]).long()
-        cells = tails.unique()
-        _, group, sizes = component[cells].unique(return_inverse=True, return_counts=True)
+        cells = torch.from_numpy(edges[1]).unique()
+        return cells, component[cells]
+
+    def _find_groups(self) -> None:
+        """Link the cells of each mean to the first of them. A group is then a connected component."""
+        pairs = zip(self.means, self.active, strict=True)
+        leaders = [mean.cells.where(active, self.size).amin(-1) for mean, active in pairs]
+        cells, component = self._components(leaders)
+        _, group, self.sizes = component.unique(return_inverse=True, return_counts=True)
         group, order = group.sort(stable=True)
-        cells, self.n_groups = cells[order], len(sizes)
-        self.slots, group_of = torch.zeros(2, size + 1, dtype=torch.long)
-        self.slots[cells], group_of[cells] = (
-            torch.arange(len(cells)) - (sizes.cumsum(0) - sizes)[group],
-            group,
-        )
-        self.cells = torch.full((self.n_groups, int(sizes.max()) if len(cells) else 0), size)
+        cells, self.n_groups = cells[order], len(self.sizes)
+        firsts = self.sizes.cumsum(0) - self.sizes
+        self.slots, group_of = torch.zeros(2, self.size + 1, dtype=torch.long)
+        self.slots[cells] = torch.arange(len(cells)) - firsts[group]
+        group_of[cells] = group
+        self.cells = torch.full((self.n_groups, int(self.sizes.max()) if len(cells) else 0), self.size)
         self.cells[group, self.slots[cells]] = cells
-        self.sizes, self.groups = sizes, [group_of[leader] for leader in leaders]
+        self.groups = [group_of[leader] for leader in leaders]
+
+    def _are_copies(self, mean: Affine, active: Tensor, groups: Tensor) -> Tensor:
+        """Of a factor's means that move: which are just the cells of their group, in order."""
+        used, d = active.any(-1), mean.slope.shape[3]
+        if mean.slope.shape[2:] != (1, d, d):
+            return torch.zeros_like(groups, dtype=torch.bool)
+        is_identity = (mean.slope[used] == torch.eye(d)).flatten(1).all(1)
+        is_in_order = (active[used] & (self.slots[mean.cells[used]] == torch.arange(d))).all(1)
+        return is_identity & is_in_order & (self.sizes[groups] == d)
 
     def _find_owners(self) -> None:
         """`owner`: the covariance that a group always goes with, if it separates from it; else `size`."""
-        low, high, uses = (
-            torch.full((self.n_groups,), self.size),
-            *torch.zeros(2, self.n_groups, dtype=torch.long),
-        )
-        tangled, self.is_plain = torch.zeros(self.n_groups, dtype=torch.bool), True
-        is_vector = torch.zeros(self.n_groups, dtype=torch.bool)
+        lowest = torch.full((self.n_groups,), self.size)
+        highest, uses = torch.zeros(2, self.n_groups, dtype=torch.long)
+        is_tangled, is_vector = torch.zeros(2, self.n_groups, dtype=torch.bool)
+        are_all_copies = True
         for factor, mean, active, groups in zip(
             self.factors, self.means, self.active, self.groups, strict=True
         ):
-            used, d = active.any(-1), mean.slope.shape[3]
+            used = active.any(-1)
             groups = groups[used]
             owners = torch.full_like(groups, self.size)
             if factor.covariance is not None:
                 owners = factor.covariance.cells[..., 0, 0][used]
-            low.scatter_reduce_(0, groups, owners, "amin")
-            high.scatter_reduce_(0, groups, owners, "amax")
+            lowest.scatter_reduce_(0, groups, owners, "amin")
+            highest.scatter_reduce_(0, groups, owners, "amax")
             uses.index_add_(0, groups, torch.ones_like(groups))
-            is_copy = torch.zeros_like(groups, dtype=torch.bool)
-            if mean.slope.shape[2:] == (1, d, d):
-                is_copy = (mean.slope[used] == torch.eye(d)).flatten(1).all(1) & (self.sizes[groups] == d)
-                is_copy &= (active[used] & (self.slots[mean.cells[used]] == torch.arange(d))).all(1)
-            self.is_plain &= bool(is_copy.all())
-            if d > 1:
-                tangled[groups[~is_copy]], is_vector[groups] = True, True
-        self.owner = low.where((low == high) & ~tangled, self.size)
-        self.is_plain &= bool(((self.owner < self.size) | (uses == 1) | ~is_vector).all())
+            is_copy = self._are_copies(mean, active, groups)
+            are_all_copies &= bool(is_copy.all())
+            if mean.slope.shape[3] > 1:
+                is_vector[groups] = True
+                is_tangled[groups[~is_copy]] = True
+        self.owner = lowest.where((lowest == highest) & ~is_tangled, self.size)
+        meets_several_covariances = is_vector & (uses != 1) & (self.owner == self.size)
+        self.is_plain = are_all_copies and not meets_several_covariances.any()
 
     @cached_property
     def _in_slots(self) -> list[Tensor]:
+        """Each factor's slope, with its last axis laid out as the slots of the group."""
         slopes = []
         for mean, active in zip(self.means, self.active, strict=True):
             slope = mean.slope * active[:, :, None, None]
             slots = self.slots[mean.cells][:, :, None, None].expand(slope.shape)
-            slopes.append(
-                slope.new_zeros(*slope.shape[:-1], self.cells.shape[1]).scatter_add_(-1, slots, slope)
-            )
+            by_slot = slope.new_zeros(*slope.shape[:-1], self.cells.shape[1])
+            slopes.append(by_slot.scatter_add_(-1, slots, slope))
         return slopes
 
     @cached_property
@@ -130,6 +149,7 @@ class Locations:
         return precision, gradient
 
     def update(self, vector: Tensor, moments: list[Moments]) -> Tensor:
+        """The vectors with every movable location at its least-squares value."""
         if not self.n_groups:
             return vector
         change = vector.new_zeros(len(vector), self.size + 1)

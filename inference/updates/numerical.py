@@ -8,9 +8,13 @@ from .curvature import local_basis
 from .quasi_newton import QuasiNewton
 
 MOST_STEPS = 12
+LEAST_GAIN = 1e-13
+LEAST_GAIN_FOR_A_START = 0.05
+"""A start need only be rough. Chasing the last gain would drive a shape parameter to infinity."""
 
 
 def numerical_step(problem: Problem, vector: Tensor, expected: Expected) -> Tensor:
+    """A batch of vectors at which the expected log joint is no lower."""
     if not problem.structure.gradient:
         return vector
     leader = expected.objective.nan_to_num(-float("inf")).argmax()
@@ -23,7 +27,6 @@ def numerical_step(problem: Problem, vector: Tensor, expected: Expected) -> Tens
     def slope(u: Tensor) -> tuple[Tensor, Tensor]:
         return problem.slope(coordinates, u, expected, vector)
 
-    # A start need only be rough. Chasing the last gain would drive a shape parameter to infinity.
-    gain = 0.05 if expected.rule.blind else 1e-13
+    gain = LEAST_GAIN_FOR_A_START if expected.rule.blind else LEAST_GAIN
     optimiser = QuasiNewton(slope, coordinates.locate(vector), basis, coordinates.has_units, gain)
     return coordinates.vector(optimiser.run(MOST_STEPS), vector)

@@ -10,6 +10,10 @@ from .curvature import Basis
 
 MEMORY = 30
 LONGEST_LOG_STEP = 3.0
+SUFFICIENT_GAIN = 1e-4
+"""Armijo's rule: a step is kept if it gains this share of what the gradient promised."""
+SUFFICIENT_CURVATURE = 1e-3
+"""A step teaches the curvature only if the slope along it slackens by this share."""
 
 
 def _dot(x: Tensor, y: Tensor) -> Tensor:
@@ -39,6 +43,7 @@ class QuasiNewton:
         return ~(_dot(self.gradient, self.move)[:, 0] > self.gain + 4e-16 * self.value.abs())
 
     def _direction(self) -> Tensor:
+        """The two-loop recursion, from the basis's curvature and the remembered pairs."""
         direction, weights = self.gradient, []
         for step, change, inverse in reversed(self.pairs):
             weights.append(inverse * _dot(step, direction))
@@ -46,34 +51,34 @@ class QuasiNewton:
         direction = self.stretch * self.basis.newton(direction)
         for (step, change, inverse), weight in zip(self.pairs, reversed(weights), strict=True):
             direction = direction + (weight - inverse * _dot(change, direction)) * step
-        longest = direction.abs().where(~self.has_units, 0).amax(1, keepdim=True)
-        return direction * (LONGEST_LOG_STEP / longest).clamp(max=1)
+        return self._shortened(direction)
+
+    def _shortened(self, move: Tensor) -> Tensor:
+        """The move, cut so that no logarithm or logit changes by much."""
+        longest = move.abs().where(~self.has_units, 0).amax(1, keepdim=True)
+        return move * (LONGEST_LOG_STEP / longest).clamp(max=1)
 
     def step(self) -> None:
         move = self.move.where(~self.done[:, None], 0)
         value, gradient = self.slope(self.u + move)
         promised = _dot(self.gradient, move)[:, 0]
-        better = ((value >= self.value + 1e-4 * promised) & gradient.isfinite().all(1) & ~self.done)[:, None]
+        gains = value >= self.value + SUFFICIENT_GAIN * promised
+        better = (gains & gradient.isfinite().all(1) & ~self.done)[:, None]
         change = (self.gradient - gradient).where(better, 0)
         curvature = _dot(move, change)
-        curved = curvature > 1e-3 * promised[:, None]
+        curved = curvature > SUFFICIENT_CURVATURE * promised[:, None]
         if curved.any():
             self.pairs.append((move, change, curvature.reciprocal().where(curved, 0)))
-        stretch = (curvature / _dot(change, self.basis.newton(change))).where(curved, self.stretch)
-        self.u, self.stretch = (self.u + move).where(better, self.u), stretch
-        self.value, self.gradient = (
-            value.where(better[:, 0], self.value),
-            gradient.where(better, self.gradient),
-        )
+        self.stretch = (curvature / _dot(change, self.basis.newton(change))).where(curved, self.stretch)
+        self.u = (self.u + move).where(better, self.u)
+        self.value = value.where(better[:, 0], self.value)
+        self.gradient = gradient.where(better, self.gradient)
         # Where the slope has not slackened, go on the same way but further.
-        onward = (
-            3
-            * move
-            * (LONGEST_LOG_STEP / (3 * move).abs().where(~self.has_units, 0).amax(1, True)).clamp(max=1)
-        )
+        onward = self._shortened(3 * move)
         self.move = self._direction().where(curved, onward).where(better, self.move / 4)
 
     def run(self, most_steps: int) -> Tensor:
+        """The coordinates reached when every member is done, or after so many steps."""
         for _ in range(most_steps):
             if self.done.all():
                 break

@@ -18,7 +18,7 @@ from .fitting import options_from, run, warn
 from .inference.bayes.vb import not_conjugate
 from .inference.methods import METHODS, method_named, options_given, shared_start
 from .inference.problem import CPU
-from .inference.search.tournament import SAME_OPTIMUM
+from .inference.search.judging import SAME_OPTIMUM
 from .inference.task import Options, Task
 from .inputs import Binding, prepare
 
@@ -26,10 +26,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SAME_OBJECTIVE = (("em", "mle"), ("map-em", "map"))
+_WITHOUT_A_BASIN = ("hard-em", "exact", "nuts")
+"""The methods of which it makes no sense to ask whether they share EM's optimum."""
 
 
 @dataclass(repr=False)
 class Comparison:
+    """What `compare` returns: each method's fit, a table of them, and notes on where they differ."""
+
     fits: dict[str, Fit]
     table: pd.DataFrame
     """A row for each method."""
@@ -43,6 +47,7 @@ class Comparison:
         return pd.concat({method: estimates_table(fit) for method, fit in self.fits.items()}, axis=1)
 
     def summary(self) -> str:
+        """The table, the estimates and the notes, as text."""
         from .summary import comparison_text
 
         return comparison_text(self)
@@ -80,44 +85,39 @@ def adjusted_rand_index(first: np.ndarray, second: np.ndarray) -> float:
 
 def _default_methods(task: Task) -> list[str]:
     found = task.survey(priors=True)
-    if not found.runner.layout.outlines[-1].terms:
+    if not found.runner.layout.with_priors:
         return ["em", "mle"]
     with torch.no_grad():
-        return ["em", "mle", "map-em", "map", *["vb"] * (not_conjugate(found.read()) is None), "svi"]
+        bayesian = ["svi"] if not_conjugate(found.read()) else ["vb", "svi"]
+    return ["em", "mle", "map-em", "map", *bayesian]
 
 
 def _gap(fit: Fit, truth: Fit) -> float:
     """The largest distance of an estimate from the true posterior mean, in posterior standard deviations."""
-    spreads = truth.standard_errors()
-    gaps = [
-        np.abs(x - truth.params[name])[spreads[name] > 1e-12 * np.abs(x)]
-        / spreads[name][spreads[name] > 1e-12 * np.abs(x)]
-        for name, x in fit.params.items()
-    ]
+    spreads, gaps = truth.standard_errors(), []
+    for name, x in fit.params.items():
+        varies = spreads[name] > 1e-12 * np.abs(x)
+        gaps.append(np.abs(x - truth.params[name])[varies] / spreads[name][varies])
     return float(np.concatenate(gaps).max(initial=0))
 
 
 def _table(fits: dict[str, Fit], test: tuple[Any, ...] | None) -> pd.DataFrame:
     first, truth = next(iter(fits.values())), fits.get("exact") or fits.get("nuts")
-    site = next(
-        (
-            name
-            for outline in first.task_for(()).survey(False).runner.layout.outlines
-            for name in outline.latents.latents
-        ),
-        None,
-    )
-    reference, rows = site and first.predict(site=site), {}
+    site = next(iter(first.task_for(()).survey(priors=False).runner.layout.latents), None)
+    reference = None if site is None else first.predict(site=site)
+    rows = {}
     for method, fit in fits.items():
+        objective, value = fit.objective
         row: dict[str, Any] = {
             "engine": METHODS[method].engine,
-            **dict(zip(("objective", "value"), fit.objective, strict=True)),
+            "objective": objective,
+            "value": value,
+            "log_likelihood": fit.log_likelihood,
         }
-        row |= {"log_likelihood": fit.log_likelihood}
         if test is not None:
             row["held_out"] = float(fit.predictive_log_prob(*test).mean())
         row |= {"steps": fit.n_iter, "seconds": fit.seconds, "converged": fit.converged}
-        if isinstance(reference, np.ndarray):
+        if reference is not None:
             row["agreement"] = adjusted_rand_index(reference, fit.predict(site=site))
         if truth is not None:
             row["gap"] = _gap(fit, truth)
@@ -127,9 +127,12 @@ def _table(fits: dict[str, Fit], test: tuple[Any, ...] | None) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
 
 
-def _optimum_notes(binding: Binding, task: Task, fits: dict[str, Fit]) -> list[str]:
+def _agreement_notes(fits: dict[str, Fit]) -> list[str]:
+    """Whether the methods that share an objective reached the same value of it."""
     notes = []
-    for ours, theirs in (pair for pair in _SAME_OBJECTIVE if set(pair) <= set(fits)):
+    for ours, theirs in _SAME_OBJECTIVE:
+        if ours not in fits or theirs not in fits:
+            continue
         (objective, first), (_, second) = fits[ours].objective, fits[theirs].objective
         if abs(first - second) > SAME_OPTIMUM:
             notes.append(
@@ -138,17 +141,21 @@ def _optimum_notes(binding: Binding, task: Task, fits: dict[str, Fit]) -> list[s
             )
         else:
             notes.append(f"{ours} and {theirs} agree on the {objective}, to {abs(first - second):.0e}.")
-    leader, *others = [
-        name for name in METHODS if name in fits and name not in ("hard-em", "exact", "nuts")
-    ] or [""]
-    for other in others if leader and fits[leader].draws is None else ():
-        if METHODS[other].objective != METHODS[leader].objective and not _leads_to(
-            binding, task, fits[other], fits[leader]
-        ):
-            notes.append(
-                f"{leader} and {other} ended at different optima: EM does not lead from one to the other."
-            )
     return notes
+
+
+def _basin_notes(binding: Binding, task: Task, fits: dict[str, Fit]) -> list[str]:
+    """The methods with another objective that ended away from the first point estimate."""
+    names = [name for name in METHODS if name in fits and name not in _WITHOUT_A_BASIN]
+    if not names or fits[names[0]].draws is not None:
+        return []
+    leader, *others = names
+    return [
+        f"{leader} and {other} ended at different optima: EM does not lead from one to the other."
+        for other in others
+        if METHODS[other].objective != METHODS[leader].objective
+        and not _leads_to(binding, task, fits[other], fits[leader])
+    ]
 
 
 def _leads_to(binding: Binding, task: Task, start: Fit, end: Fit) -> bool:
@@ -159,6 +166,23 @@ def _leads_to(binding: Binding, task: Task, start: Fit, end: Fit) -> bool:
     except (DataError, ModelError):
         return False
     return not reached.converged or abs(reached.objective[1] - end.objective[1]) < 10 * SAME_OPTIMUM
+
+
+def _check_options(task: Task, options: Options, names: list[str]) -> None:
+    """Refuse an option that none of the methods can honour. `starts` serves the shared start."""
+    honoured = {option for name in names for option in method_named(name).options} - {"partitions"}
+    if refused := options_given(task, options) - honoured - {"starts"}:
+        raise ModelError(f"None of {', '.join(names)} can be compared with {min(refused)}. Leave it out.")
+
+
+def _for_method(name: str, task: Task, options: Options, init: Mapping[str, Any]) -> tuple[Task, Options]:
+    """The task and the options, from `init` and without what this method cannot honour."""
+    refused = options_given(task, options) - METHODS[name].options
+    if "device" in refused:
+        task = dataclasses.replace(task, device=CPU)
+    defaults = {option: getattr(Options(), option) for option in refused - {"device"}}
+    has_own_start = name == "svi" and callable(options.guide)
+    return task, options.but(**defaults).but(init=None if has_own_start else init, starts=None)
 
 
 def compare(
@@ -186,11 +210,9 @@ def compare(
     """
     settings, began = options_from(options), time.perf_counter()
     binding, task = prepare(model, data, fixed, sample_weight, labels, device, may_stream=False)
-    names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods or _default_methods(task)))
-    able = {name: method_named(name).options for name in names}
-    given = options_given(task, settings) - {"starts"}
-    for option in given.difference(*able.values()) | (given & {"partitions"}):
-        raise ModelError(f"None of {', '.join(names)} can be compared with {option}. Leave it out.")
+    methods = [methods] if isinstance(methods, str) else methods
+    names = list(dict.fromkeys(methods or _default_methods(task)))
+    _check_options(task, settings, names)
     if settings.init:
         init, notes = settings.init, ["Every method starts from init."]
     else:
@@ -202,14 +224,10 @@ def compare(
         ]
     fits: dict[str, Fit] = {}
     for name in names:
-        dropped = {option: getattr(Options(), option) for option in given - able[name] - {"device"}}
-        placed = task if "device" in able[name] else dataclasses.replace(task, device=CPU)
-        start = None if name == "svi" and callable(settings.guide) else init
-        fits[name] = fit = run(
-            binding, placed, data, name, settings.but(init=start, starts=None, **dropped), progress
-        )
+        its_task, its_options = _for_method(name, task, settings, init)
+        fits[name] = fit = run(binding, its_task, data, name, its_options, progress)
         if len(fits) > 1:
             fit.relabel(fits[names[0]])
         warn(fit, f"{name}: ")
     table = _table(fits, test if test is None or isinstance(test, tuple) else (test,))
-    return Comparison(fits, table, notes + _optimum_notes(binding, task, fits))
+    return Comparison(fits, table, notes + _agreement_notes(fits) + _basin_notes(binding, task, fits))

@@ -27,8 +27,8 @@ from .inference.findings import Finding
 from .inference.optimise import Optimiser
 from .inference.queries import Fixed
 from .inference.search.climb import Climb
+from .inference.search.judging import grade
 from .inference.search.soundness import Grade
-from .inference.search.tournament import grade
 from .inference.task import Options, Task
 from .inputs import Binding, numbers_of, prepare
 from .models.spread import spread

@@ -1,0 +1,65 @@
+"""The order in which exchangeable components are reported."""
+
+import torch
+from torch import Tensor
+
+from .census import Census, take_census
+from .problem import Problem
+from .symmetry import Symmetry, align, favoured_order, find_symmetries, prefers_an_order, relabel
+
+
+class Ordering:
+    """Relabels a problem's parameter vectors. The swaps are found and tested on `sample`."""
+
+    def __init__(self, problem: Problem, sample: Problem, labels: dict[str, Tensor]) -> None:
+        self.problem, self.sample, self.labels = problem, sample, labels
+        self._symmetries: list[Symmetry] | None = None
+
+    def symmetries(self, vector: Tensor) -> list[Symmetry]:
+        """They belong to the model, so they are looked for once, near the first vector given."""
+        if self._symmetries is None:
+            self._symmetries = find_symmetries(self.sample, vector, self.labels)
+        return self._symmetries
+
+    def _shared_by_the_prior(self, vector: Tensor) -> list[Symmetry]:
+        return [each for each in self.symmetries(vector) if not prefers_an_order(self.sample, each, vector)]
+
+    def as_the_prior_prefers(self, vector: Tensor) -> Tensor:
+        """The same components, in the order that has the highest prior density."""
+        for symmetry in self.symmetries(vector):
+            if prefers_an_order(self.sample, symmetry, vector):
+                order = favoured_order(self.sample, symmetry, vector, symmetry.identity)
+                vector = symmetry.permute(vector, order)
+        return vector
+
+    def sorted(self, vectors: Tensor, census: dict[str, Census] | None = None) -> Tensor:
+        """Relabel all the vectors alike, so that the first has its components in the documented order.
+
+        A `census` of the first vector saves a pass, and is relabelled in place.
+        """
+        for symmetry in self.symmetries(vectors[0]):
+            census = census or take_census(self.problem, vectors[0])
+            order = symmetry.sorting(census[symmetry.latent].levels)
+            if prefers_an_order(self.sample, symmetry, vectors[0]):
+                if self.sample.has_priors:  # another order would be another posterior density
+                    continue
+                order = favoured_order(self.sample, symmetry, vectors[0], order)
+            vectors = symmetry.permute(vectors, order)
+            census[symmetry.latent] = Census(*(x[order] for x in census[symmetry.latent]))
+        return vectors
+
+    def aligned(self, draws: Tensor, anchor: Tensor) -> Tensor:
+        """Relabel each draw on its own, so that a label means in all of them what it does in `anchor`."""
+        for symmetry in self._shared_by_the_prior(anchor):
+            draws = align(self.sample, symmetry, draws, anchor)
+        return draws
+
+    def matched(self, vectors: Tensor, reference: Tensor) -> Tensor:
+        """Relabel all the vectors alike, so that the first agrees with `reference`."""
+        for symmetry in self._shared_by_the_prior(vectors[0]):
+            vectors = relabel(self.sample, symmetry, vectors, reference)
+        return vectors
+
+    def sorted_like(self, leader: Tensor, vectors: Tensor) -> Tensor:
+        """Relabel the vectors in the way that would sort `leader`."""
+        return self.sorted(torch.cat([leader[None], vectors]))[1:]

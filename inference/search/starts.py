@@ -1,0 +1,120 @@
+"""Where a search sets out from: how many starts it can afford, and the states that guesses lead to."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ..coordinates import Coordinates
+from ..latents.chain import Chain
+from ..latents.mixture import Potentials
+from ..problem import Problem
+from ..tensors import generator, normal
+from ..updates.curvature import local_basis
+from .climb import Climb, Method
+from .guesses import Neighbourhoods, blindly, neighbourhoods, pooled
+from .moves import mergers, relocations
+
+FEWEST_STARTS, MOST_STARTS = 24, 256
+FEWEST_GRADIENT_STARTS, MOST_GRADIENT_STARTS = 8, 32
+WORK = 7e7
+"""About how many multiplications all the starts together may take in one step."""
+WORK_PER_CELL = 500
+MOST_RESPONSIBILITIES = 1e6
+
+
+def _work(problem: Problem) -> float:
+    """The multiplications of one step for one start, by rough measured costs."""
+    work = float(WORK_PER_CELL * problem.space.size)
+    for part, shortcut in zip(problem.parts, problem.shortcuts, strict=True):
+        if shortcut:
+            work += part.rows * part.states * (20 + sum(shortcut.sizes))
+        else:
+            work += 30 * part.cost
+        if isinstance(part.latents, Chain) and not (shortcut and problem.compiles(part)):
+            work += 40 * part.rows * part.states**2 * min(part.states, 5)
+    return work
+
+
+def has_components(problem: Problem) -> bool:
+    """Whether any latent has more than one value."""
+    return any(latent.size > 1 for latent in problem.latents.values())
+
+
+def default_starts(problem: Problem) -> int:
+    """As many starts as the budgets of work and memory allow."""
+    if not has_components(problem):
+        return FEWEST_GRADIENT_STARTS if problem.structure.gradient else 1
+    if problem.structure.gradient:
+        affordable = WORK / 10 / _work(problem)
+        return int(min(MOST_GRADIENT_STARTS, max(FEWEST_GRADIENT_STARTS, affordable)))
+    in_memory = MOST_RESPONSIBILITIES / sum(part.rows * part.states for part in problem.parts)
+    affordable = min(in_memory, WORK / _work(problem))
+    return int(min(MOST_STARTS, max(FEWEST_STARTS, affordable)))
+
+
+class Starts:
+    """Draws batches of states for a method, on that method's own rows."""
+
+    def __init__(self, method: Method, seed: int) -> None:
+        self.method, self.problem, self.random = method, method.problem, generator(seed)
+
+    @cached_property
+    def pooled(self) -> Tensor:
+        """The parameters at which all components are alike."""
+        return pooled(self.problem)
+
+    @cached_property
+    def _near(self) -> dict[str, Neighbourhoods]:
+        return neighbourhoods(self.problem, self.random)
+
+    def from_guesses(self, guesses: Potentials, anchor: Tensor) -> Tensor:
+        """One M-step from each guess at the responsibilities. `anchor` supplies what no guess settles."""
+        count = len(next(iter(guesses.values())))
+        states = []
+        for members in torch.arange(count).split(self.problem.batch_limit):
+            point = self.problem.space.point(anchor.expand(len(members), -1))
+            rule = blindly(self.problem, guesses, members)
+            states.append(self.method.m_step(self.problem.expect(point, rule)))
+        return torch.cat(states)
+
+    def fresh(self, count: int) -> Tensor:
+        """So many starts, drawn from the data alone."""
+        problem = self.problem
+        if has_components(problem):
+            guesses = {name: near.guesses(count) for name, near in self._near.items()}
+            return self.from_guesses(guesses, self.pooled)
+        vectors = self.pooled.repeat(count, 1)
+        if problem.structure.gradient and count > 1:
+            vectors[1:] = self._scattered(vectors[1:])
+        return self.method.m_step(problem.expect(problem.space.point(vectors)))
+
+    def _scattered(self, vectors: Tensor) -> Tensor:
+        """With no latent to guess, scatter the parameters by about the spread of a single row."""
+        problem = self.problem
+        coordinates = Coordinates(problem.space, self.pooled, problem.structure.gradient)
+        basis = local_basis(problem, coordinates, self.pooled, None)
+        noise = basis(normal(self.random, len(vectors), coordinates.size)) * problem.n_observations**0.5
+        noise = noise.where(coordinates.has_units, noise.clamp(-1, 1))
+        return coordinates.vector(coordinates.locate(vectors) + noise)
+
+    def moved_from(self, optimum: Climb, count: int, merging: bool) -> Tensor:
+        """Starts that differ from an optimum by one merger or relocation. The latents take turns."""
+        answers = self.problem.answers(self.method.point(optimum.state))
+        guesses = {name: x.repeat(count + 1, 1, 1) for name, x in answers.marginals.items()}
+        movable = [name for name, near in self._near.items() if near.size > 1]
+        for turn, name in enumerate(movable):
+            current, near = answers.marginals[name][0], self._near[name]
+            members = torch.arange(turn, count + 1, len(movable))
+            if merging:
+                moved = mergers(current, near, count)
+            else:
+                moved = relocations(current, _misfit(answers.log_marginal[0], near), near, len(members))
+            guesses[name][members[: len(moved)]] = moved[-len(members) :]
+        return self.from_guesses(guesses, optimum.vectors[0])
+
+
+def _misfit(log_marginal: Tensor, near: Neighbourhoods) -> Tensor:
+    """How badly each row is explained. Where rows have no density of their own, how outlying it is."""
+    rows = near.views[0]
+    return -log_marginal if len(log_marginal) == len(rows) else rows.norm(dim=1)
