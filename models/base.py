@@ -20,6 +20,7 @@ MOST_COMPONENTS = 500
 
 
 def tensor(value: Any) -> Tensor:
+    """A setting as a float64 tensor."""
     return torch.as_tensor(value, dtype=torch.float64)
 
 
@@ -32,17 +33,17 @@ def _frozen(value: Any) -> Any:
 
 def _check_prior(name: str, value: Any) -> None:
     try:
-        numbers = np.asarray(value, dtype=float)
+        cells = np.asarray(value, dtype=float)
     except (TypeError, ValueError):
-        numbers = np.array(np.nan)
-    may_be_negative = name == "prior_mean" or numbers.ndim == 2
-    if not (np.isfinite(numbers) & ((numbers > 0) | may_be_negative)).all():
-        raise ModelError(
-            f"{name} is {value!r}, but it must be finite{'' if may_be_negative else ', positive'} numbers."
-        )
+        cells = np.array(np.nan)
+    may_be_negative = name == "prior_mean" or cells.ndim == 2
+    if not (np.isfinite(cells) & ((cells > 0) | may_be_negative)).all():
+        wanted = "finite" if may_be_negative else "finite, positive"
+        raise ModelError(f"{name} is {value!r}, but it must be {wanted} numbers.")
 
 
 def check_count(name: str, value: Any, most: int = MOST_COMPONENTS) -> None:
+    """Refuse a setting that is not a whole number from 1 to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 1 <= int(value) <= most:
         raise ModelError(
             f"{name} is {value!r}, but it must be a whole number, at least 1 and at most {most:,}."
@@ -114,9 +115,11 @@ class Model:
 
     @property
     def settings(self) -> dict[str, Any]:
+        """Every field, by name."""
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
 
     def check_inputs(self, data: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The data as one item for each of `inputs`; a single table is taken apart."""
         data = self.from_table(data[0]) if len(data) == 1 else data
         if len(data) != len(self.inputs):
             raise DataError(
@@ -134,6 +137,7 @@ class Model:
         return dataclasses.replace(self, **found, learnt=tuple(found))
 
     def unbound(self) -> Self:
+        """The model as it was written, without what `bind` filled in."""
         return dataclasses.replace(self, **dict.fromkeys([*(self.learnt or ()), "learnt"]))
 
     def __call__(self, *data: Any) -> None:
@@ -150,11 +154,28 @@ class Model:
 
 
 def sample_weights(k: int, concentration: Any, name: str = "weights") -> Tensor:
+    """The probabilities of k components, under a Dirichlet prior."""
     return pyro.sample(name, dist.Dirichlet(tensor(concentration).expand(k)))
 
 
 def sample_probability(name: str, concentration: Any, *shape: int) -> Tensor:
+    """Probabilities, each under the same symmetric beta prior."""
     return sample_each(name, dist.Beta(tensor(concentration), tensor(concentration)), *shape)
+
+
+def sample_gamma(name: str, prior_shape: Any, prior_rate: Any, *shape: int) -> Tensor:
+    """Positive numbers, each under the same gamma prior."""
+    return sample_each(name, dist.Gamma(tensor(prior_shape), tensor(prior_rate)), *shape)
+
+
+def sample_variances(name: str, prior_df: Any, prior_scale: Any, *shape: int) -> Tensor:
+    """Variances, each under the inverse-Wishart prior of one dimension."""
+    return sample_each(name, dist.InverseGamma(tensor(prior_df) / 2, tensor(prior_scale) / 2), *shape)
+
+
+def sample_simplices(name: str, concentration: Any, rows: int, size: int) -> Tensor:
+    """So many rows of probabilities, each under the same Dirichlet prior."""
+    return sample_each(name, dist.Dirichlet(tensor(concentration).expand(size)), rows)
 
 
 def sample_each(name: str, prior: Any, *shape: int) -> Tensor:

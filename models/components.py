@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..distributions import InverseWishart
 from ..errors import DataError, ModelError
-from .base import Model, sample_each, tensor
+from .base import Model, sample_each, sample_variances, tensor
 from .spread import spread
 from .tables import matrix
 
@@ -32,6 +32,8 @@ def normal(means: Tensor, covariances: Tensor) -> Any:
 
 @dataclass(frozen=True, repr=False)
 class GaussianComponents(Model):
+    """The settings and the prior that the models with normal components share."""
+
     if TYPE_CHECKING:  # each model declares it, in its own place among the arguments
 
         @property
@@ -59,10 +61,21 @@ class GaussianComponents(Model):
     def is_full(self) -> bool:
         return self.covariance in ("full", "tied")
 
+    @property
+    def is_spherical(self) -> bool:
+        return self.covariance.endswith("spherical")
+
+    @property
+    def is_tied(self) -> bool:
+        return self.covariance.startswith("tied")
+
     def _scale_shapes(self, d: int) -> list[tuple[int, ...]]:
-        return [(), (d,), (d, d)][: 3 if self.is_full else 2 if self.covariance.endswith("diag") else 1]
+        if self.is_full:
+            return [(), (d,), (d, d)]
+        return [()] if self.is_spherical else [(), (d,)]
 
     def learn_components(self, x: Tensor, k: int, sample_weight: Any, names: Any) -> dict[str, Any]:
+        """The default prior for k components of these rows, once the settings are checked against them."""
         d = x.shape[1]
         if self.is_full and k * d * d > MOST_COVARIANCE_CELLS:
             raise DataError(
@@ -77,14 +90,13 @@ class GaussianComponents(Model):
         if self.is_full and self.prior_df is not None and self.prior_df <= d - 1:
             raise ModelError(f"prior_df is {self.prior_df}, but with {d} columns it must be above {d - 1}.")
         found = spread(x, k, sample_weight, names)
-        within = found.within.mean() if self.covariance.endswith("spherical") else found.within
-        strength = float(min(0.01, (within / found.variance).min()))
-        df = d + 2.0 if self.is_full else 3.0
+        if self.is_spherical:
+            found = found._replace(within=found.within.mean())
         return {
             "prior_mean": found.mean,
-            "prior_strength": strength,
-            "prior_df": df,
-            "prior_scale": within,
+            "prior_strength": found.strength,
+            "prior_df": d + 2.0 if self.is_full else 3.0,
+            "prior_scale": found.within,
             "n_columns": d,
         }
 
@@ -97,24 +109,20 @@ class GaussianComponents(Model):
     def sample_components(self, k: int, d: int) -> tuple[Tensor, Tensor]:
         """The means (k, d), and each component's covariance matrix (k, d, d) or variances (k, d)."""
         df, scale = tensor(self.prior_df), tensor(self.prior_scale)
-        each = () if self.covariance.startswith("tied") else (k,)
+        each = () if self.is_tied else (k,)
         if self.is_full:
             prior = InverseWishart(df, scale if scale.dim() == 2 else torch.diag(scale.expand(d)))
             covariances = sample_each("covariances", prior, *each).expand(k, d, d)
-        elif self.covariance.endswith("diag"):
-            covariances = sample_each("covariances", dist.InverseGamma(df / 2, scale / 2), *each, d).expand(
-                k, d
-            )
+        elif self.is_spherical:
+            covariances = sample_variances("covariances", df, scale, *each)[..., None].expand(k, d)
         else:
-            covariances = sample_each("covariances", dist.InverseGamma(df / 2, scale / 2), *each)[
-                ..., None
-            ].expand(k, d)
+            covariances = sample_variances("covariances", df, scale, *each, d).expand(k, d)
         prior = normal(tensor(self.prior_mean).expand(k, d), covariances / tensor(self.prior_strength))
         return sample_each("means", prior, k), covariances
 
     def axes(self) -> dict[str, dict[str, Any]]:
         columns: Any = self.names or tuple(range(self.n_columns or 0))
-        each = {} if self.covariance.startswith("tied") else {"component": None}
-        own = {} if self.covariance.endswith("spherical") else {"column": columns}
+        each = {} if self.is_tied else {"component": None}
+        own = {} if self.is_spherical else {"column": columns}
         second = {"other_column": columns} if self.is_full else {}
         return {"means": {"component": None, "column": columns}, "covariances": each | own | second}

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..distributions import HiddenChain
 from ..errors import ModelError
-from .base import check_count, rate_prior, sample_each, sample_weights, tensor
+from .base import check_count, rate_prior, sample_gamma, sample_simplices, sample_weights
 from .components import GaussianComponents, normal
 from .spread import row_weights
 from .tables import categories_of, codes_of, column_names, frame, matrix
@@ -94,11 +94,12 @@ class HiddenMarkov(GaussianComponents):
         else:
             width = self.n_columns or matrix(sequences[0], names).shape[1]
             steps = [matrix(each, names, width) for each in sequences]
-        return steps[0] if len(steps) == 1 else torch.cat(steps), torch.tensor([len(each) for each in steps])
+        x = steps[0] if len(steps) == 1 else torch.cat(steps)  # one sequence needs no copy
+        return x, torch.tensor([len(each) for each in steps])
 
     def blank(self, n: int, *covariates: Any) -> tuple[Tensor, ...]:
         x = super().blank(n)[0]
-        return x if self.emission == "gaussian" else x[:, 0], torch.tensor([n])
+        return (x if self.emission == "gaussian" else x[:, 0]), torch.tensor([n])
 
     def decode(self, drawn: dict[str, Tensor], *tensors: Tensor) -> Any:
         x = drawn["x"].numpy()
@@ -108,23 +109,19 @@ class HiddenMarkov(GaussianComponents):
         chain = {"transitions": {"component": None, "next_component": None}}
         if self.emission == "gaussian":
             return chain | super().axes()
-        return chain | (
-            {"probs": {"component": None, "symbol": self.categories}} if self.takes_labels else {}
-        )
+        if self.emission == "categorical":
+            return chain | {"probs": {"component": None, "symbol": self.categories}}
+        return chain
 
     def _sample_emission(self, x: Tensor) -> Any:
         if self.emission == "gaussian":
             return normal(*self.sample_components(self.k, x.shape[1]))
         if self.emission == "poisson":
-            return dist.Poisson(
-                sample_each("rates", dist.Gamma(tensor(self.prior_shape), tensor(self.prior_rate)), self.k)
-            )
-        prior = dist.Dirichlet(tensor(self.probs_concentration).expand(len(self.categories)))
-        return dist.Categorical(sample_each("probs", prior, self.k))
+            return dist.Poisson(sample_gamma("rates", self.prior_shape, self.prior_rate, self.k))
+        probs = sample_simplices("probs", self.probs_concentration, self.k, len(self.categories))
+        return dist.Categorical(probs)
 
     def program(self, x: Tensor, lengths: Tensor) -> None:
         start = sample_weights(self.k, self.concentration, "start")
-        transitions = sample_each(
-            "transitions", dist.Dirichlet(tensor(self.concentration).expand(self.k)), self.k
-        )
+        transitions = sample_simplices("transitions", self.concentration, self.k, self.k)
         pyro.sample("x", HiddenChain(start, transitions, self._sample_emission(x), lengths), obs=x)

@@ -17,7 +17,17 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError, ModelError
-from .base import ENUMERATE, Model, rate_prior, sample_each, sample_weights, tensor
+from .base import (
+    ENUMERATE,
+    Model,
+    rate_prior,
+    sample_each,
+    sample_gamma,
+    sample_simplices,
+    sample_variances,
+    sample_weights,
+    tensor,
+)
 from .spread import spread
 from .tables import categories_of, codes_of, column_names, frame, matrix
 
@@ -76,9 +86,8 @@ class LatentClass(Model):
             raise DataError(
                 f"The data have {table.shape[1]:,} columns; the limit is {MOST_COLUMNS:,}. Choose fewer."
             )
-        for (name, kind), (_, column) in zip(
-            self._kinds(column_names(table), table.shape[1]).items(), table.items(), strict=True
-        ):
+        kinds = self._kinds(column_names(table), table.shape[1])
+        for (name, kind), (_, column) in zip(kinds.items(), table.items(), strict=True):
             if kind == "categorical":
                 priors.append(categories_of(column, f"'{name}'"))
             elif kind == "poisson":
@@ -92,9 +101,10 @@ class LatentClass(Model):
         table = frame(data[0], self.names, len(self.priors))
         x = torch.empty(table.shape, dtype=torch.float64)
         for cells, (name, kind, prior), (_, column) in zip(x.T, self.described(), table.items(), strict=True):
-            cells.copy_(
-                codes_of(column, prior, f"'{name}'") if kind == "categorical" else matrix(column)[:, 0]
-            )
+            if kind == "categorical":
+                cells.copy_(codes_of(column, prior, f"'{name}'"))
+            else:
+                cells.copy_(matrix(column)[:, 0])
         return (x,)
 
     def blank(self, n: int, *covariates: Any) -> tuple[Tensor, ...]:
@@ -115,15 +125,14 @@ class LatentClass(Model):
     def _column(self, name: str, kind: str, prior: Any) -> Any:
         """Draw a column's parameters, and return its distribution as a function of the class."""
         if kind == "categorical":
-            probs = sample_each(
-                f"{name}_probs", dist.Dirichlet(tensor(self.probs_concentration).expand(len(prior))), self.k
-            )
+            probs = sample_simplices(f"{name}_probs", self.probs_concentration, self.k, len(prior))
             return lambda z: dist.Categorical(probs[z])
         if kind == "poisson":
-            rates = sample_each(f"{name}_rates", dist.Gamma(*tensor(prior)), self.k)
+            shape, rate = prior
+            rates = sample_gamma(f"{name}_rates", shape, rate, self.k)
             return lambda z: dist.Poisson(rates[z])
         mean, strength, df, scale = tensor(prior)
-        variances = sample_each(f"{name}_variances", dist.InverseGamma(df / 2, scale / 2), self.k)
+        variances = sample_variances(f"{name}_variances", df, scale, self.k)
         means = sample_each(f"{name}_means", dist.Normal(mean, (variances / strength).sqrt()), self.k)
         return lambda z: dist.Normal(means[z], variances[z].sqrt())
 

@@ -12,7 +12,7 @@ import pyro
 import pyro.distributions as dist
 from torch import Tensor
 
-from .base import ENUMERATE, Model, rate_prior, sample_each, sample_weights, tensor
+from .base import ENUMERATE, Model, rate_prior, sample_gamma, sample_weights
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +37,7 @@ class PoissonMixture(Model):
 
     def program(self, counts: Tensor) -> None:
         weights = sample_weights(self.k, self.concentration)
-        rates = sample_each("rates", dist.Gamma(tensor(self.prior_shape), tensor(self.prior_rate)), self.k)
+        rates = sample_gamma("rates", self.prior_shape, self.prior_rate, self.k)
         with pyro.plate("rows", len(counts)):
             z = pyro.sample("z", dist.Categorical(weights), infer=ENUMERATE)
             pyro.sample("counts", dist.Poisson(rates[z]), obs=counts)

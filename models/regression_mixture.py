@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError
-from .base import ENUMERATE, Model, sample_each, sample_weights, tensor
+from .base import ENUMERATE, Model, sample_variances, sample_weights, tensor
 from .spread import row_weights, spread, stride_for
 from .tables import by_name, column_names, frame, label, matrix
 
@@ -46,7 +46,8 @@ class RegressionMixture(Model):
     response: str | None = None
 
     def from_table(self, table: Any) -> tuple[Any, ...]:
-        table = frame(by_name(table, (*self.names, self.response) if self.names and self.response else None))
+        names = (*self.names, self.response) if self.names and self.response else None
+        table = frame(by_name(table, names))
         return (table.iloc[:, :-1], table.iloc[:, -1]) if table.shape[1] > 1 else (table,)
 
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
@@ -59,23 +60,24 @@ class RegressionMixture(Model):
         rows = slice(None, None, stride_for(len(y)))
         weights, centred = row_weights(sample_weight, len(y))[rows], y[rows].numpy() - response.mean
         roots = np.sqrt(weights * ~np.isnan(centred))
-        design = np.c_[
-            np.ones(len(centred)), (x[rows].numpy() - predictors.mean) / np.sqrt(predictors.variance)
-        ]
+        standardised = (x[rows].numpy() - predictors.mean) / np.sqrt(predictors.variance)
+        design = np.c_[np.ones(len(centred)), standardised]
         line = np.linalg.lstsq(design * roots[:, None], np.nan_to_num(centred) * roots, rcond=None)[0]
         within = spread(tensor(centred - design @ line)[:, None], self.k, weights).within[0]
         within = max(within, 1e-12 * response.variance[0])
+        named = column_names(data[1])
         return {
             "prior_mean": response.mean[0],
-            "prior_strength": min(0.01, within / response.variance[0]),
+            "prior_strength": response._replace(within=within).strength,
             "prior_scale": within,
             "x_mean": predictors.mean,
             "x_variance": predictors.variance,
-            "response": (column_names(data[1]) or (None,))[0],
+            "response": named[0] if named else None,
         }
 
     def encode(self, *data: Any) -> tuple[Tensor, ...]:
-        x, y = matrix(data[0], self.names, self.x_mean and len(self.x_mean)), matrix(data[1], width=1)[:, 0]
+        x = matrix(data[0], self.names, None if self.x_mean is None else len(self.x_mean))
+        y = matrix(data[1], width=1)[:, 0]
         if len(x) != len(y):
             raise DataError(f"X has {len(x)} rows but y has {len(y)}. Give one response for each row.")
         if x.sum().isnan():
@@ -96,13 +98,10 @@ class RegressionMixture(Model):
 
     def program(self, x: Tensor, y: Tensor) -> None:
         weights = sample_weights(self.k, self.concentration)
-        variances = sample_each(
-            "variances", dist.InverseGamma(tensor(self.prior_df) / 2, tensor(self.prior_scale) / 2), self.k
-        )
+        variances = sample_variances("variances", self.prior_df, self.prior_scale, self.k)
         doubt = (variances / tensor(self.prior_strength)).sqrt()
-        slopes = pyro.sample(
-            "slopes", dist.Normal(0.0, doubt[:, None] / tensor(self.x_variance).sqrt()).to_event(2)
-        )
+        slope_doubt = doubt[:, None] / tensor(self.x_variance).sqrt()
+        slopes = pyro.sample("slopes", dist.Normal(0.0, slope_doubt).to_event(2))
         height = tensor(self.prior_mean) - slopes @ tensor(self.x_mean)
         intercepts = pyro.sample("intercepts", dist.Normal(height, doubt).to_event(1))
         with pyro.plate("rows", len(y)):

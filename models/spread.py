@@ -9,6 +9,7 @@ from ..errors import DataError
 from .tables import label
 
 ENOUGH_ROWS = 10_000
+GREATEST_STRENGTH = 0.01
 
 
 def stride_for(rows: int) -> int:
@@ -30,13 +31,16 @@ class Spread(NamedTuple):
     @property
     def strength(self) -> float:
         """The rows' worth of a prior on a mean that is centred on the data and reaches every group."""
-        return float(min(0.01, (self.within / self.variance).min()))
+        return float(min(GREATEST_STRENGTH, (self.within / self.variance).min()))
 
 
 def spread(x: Tensor, k: int, weights: Any = None, names: Any = None) -> Spread:
-    stride, weights, found = stride_for(len(x)), row_weights(weights, len(x)), []
+    """The weighted summaries of each column, for a model of k components."""
+    weights, found = row_weights(weights, len(x)), []
     for number, column in enumerate(x.numpy().T):
-        rows = slice(None, None, stride if (weights[::stride] * ~np.isnan(column[::stride])).any() else 1)
+        rows = slice(None, None, stride_for(len(x)))
+        if not (weights[rows] * ~np.isnan(column[rows])).any():  # a sparse column needs every row
+            rows = slice(None)
         seen = ~np.isnan(column[rows]) & (weights[rows] > 0)
         if not seen.any():
             raise DataError(
@@ -70,7 +74,9 @@ class _Stretch:
         self.squares = float((weights * (values - self.mean) ** 2).sum())
         left, right = weights.cumsum()[:-1], weights[::-1].cumsum()[-2::-1]
         gains = (weights * (values - self.mean)).cumsum()[:-1] ** 2 * (1 / left + 1 / right)
-        self.gain, self.cut = (float(gains.max()), int(gains.argmax()) + 1) if len(gains) else (-1.0, 0)
+        self.gain, self.cut = -1.0, 0  # a single value is never cut
+        if len(gains):
+            self.gain, self.cut = float(gains.max()), int(gains.argmax()) + 1
 
     def halves(self) -> list["_Stretch"]:
         return [

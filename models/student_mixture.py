@@ -14,7 +14,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from .base import ENUMERATE, sample_each, sample_weights, tensor
+from .base import ENUMERATE, sample_gamma, sample_weights
 from .components import GaussianComponents
 from .tables import column_names
 
@@ -42,9 +42,7 @@ class StudentMixture(GaussianComponents):
     def program(self, x: Tensor) -> None:
         weights = sample_weights(self.k, self.concentration)
         means, covariances = self.sample_components(self.k, x.shape[1])
-        df = sample_each(
-            "degrees_of_freedom", dist.Gamma(tensor(self.prior_shape), tensor(self.prior_rate)), self.k
-        )
+        df = sample_gamma("degrees_of_freedom", self.prior_shape, self.prior_rate, self.k)
         scales = torch.linalg.cholesky(covariances) if self.is_full else torch.diag_embed(covariances.sqrt())
         with pyro.plate("rows", len(x)):
             z = pyro.sample("z", dist.Categorical(weights), infer=ENUMERATE)

@@ -75,9 +75,8 @@ def as_numbers(data: Any) -> np.ndarray:
         return array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)
     gaps = pd.isna(array)
     for place, value in np.ndenumerate(array):
-        if not gaps[place] and not (
-            isinstance(value, numbers.Real | np.bool_) or hasattr(value, "as_integer_ratio")
-        ):
+        is_number = isinstance(value, numbers.Real | np.bool_) or hasattr(value, "as_integer_ratio")
+        if not is_number and not gaps[place]:
             raise _not_a_number(data, array, place)
     return np.where(gaps, np.nan, array).astype(np.float64)
 
@@ -85,11 +84,12 @@ def as_numbers(data: Any) -> np.ndarray:
 def _not_a_number(data: Any, array: np.ndarray, place: tuple[int, ...]) -> DataError:
     """Among numbers that were all read as text, the one to name is the stray word."""
     column = np.moveaxis(array, 0, -1)[place[1:]] if place else array[None]
-    words = (
-        pd.notna(column) & pd.isna(pd.to_numeric(pd.Series(column).astype(str), errors="coerce")).to_numpy()
-    )
-    row = int(words.argmax()) if words.any() else (place or (0,))[0]
-    name = label(column_names(data), place[1] if len(place) > 1 else 0)
+    parsed = pd.to_numeric(pd.Series(column).astype(str), errors="coerce")
+    words = pd.notna(column) & pd.isna(parsed).to_numpy()
+    row, number = (*place, 0, 0)[:2]  # a scalar has no row, and a vector no column
+    if words.any():
+        row = int(words.argmax())
+    name = label(column_names(data), number)
     return DataError(
         f"Column {name} holds {column[row]!r} in row {row}, which is not a number. "
         "Correct it, write NaN if it is missing, or leave the column out."
@@ -97,6 +97,7 @@ def _not_a_number(data: Any, array: np.ndarray, place: tuple[int, ...]) -> DataE
 
 
 def label(names: Sequence[str] | None, column: int) -> str:
+    """A column as a message calls it: by its name in quotes, or by its number."""
     return f"'{names[column]}'" if names else str(column)
 
 
