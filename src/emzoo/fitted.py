@@ -20,7 +20,7 @@ from .inference.findings import Finding
 from .inference.methods import METHODS
 from .inference.streaming import Partition
 from .inference.task import Result, Task
-from .inputs import Binding, as_weights
+from .inputs import Binding, as_weights, name_of
 from .partitions import partitioned
 
 if TYPE_CHECKING:
@@ -31,6 +31,11 @@ Arrays = dict[str, np.ndarray]
 
 def _arrays(values: dict[str, Tensor]) -> Arrays:
     return {name: x.detach().numpy().copy() for name, x in values.items()}
+
+
+def _reported(binding: Binding, values: dict[str, Tensor]) -> Arrays:
+    """The sites' values, after what the model derives from them."""
+    return _arrays(binding.derived(values) | values)
 
 
 def _ask(
@@ -89,38 +94,41 @@ class Fit:
         result: Result,
         began: float,
     ) -> "Fit":
+        """From a method's result. `began` is `time.perf_counter()` at the start of the fit."""
         return cls(
             binding,
             method,
-            _arrays(binding.derived(result.params) | result.params),
-            result.log_likelihood,
-            result.n_params,
-            result.n_observations,
-            np.array(result.course.history),
-            np.array(result.course.times) - began,
-            time.perf_counter() - began,
-            result.course.converged,
-            result.findings,
-            result.elbo,
-            result.elbo_error,
-            result.log_evidence,
-            None if result.draws is None else _arrays(binding.derived(result.draws) | result.draws),
-            result.diagnostics,
-            data,
-            task,
+            params=_reported(binding, result.params),
+            log_likelihood=result.log_likelihood,
+            n_params=result.n_params,
+            n_rows=result.n_observations,
+            history=np.array(result.course.history),
+            history_seconds=np.array(result.course.times) - began,
+            seconds=time.perf_counter() - began,
+            converged=result.course.converged,
+            findings=result.findings,
+            elbo=result.elbo,
+            elbo_error=result.elbo_error,
+            log_evidence=result.log_evidence,
+            draws=None if result.draws is None else _reported(binding, result.draws),
+            diagnostics=result.diagnostics,
+            data=data,
+            task=task,
         )
 
     @property
     def model(self) -> Any:
+        """The zoo model with its settings bound to the data, or the user's function."""
         return self.binding.model
 
     @property
     def name(self) -> str:
         """The model, in a few words."""
-        return getattr(self.model, "__name__", None) or repr(self.model)
+        return name_of(self.model)
 
     @property
     def n_iter(self) -> int:
+        """How many E-steps, gradient steps or draws `history` holds."""
         return len(self.history)
 
     @property
@@ -131,10 +139,12 @@ class Fit:
 
     @property
     def aic(self) -> float:
+        """Akaike's criterion, 2 n_params - 2 log likelihood. Lower is better."""
         return 2 * self.n_params - 2 * self.log_likelihood
 
     @property
     def bic(self) -> float:
+        """Schwarz's criterion, n_params log n_rows - 2 log likelihood. Lower is better."""
         return self.n_params * math.log(self.n_rows) - 2 * self.log_likelihood
 
     @property
@@ -173,14 +183,15 @@ class Fit:
         batch = {
             n: torch.cat([x[None], torch.tensor(draws[n]).flatten(0, 1)]) for n, x in self.values.items()
         }
-        batch = queries.relabelled(self.task_for(()), batch, reference.values)
-        moved = _arrays(self.binding.derived(batch) | batch)
+        moved = _reported(self.binding, queries.relabelled(self.task_for(()), batch, reference.values))
         self.params = {name: x[0, ...] for name, x in moved.items()}
-        self.draws = self.draws and {name: x[1:].reshape(draws[name].shape) for name, x in moved.items()}
+        if self.draws:
+            self.draws = {name: x[1:].reshape(draws[name].shape) for name, x in moved.items()}
         self.remembered.pop("standard_errors", None)
 
     def _per_row(self, data: tuple[Any, ...], question: Callable[[queries.Fixed], Tensor]) -> Any:
-        data, device = data or self.data or (), self.task.device if self.task else torch.device("cpu")
+        data = data or self.data or ()
+        device = self.task.device if self.task else torch.device("cpu")
         ask = partial(_ask, self.binding.program, self.values, device, question)
         source = partitioned(data)
         if source is not None and source.suits(self.binding.program, self.binding.encode, self.values):
@@ -193,9 +204,8 @@ class Fit:
 
     def predict_proba(self, *data: Any, site: str | None = None, filtered: bool = False) -> np.ndarray:
         """Each row's component probabilities. A chain's are smoothed, or `filtered` on the past alone."""
-        return self._per_row(
-            data, partial(queries.Fixed.filtered if filtered else queries.Fixed.probabilities, site=site)
-        )
+        question = queries.Fixed.filtered if filtered else queries.Fixed.probabilities
+        return self._per_row(data, partial(question, site=site))
 
     def log_prob(self, *data: Any) -> np.ndarray:
         """The log density of each row, item or sequence at `params`, with the latents summed out."""

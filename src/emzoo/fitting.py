@@ -16,7 +16,7 @@ from .inference.task import Options, Task
 from .inputs import Binding, numbers_of, prepare
 from .progress import progress_bar
 
-MOST_STARTS = 10_000
+LARGEST_COUNTS = {"starts": 10_000, "max_iter": math.inf, "batch_size": math.inf, "chains": 64}
 
 
 def fit(
@@ -62,7 +62,8 @@ def fit(
     >>> round(found.log_likelihood, 4), found.params["means"].round(2).tolist()
     (-71.0634, [[-57.51], [32.98]])
     """
-    began, may_stream = time.perf_counter(), "partitions" in method_named(method).options
+    began = time.perf_counter()
+    may_stream = "partitions" in method_named(method).options
     options = Options(init, starts, max_iter, tol, accelerate, seed, guide, batch_size, chains)
     check_options(options)
     binding, task = prepare(model, data, fixed, sample_weight, labels, device, may_stream)
@@ -74,9 +75,9 @@ def fit(
 def options_from(given: Mapping[str, Any]) -> Options:
     """The options of `fit` that `compare` and `select` pass on."""
     known = ("init", "starts", "max_iter", "tol", "accelerate", "seed", "guide", "batch_size", "chains")
-    for name in given.keys() - known:
+    if unknown := given.keys() - known:
         raise ModelError(
-            f"There is no option '{name}'. Beside the named ones, there are: {', '.join(known)}."
+            f"There is no option '{min(unknown)}'. Beside the named ones, there are: {', '.join(known)}."
         )
     options = Options(**given)
     check_options(options)
@@ -84,12 +85,8 @@ def options_from(given: Mapping[str, Any]) -> Options:
 
 
 def check_options(options: Options) -> None:
-    for name, most in {
-        "starts": MOST_STARTS,
-        "max_iter": math.inf,
-        "batch_size": math.inf,
-        "chains": 64,
-    }.items():
+    """Refuse an option whose value no method could use."""
+    for name, most in LARGEST_COUNTS.items():
         value = getattr(options, name)
         if value is not None and not (isinstance(value, numbers.Integral) and 1 <= int(value) <= most):
             limit = f"from 1 to {most:,}" if most < math.inf else "of at least 1"
@@ -116,12 +113,13 @@ def run(
     """Fit a prepared task, without raising its findings as warnings."""
     began = began or time.perf_counter()
     with progress_bar(method, progress) as on_step:
-        init = options.init and binding.sites_only(options.init)
+        init = binding.sites_only(options.init) if options.init else None
         result = infer(method, task, options.but(init=init, seed=int(options.seed), on_step=on_step))
     return Fit.of(binding, task, data, method, result, began)
 
 
 def warn(found: Fit, prefix: str = "") -> None:
+    """Raise each finding as a `FitWarning`, pointing at the user's own call."""
     for finding in found.findings:
         warnings.warn(f"{prefix}{finding}", FitWarning, stacklevel=3)
 

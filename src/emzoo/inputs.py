@@ -18,6 +18,11 @@ from .partitions import partitioned
 Names = Sequence[str] | None
 
 
+def name_of(model: Any) -> str:
+    """A function's name, or a zoo model as it was written."""
+    return getattr(model, "__name__", None) or repr(model)
+
+
 @dataclass(frozen=True)
 class Binding:
     """A bound zoo model, or a user's function with the column names of its arguments."""
@@ -27,6 +32,7 @@ class Binding:
 
     @classmethod
     def of(cls, model: Any, data: Sequence[Any], weights: Any = None) -> "Binding":
+        """Bind a model to the data that it is about to be fitted to."""
         if isinstance(model, type) or not callable(model):
             raise ModelError(
                 f"{model!r} is not a model. Pass one, as GaussianMixture(2), or a Pyro function."
@@ -41,11 +47,13 @@ class Binding:
 
     @property
     def columns(self) -> Sequence[str]:
+        """The names of the observed columns, where the data are one table that has them."""
         if isinstance(self.model, Model):
             return (self.model.names or ()) if len(self.model.inputs) == 1 else ()
         return (self.names[0] or ()) if len(self.names) == 1 else ()
 
     def encode(self, *data: Any) -> tuple[Any, ...]:
+        """The program's arguments for these data, with named columns in the order that was bound."""
         if isinstance(self.model, Model):
             return self.model.encode(*self.model.check_inputs(data))
         if len(data) != len(self.names):
@@ -55,6 +63,7 @@ class Binding:
         return tuple(as_argument(by_name(each, names)) for each, names in zip(data, self.names, strict=True))
 
     def derived(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        """What a zoo model reports beside its sites."""
         return self.model.derived(values) if isinstance(self.model, Model) else {}
 
     def sites_only(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,15 +77,16 @@ class Binding:
 
 def as_argument(data: Any) -> Any:
     """Tensors and plain settings pass as they are. Tables become float64, or int64 if they are integers."""
-    if data is None or isinstance(data, Tensor | numbers.Number | Mapping):
-        return (
-            data.detach().cpu() if isinstance(data, Tensor) and (data.requires_grad or data.is_cuda) else data
-        )
+    if isinstance(data, Tensor):
+        return data.detach().cpu() if data.requires_grad or data.is_cuda else data
+    if data is None or isinstance(data, numbers.Number | Mapping):
+        return data
     x = shared_tensor(as_numbers(data))
     return x.bool() if getattr(data, "dtype", None) == np.bool_ else x
 
 
 def numbers_of(data: Any, name: str) -> Tensor:
+    """The data as a float64 tensor. An error says that they were given as `name`."""
     try:
         return shared_tensor(as_numbers(data)).to(torch.float64)
     except DataError as error:
@@ -84,6 +94,7 @@ def numbers_of(data: Any, name: str) -> Tensor:
 
 
 def as_weights(sample_weight: Any) -> Tensor | None:
+    """A vector of finite frequencies, none of them negative."""
     if sample_weight is None:
         return None
     weights = torch.atleast_1d(numbers_of(sample_weight, "sample_weight"))
@@ -98,8 +109,11 @@ def as_weights(sample_weight: Any) -> Tensor | None:
 
 
 def as_labels(labels: Any) -> Any:
-    if labels is None or isinstance(labels, Mapping):
-        return labels and {name: as_labels(each) for name, each in labels.items()}
+    """Whole numbers as a tensor, with -1 where a label is missing; for a dict, each site's."""
+    if labels is None:
+        return None
+    if isinstance(labels, Mapping):
+        return {name: as_labels(each) for name, each in labels.items()}
     known = numbers_of(labels, "labels").nan_to_num(-1)
     if (known != known.round()).any():
         raise DataError("labels must be whole numbers: a component for each row, or -1 where it is unknown.")
@@ -107,11 +121,12 @@ def as_labels(labels: Any) -> Any:
 
 
 def as_device(device: Any) -> torch.device:
+    """The CPU, or a GPU that exists."""
     try:
         chosen = torch.device(device or "cpu")
     except (RuntimeError, TypeError):
-        chosen = torch.device("meta")
-    if chosen.type not in ("cpu", "cuda"):
+        chosen = None
+    if chosen is None or chosen.type not in ("cpu", "cuda"):
         raise ModelError(f"The device {device!r} is not supported. Choose 'cpu' or 'cuda'.")
     if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
         raise ModelError(
@@ -133,16 +148,18 @@ def prepare(
     if fixed is not None and not isinstance(fixed, Mapping):
         raise ModelError("fixed must be a dict from site names to values.")
     place = as_device(device)
-    source = partitioned(data, sample_weight, may_stream and labels is None and place.type == "cpu")
-    if source is not None and (labels is not None or place.type != "cpu"):
+    needs_memory = labels is not None or place.type != "cpu"
+    source = partitioned(data, sample_weight, may_map=may_stream and not needs_memory)
+    if source is not None and needs_memory:
         raise ModelError(
             "Dask data take neither labels nor a device. Leave those out, or call .compute() first."
         )
     if source is not None:
-        (summary, counts), sample = source.samples(every_label=getattr(model, "takes_labels", False))
-        binding = Binding.of(model, summary, as_weights(counts))
+        for_priors, for_search = source.samples(every_label=getattr(model, "takes_labels", False))
+        binding = Binding.of(model, for_priors.data, as_weights(for_priors.weights))
         if source.suits(binding.program, binding.encode):
-            (data, sample_weight), model = sample, binding.model
+            # From here on, a sample stands in for the data.
+            model, data, sample_weight = binding.model, for_search.data, for_search.weights
             source = source.encoded(binding.encode, as_weights)
         else:
             source = None
@@ -150,15 +167,13 @@ def prepare(
     if weights is not None and not weights.any():
         raise DataError("Every sample_weight is 0, so there are no rows to fit. Give some rows a weight.")
     binding = Binding.of(model, data, weights)
-    fixed = fixed and binding.sites_only(fixed)
-    task = Task(
+    return binding, Task(
         binding.program,
         binding.encode(*data),
-        fixed,
-        weights,
-        as_labels(labels),
-        place,
-        binding.columns,
-        source,
+        fixed=binding.sites_only(fixed) if fixed else None,
+        weights=weights,
+        labels=as_labels(labels),
+        device=place,
+        columns=binding.columns,
+        partitions=source,
     )
-    return binding, task

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,25 @@ import pandas as pd
 from .errors import DataError, ModelError
 from .inference.streaming import Partition, has_independent_rows
 from .models.spread import stride_for
+from .models.tables import MOST_CATEGORIES
 
 BLOCK_BYTES = 2**25
 """A memory-mapped array is read in blocks of this size, as float64. One that fills no two is read whole."""
 SEARCH_CELLS = 2_000_000
+FEWEST_SEARCH_ROWS, MOST_SEARCH_ROWS = 10_000, 200_000
+HEAD_ROWS = 200
+"""On so many rows, a model is tested for treating them independently."""
 
-Sample = tuple[list[Any], Any]
+
+class Sample(NamedTuple):
+    """Some rows of every input, and how many rows each stands for."""
+
+    data: list[Any]
+    weights: np.ndarray
 
 
 def is_dask(data: Any) -> bool:
+    """Whether this is a Dask collection, without importing Dask."""
     return hasattr(data, "__dask_graph__")
 
 
@@ -37,23 +47,32 @@ def _concatenate(pieces: Sequence[Any]) -> Any:
     return pd.concat(pieces) if isinstance(pieces[0], pd.DataFrame | pd.Series) else np.concatenate(pieces)
 
 
+def _first_of_each_label(table: Any) -> np.ndarray:
+    """The rows in which some column shows a label for the first time, up to one label past the limit."""
+    found = np.zeros(len(table), dtype=bool)
+    for _, column in pd.DataFrame(table).items():
+        firsts = ~column.duplicated().to_numpy()
+        found |= firsts & (firsts.cumsum() <= MOST_CATEGORIES + 1)
+    return found
+
+
 def _sample(strides: tuple[int, int], every_label: bool, offset: int, *chunks: Any) -> list[Sample]:
     """Evenly spaced rows of one partition. Rows with labels not yet among them are added at no weight."""
     *data, weights = chunks
-    size, samples = len(next(filter(_by_row, data))), []
+    size = len(next(filter(_by_row, data)))
+    weights = np.ones(size) if weights is None else np.asarray(weights, dtype=float)
+    is_needed = _first_of_each_label(data[0]) if every_label else False
+    samples = []
     for stride in strides:
         is_spaced = (offset + np.arange(size)) % stride == 0
-        chosen = is_spaced.copy()
-        for _, column in pd.DataFrame(data[0]).items() if every_label else ():
-            firsts = ~column.duplicated().to_numpy()
-            chosen |= firsts & (firsts.cumsum() <= 1001)
-        own = (np.ones(size) if weights is None else np.asarray(weights, dtype=float)) * is_spaced * stride
-        samples.append(([_rows(x, chosen) if _by_row(x) else x for x in data], own[chosen]))
+        chosen = is_spaced | is_needed
+        rows = [_rows(x, chosen) if _by_row(x) else x for x in data]
+        samples.append(Sample(rows, (weights * is_spaced * stride)[chosen]))
     return samples
 
 
 def _head(offset: int, *chunks: Any) -> list[Any]:
-    return [_rows(x, slice(200)) if _by_row(x) else x for x in chunks[:-1]]
+    return [_rows(x, slice(HEAD_ROWS)) if _by_row(x) else x for x in chunks[:-1]]
 
 
 def _encoded(function: Callable[[Partition], Any], encode: Any, weigh: Any, offset: int, *chunks: Any) -> Any:
@@ -62,6 +81,8 @@ def _encoded(function: Callable[[Partition], Any], encode: Any, weigh: Any, offs
 
 @dataclass
 class Source:
+    """Partitioned data. With `is_lazy` the pieces are Dask's delayed values, and Dask runs the work."""
+
     chunks: list[tuple[Any, ...]]  # per partition: each input's piece, then the weights
     lengths: list[int]
     is_lazy: bool
@@ -69,6 +90,7 @@ class Source:
     encoders: tuple[Any, ...] = ()
 
     def _calls(self, function: Callable[..., Any]) -> Iterable[Any]:
+        """The function of each partition's first row number and pieces: its value, or its promise."""
         if self.is_lazy:
             import dask
 
@@ -86,17 +108,18 @@ class Source:
     def samples(self, every_label: bool) -> list[Sample]:
         """The rows that the priors would be taken from in memory, and more rows to search on."""
         total = sum(self.lengths)
-        strides = stride_for(total), max(1, total // max(10_000, min(200_000, SEARCH_CELLS // self.width)))
+        search_rows = max(FEWEST_SEARCH_ROWS, min(MOST_SEARCH_ROWS, SEARCH_CELLS // self.width))
+        strides = stride_for(total), max(1, total // search_rows)
         joined = []
         for pieces in zip(*self._run(partial(_sample, strides, every_label)), strict=True):
-            inputs = zip(*(data for data, _ in pieces), strict=True)
+            inputs = zip(*(piece.data for piece in pieces), strict=True)
             data = [_concatenate(each) if _by_row(each[0]) else each[0] for each in inputs]
-            joined.append((data, np.concatenate([weights for _, weights in pieces])))
+            joined.append(Sample(data, np.concatenate([piece.weights for piece in pieces])))
         return joined
 
     def suits(self, program: Any, encode: Any, values: Any = None) -> bool:
         """Whether the model's rows are independent. If not, a memory map can still be read whole."""
-        head = next(iter(dataclasses.replace(self, chunks=self.chunks[:1])._run(_head)))
+        (head,) = dataclasses.replace(self, chunks=self.chunks[:1])._run(_head)
         if has_independent_rows(program, encode(*head), values):
             return True
         if self.is_lazy:
@@ -106,9 +129,11 @@ class Source:
         return False
 
     def encoded(self, encode: Any, weigh: Any) -> "Source":
+        """The same data, with the functions that turn a partition into arguments and weights."""
         return dataclasses.replace(self, encoders=(encode, weigh))
 
     def map(self, function: Callable[[Partition], Any]) -> Iterable[Any]:
+        """The function's answer for every encoded partition, in order."""
         return self._run(partial(_encoded, function, *self.encoders))
 
     def per_row(self, function: Callable[[Partition], np.ndarray]) -> Any:
@@ -157,29 +182,35 @@ def _cut_like(data: Any, lengths: list[int]) -> list[Any]:
 
         stretch = delayed(_stretch)
     for length, end in zip(lengths, accumulate(lengths), strict=True):
-        first, last = np.searchsorted(edges, end - length, "right") - 1, np.searchsorted(edges, end)
-        cut.append(stretch(int(end - length - edges[first]), length, *pieces[first:last]))
+        start = end - length
+        first, last = np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, end)
+        cut.append(stretch(int(start - edges[first]), length, *pieces[first:last]))
     return cut
 
 
+def _is_large_map(data: Any) -> bool:
+    return isinstance(data, np.memmap) and data.ndim > 0 and data.size * 8 >= 2 * BLOCK_BYTES
+
+
+def _blocks(mapped: np.ndarray, width: int) -> tuple[list[Any], list[int]]:
+    """A memory-mapped array's blocks, and their lengths."""
+    size = max(1, BLOCK_BYTES // (8 * width))
+    pieces = [np.asarray(mapped[start : start + size]) for start in range(0, len(mapped), size)]
+    return pieces, [len(piece) for piece in pieces]
+
+
 def partitioned(data: Sequence[Any], weights: Any = None, may_map: bool = True) -> Source | None:
-    """None for data that are simply in memory."""
-    first = next(filter(is_dask, data), None)
-    mapped = [
-        x for x in data if isinstance(x, np.memmap) and x.ndim and may_map and x.size * 8 >= 2 * BLOCK_BYTES
-    ]
-    if first is None and not mapped:
+    """The inputs cut as the first Dask collection or large memory map is. None if there is neither."""
+    leader = next(filter(is_dask, data), None)
+    if leader is None and may_map:
+        leader = next(filter(_is_large_map, data), None)
+    if leader is None:
         return None
-    widest = mapped[0] if first is None else first
-    width = int(np.prod(widest.shape[1:]))
-    if first is None:
-        size = max(1, BLOCK_BYTES // (8 * width))
-        pieces = [np.asarray(widest[start : start + size]) for start in range(0, len(widest), size)]
-        lengths = list(map(len, pieces))
-    else:
-        pieces, lengths = _pieces(first)
-    pieces, lengths = [x for x, n in zip(pieces, lengths, strict=True) if n], [n for n in lengths if n]
+    width = int(np.prod(leader.shape[1:]))
+    pieces, lengths = _pieces(leader) if is_dask(leader) else _blocks(leader, width)
+    pieces = [piece for piece, length in zip(pieces, lengths, strict=True) if length]
+    lengths = [length for length in lengths if length]
     if not lengths:
         raise DataError("The data have no rows. Pass some.")
-    inputs = [pieces if x is widest else _cut_like(x, lengths) for x in (*data, weights)]
-    return Source(list(zip(*inputs, strict=True)), lengths, first is not None, width)
+    inputs = [pieces if x is leader else _cut_like(x, lengths) for x in (*data, weights)]
+    return Source(list(zip(*inputs, strict=True)), lengths, is_dask(leader), width)

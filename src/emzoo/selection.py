@@ -5,6 +5,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from .errors import DataError, ModelError
 from .fitted import Fit
 from .fitting import options_from, run, warn
 from .inference.task import Options
-from .inputs import prepare
+from .inputs import name_of, prepare
 from .progress import progress_bar
 
 if TYPE_CHECKING:
@@ -25,10 +26,13 @@ if TYPE_CHECKING:
 
 CRITERIA = {"bic": "lower", "aic": "lower", "icl": "lower", "cv": "higher", "loo": "higher", "lrt": "test"}
 LEVEL = 0.05
+_SCORES_OF_EVERY_FIT = ("log_likelihood", "n_params", "aic", "bic", "icl")
 
 
 @dataclass(repr=False)
 class Selection:
+    """What `select` returns: the best fit, and every candidate's with its scores."""
+
     best: Fit
     table: pd.DataFrame
     """A row for each candidate, in the order given. One that could not be fitted has its `reason`."""
@@ -36,6 +40,7 @@ class Selection:
     by: str
 
     def summary(self) -> str:
+        """The table and the choice, as text."""
         from .summary import selection_text
 
         return selection_text(self)
@@ -82,7 +87,13 @@ def cross_validated(fit: Fit, options: Options, folds: int) -> float:
     return total
 
 
-def _score(fit: Fit, by: str, options: Options, folds: int) -> dict[str, float]:
+def _described(model: Any) -> dict[str, Any]:
+    settings = {name: getattr(model, name) for name in ("k", "covariance") if hasattr(model, name)}
+    return {"model": name_of(model)} | settings
+
+
+def _costly_scores(fit: Fit, by: str, options: Options, folds: int) -> dict[str, float]:
+    """The criterion asked for, if it is not one that every fit has."""
     if by == "cv":
         return {"cv": cross_validated(fit, options, folds)}
     if by == "loo":
@@ -96,7 +107,7 @@ def _choose_by_test(table: pd.DataFrame, fits: list[Fit | None], options: Option
     """Go on to each next candidate for as long as the test rejects the one before."""
     fitted = [(i, fit) for i, fit in enumerate(fits) if fit is not None]
     table["lrt"], chosen = math.nan, fitted[0][0]
-    for (_, smaller), (i, larger) in zip(fitted, fitted[1:], strict=False):
+    for (_, smaller), (i, larger) in pairwise(fitted):
         table.loc[i, "lrt"] = p_value = bootstrap(smaller, larger, options, replicates).p_value
         if p_value > LEVEL:
             break
@@ -130,27 +141,24 @@ def select(
     >>> emzoo.select([GaussianMixture(k) for k in (1, 2, 3)], emzoo.datasets.load("faithful")).best.model.k
     2
     """
-    models, settings = [models] if callable(models) else list(models), options_from(options)
+    models = [models] if callable(models) else list(models)
+    settings = options_from(options)
     if by not in CRITERIA or not models or not isinstance(folds, numbers.Integral) or folds < 2:
         raise ModelError(
             "select needs some models, a whole number of folds from 2 up, and by as one of: "
             f"{', '.join(CRITERIA)}."
         )
-    method, rows, errors = method or ("nuts" if by == "loo" else "em"), [], []
+    method = method or ("nuts" if by == "loo" else "em")
+    rows, errors = [], []
     fits: list[Fit | None] = []
     with progress_bar("select", progress, len(models), "models") as on_step:
         for model in models:
-            row = {"model": getattr(model, "__name__", None) or repr(model)}
-            row |= {name: getattr(model, name) for name in ("k", "covariance") if hasattr(model, name)}
+            row = _described(model)
             try:
                 fit = run(*prepare(model, data, fixed, sample_weight, labels, device), data, method, settings)
-                row |= {
-                    name: getattr(fit, name) for name in ("log_likelihood", "n_params", "aic", "bic", "icl")
-                }
-                row |= _score(fit, by, settings, folds) | {
-                    "findings": ", ".join(f.code for f in fit.findings),
-                    "reason": "",
-                }
+                row |= {name: getattr(fit, name) for name in _SCORES_OF_EVERY_FIT}
+                row |= _costly_scores(fit, by, settings, folds)
+                row |= {"findings": ", ".join(finding.code for finding in fit.findings), "reason": ""}
                 fits.append(fit)
             except (DataError, ModelError) as error:
                 row |= {"findings": "", "reason": str(error)}
