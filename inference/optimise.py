@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ..errors import ModelError
 from .bayes.vb import VariationalBayes
-from .census import take_census
-from .collapse import check_possible, collapse_error, duplicate_error
 from .coordinates import Coordinates
-from .order import Ordering
+from .diagnosis.collapse import check_possible, collapse_error, duplicate_error
+from .order.census import take_census
+from .order.ordering import Ordering
 from .problem import Problem
 from .reading.sites import given_values
 from .search.climb import Climb, Limits, Method

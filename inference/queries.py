@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ..distributions import IMPOSSIBLE
 from ..errors import DataError, ModelError
-from .information import Information
+from .diagnosis.information import Information
 from .latents.chain import Chain
-from .order import Ordering
+from .order.ordering import Ordering
 from .parts import Part, Rule
 from .posing import choose_latent, pose
 from .problem import Problem

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from . import findings
-from .examining import settle
+from .diagnosis import findings
+from .diagnosis.examining import settle
 from .optimise import Optimiser
 from .search.climb import Course
 from .search.judging import Outcome

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .findings import Finding
+from .diagnosis.findings import Finding
 from .posing import pose
 from .problem import CPU, Problem
 from .reading.matching import Values

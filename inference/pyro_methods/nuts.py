@@ -10,7 +10,7 @@ from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 from torch import Tensor
 
 from ...errors import ModelError
-from ..findings import Finding
+from ..diagnosis.findings import Finding
 from ..results import posterior_result
 from ..search.climb import Course
 from ..task import Options, Result, Task

@@ -6,7 +6,7 @@ import torch
 from pyro.infer.autoguide import AutoDelta, init_to_value
 from torch import Tensor
 
-from ..collapse import check_possible, collapse_error
+from ..diagnosis.collapse import check_possible, collapse_error
 from ..em import EM
 from ..reading.probes import FAILURES
 from ..results import point_result

@@ -16,7 +16,7 @@ from torch import Tensor
 from . import sampling
 from .errors import ModelError
 from .inference import queries
-from .inference.findings import Finding
+from .inference.diagnosis.findings import Finding
 from .inference.methods import METHODS
 from .inference.streaming import Partition
 from .inference.task import Result, Task

@@ -15,7 +15,7 @@ from .archive import FilePath, damaged, read_archive, write_archive
 from .errors import DataError, ModelError
 from .estimates import WORK, is_quick, spreads_of
 from .fitted import Arrays, Fit
-from .inference.findings import Finding
+from .inference.diagnosis.findings import Finding
 from .inference.methods import METHODS
 from .inference.reading.tracing import run
 from .inputs import Binding

@@ -21,9 +21,9 @@ except ImportError as error:
 from . import models
 from .errors import DataError, FitWarning, ModelError
 from .fitting import check_options, run
-from .inference.collapse import collapse_error
+from .inference.diagnosis.collapse import collapse_error
+from .inference.diagnosis.findings import Finding
 from .inference.em import EM
-from .inference.findings import Finding
 from .inference.optimise import Optimiser
 from .inference.queries import Fixed
 from .inference.search.climb import Climb

@@ -8,15 +8,15 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from .families.counts import Tallied
-from .families.densities import log_density
-from .families.factor import Factor
-from .families.gaussian import Gaussian
-from .parts import Part
-from .problem import Problem
-from .reading.tracing import precise, run
-from .search.boundary import lift
-from .search.units import jitter
+from ..families.counts import Tallied
+from ..families.densities import log_density
+from ..families.factor import Factor
+from ..families.gaussian import Gaussian
+from ..parts import Part
+from ..problem import Problem
+from ..reading.tracing import precise, run
+from ..search.boundary import lift
+from ..search.units import jitter
 
 MOST_GUESSES = 64
 COMPARED_ROWS = 500

@@ -2,16 +2,16 @@
 
 from torch import Tensor
 
+from ..em import EM
+from ..optimise import Optimiser
+from ..order.census import take_census
+from ..problem import Problem
+from ..search.climb import Climb, Limits
+from ..search.judging import SAME_OPTIMUM, Outcome, grade
+from ..search.soundness import Grade, twins
+from ..search.tournament import Search
 from . import findings
-from .census import take_census
-from .em import EM
 from .findings import Finding
-from .optimise import Optimiser
-from .problem import Problem
-from .search.climb import Climb, Limits
-from .search.judging import SAME_OPTIMUM, Outcome, grade
-from .search.soundness import Grade, twins
-from .search.tournament import Search
 
 
 def settle(

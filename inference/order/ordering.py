@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from ..problem import Problem
 from .census import Census, take_census
-from .problem import Problem
 from .symmetry import Symmetry, align, favoured_order, find_symmetries, prefers_an_order, relabel
 
 

@@ -7,15 +7,15 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..errors import ModelError
-from .coordinates import Coordinates
-from .em import EM
-from .problem import Problem
-from .reading.matching import Values
-from .search.boundary import at_boundary, lift
-from .search.climb import Climb, Limits
-from .tensors import FLOAT, outer
-from .updates.curvature import MOST_COORDINATES, Curvature
+from ...errors import ModelError
+from ..coordinates import Coordinates
+from ..em import EM
+from ..problem import Problem
+from ..reading.matching import Values
+from ..search.boundary import at_boundary, lift
+from ..search.climb import Climb, Limits
+from ..tensors import FLOAT, outer
+from ..updates.curvature import MOST_COORDINATES, Curvature
 
 UNIDENTIFIED = 1e-5
 """A direction is open if the data hold less than this share of what complete data would."""

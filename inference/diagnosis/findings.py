@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .census import Census
+from ..order.census import Census
+from ..problem import Problem
+from ..search.judging import Outcome
+from ..search.soundness import Grade, flaws
 from .collapse import list_rows
 from .information import Information
-from .problem import Problem
-from .search.judging import Outcome
-from .search.soundness import Grade, flaws
 
 INFORMATION_WORK = 1e7
 """Past this many parameters times numbers per pass, a fit does not examine its information unasked."""

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..errors import DataError, ModelError
-from .families.factor import Factor
-from .parts import ALL_BUT_IMPOSSIBLE
-from .problem import Problem
-from .search.guesses import Standardiser
-from .tensors import fingerprints
+from ...errors import DataError, ModelError
+from ..families.factor import Factor
+from ..parts import ALL_BUT_IMPOSSIBLE
+from ..problem import Problem
+from ..search.guesses import Standardiser
+from ..tensors import fingerprints
 
 PRIOR = "method='map-em', whose prior keeps every variance positive"
 MOST_LISTED_ROWS = 8

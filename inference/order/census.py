@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .parts import Part
-from .problem import Expected, Problem
-from .tensors import ratio
+from ..parts import Part
+from ..problem import Expected, Problem
+from ..tensors import ratio
 
 
 class Census(NamedTuple):

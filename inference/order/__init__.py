@@ -1,0 +1,1 @@
+"""Which components are exchangeable, and the order in which they are reported."""
