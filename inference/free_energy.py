@@ -13,6 +13,7 @@ from .latents.mixture import Mixture
 from .parts import Part
 from .posing import choose_latent
 from .queries import Fixed
+from .tensors import own_autograd
 
 
 def _holds_probabilities(q: Tensor) -> bool:
@@ -64,7 +65,7 @@ def _markov(part: Part, chain: Chain, logs: list[Tensor], q: Tensor) -> Tensor:
     return ((terms + (now * emissions).sum(0)) * _row_weights(part, chain.name)).sum()
 
 
-@torch.no_grad()
+@own_autograd()
 def free_energy_of(model: Fixed, q: Tensor | Mapping[str, Tensor]) -> float:
     """The sum over the model's parts. `emzoo.free_energy` gives the shapes that q may have."""
     total, latents = 0.0, model.problem.latents

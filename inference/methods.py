@@ -23,6 +23,7 @@ from .reading.tracing import isolated
 from .results import DRAWS, affordable_draws, point_result, posterior_result
 from .search.climb import Course
 from .task import Options, Result, Task
+from .tensors import own_autograd
 
 
 def fit_em(task: Task, options: Options, priors: bool, hard: bool = False) -> Result:
@@ -127,7 +128,7 @@ def options_given(task: Task, options: Options) -> set[str]:
     return {name for name in is_given if is_given[name]}
 
 
-@torch.no_grad()
+@own_autograd()
 def infer(name: str, task: Task, options: Options) -> Result:
     """Fit by the named method, after refusing any option that it cannot honour."""
     method = method_named(name)
@@ -139,7 +140,7 @@ def infer(name: str, task: Task, options: Options) -> Result:
     return method.fit(task, options)
 
 
-@torch.no_grad()
+@own_autograd()
 def shared_start(task: Task, options: Options, names: list[str]) -> tuple[dict[str, Tensor], int, str]:
     """One point for several methods to start from; how many iterations made it; and of which method."""
     priors = all(METHODS[name].uses_priors for name in names)
@@ -153,7 +154,7 @@ def shared_start(task: Task, options: Options, names: list[str]) -> tuple[dict[s
     )
 
 
-@torch.no_grad()
+@own_autograd()
 def maximum_likelihood(task: Task, options: Options) -> float:
     """EM's optimum alone, with no ordering and no findings: for the many fits of a bootstrap."""
     return Optimiser(task, task.pose(task.survey(priors=False)), EM, options).run().objective

@@ -17,7 +17,7 @@ from .problem import Problem
 from .reading.matching import Values
 from .search.subsample import subsample
 from .task import Task
-from .tensors import generator
+from .tensors import generator, own_autograd
 
 ZERO_DENSITY = 0.99 * IMPOSSIBLE
 """A row's log density below this is log 0, and not merely that of a far outlier."""
@@ -26,7 +26,7 @@ ZERO_DENSITY = 0.99 * IMPOSSIBLE
 class Fixed:
     """A task with every parameter held at a value."""
 
-    @torch.no_grad()
+    @own_autograd()
     def __init__(self, task: Task, params: Mapping[str, object]) -> None:
         found = dataclasses.replace(task, fixed=params).survey(priors=False)
         given = [name for name, x in found.fixed.items() if not x.isnan().any()]
@@ -111,7 +111,7 @@ def _posed(task: Task, priors: bool, values: Values) -> tuple[Problem, Tensor]:
     return problem, problem.space.store(values)
 
 
-@torch.no_grad()
+@own_autograd()
 def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
     """[chain, draw, unit], with the latents summed out."""
     problem, vectors = _posed(dataclasses.replace(task, fixed=None), False, draws)
@@ -119,21 +119,21 @@ def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
     return torch.cat(logs).unflatten(0, vectors.shape[:2])
 
 
-@torch.no_grad()
+@own_autograd()
 def standard_errors(task: Task, params: Values, priors: bool, derive: Callable[[Values], Values]) -> Values:
     """From the observed information at `params`, for the sites and what `derive` makes of them."""
     problem, vector = _posed(task, priors, params)
     return Information(task.whole(problem), vector).standard_errors(derive)
 
 
-@torch.no_grad()
+@own_autograd()
 def classification_log_likelihood(task: Task, params: Values) -> float:
     """log p(x, z) at the most probable z."""
     problem, vector = _posed(task, False, params)
     return float(task.whole(problem).expect_at(vector, Rule(hard=True)).log_likelihood)
 
 
-@torch.no_grad()
+@own_autograd()
 def relabelled(task: Task, values: Values, reference: Values) -> Values:
     """A batch of estimates, relabelled alike so that the first matches the reference."""
     problem, vectors = _posed(task, False, values)

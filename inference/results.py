@@ -3,10 +3,12 @@
 from torch import Tensor
 
 from .diagnosis import findings
-from .diagnosis.examining import settle
+from .diagnosis.examining import from_rows, settle
 from .optimise import Optimiser
+from .order.census import take_census
 from .search.climb import Course
 from .search.judging import Outcome
+from .search.soundness import Grade
 from .task import Result
 
 DRAWS = 4000
@@ -50,4 +52,6 @@ def posterior_result(
         mean = space.pin(space.store({name: x.mean((0, 1)) for name, x in values.items()}))
     result = _result(optimiser, mean, course, None)
     result.draws = values
+    if optimiser.task.partitions is None:
+        result.findings += from_rows(optimiser, mean, take_census(optimiser.problem, mean), Grade.SOUND)
     return result

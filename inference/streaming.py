@@ -20,7 +20,7 @@ from .reading.structure import Reading, survey
 from .reading.tracing import Program
 from .search.subsample import rerun_on
 from .space import Point
-from .tensors import FLOAT, map_tensors
+from .tensors import FLOAT, map_tensors, own_autograd
 
 Answer = TypeVar("Answer")
 
@@ -54,7 +54,7 @@ def _key(factor: Factor) -> str:
     return f"{factor.name} {digest.hexdigest()}"
 
 
-@torch.no_grad()
+@own_autograd()
 def _expect(
     reading: Reading, compiled: bool, point: Point, rule: Rule, partition: Partition
 ) -> tuple[Tensor, dict[str, Entry], float]:
@@ -70,7 +70,7 @@ def _expect(
 def _live_slope(reading: Reading, anchor: Point, rule: Rule, vectors: Tensor, partition: Partition) -> Tensor:
     """The live factors' expected log density [batch, 1], followed by its gradient."""
     problem, vectors = _problem(reading, partition, False), vectors.clone().requires_grad_()
-    with torch.no_grad():
+    with own_autograd():
         expected = problem.expect(anchor, rule)
     with torch.enable_grad():
         live = problem.structure.live(vectors)
@@ -78,7 +78,7 @@ def _live_slope(reading: Reading, anchor: Point, rule: Rule, vectors: Tensor, pa
         return torch.cat([value.detach()[:, None], torch.autograd.grad(value.sum(), vectors)[0]], 1)
 
 
-@torch.no_grad()
+@own_autograd()
 def has_independent_rows(program: Program, args: Sequence[Any], values: Values | None) -> bool:
     """Whether half of these rows have the same densities on their own as beside the others."""
     found = survey(program, args, values)

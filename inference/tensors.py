@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -119,3 +120,10 @@ def map_tensors(function: Any, record: Record, *others: Any) -> Record:
 def merge_members(batch: Record, members: Tensor, replacements: Record) -> Record:
     """Replace some members of a batch, in every tensor of a nest."""
     return map_tensors(lambda old, new: old.index_copy(0, members, new), batch, replacements)
+
+
+@contextmanager
+def own_autograd() -> Iterator[None]:
+    """Record no gradients until asked to, even inside the caller's `torch.inference_mode`."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield

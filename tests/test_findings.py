@@ -141,3 +141,11 @@ def test_an_ordinary_good_fit_raises_nothing(model, name, columns):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert emzoo.fit(model, load(name).iloc[:, columns]).findings == []
+
+
+@pytest.mark.parametrize("method", ["em", "vb"])
+def test_a_stray_cell_is_named_by_its_row(method):
+    x = np.random.default_rng(5).normal(size=(200, 3)) + 8 * np.repeat([0, 1], 100)[:, None]
+    x[17, 1] = -9999
+    (finding,) = emzoo.fit(GaussianMixture(2), x, method=method).findings
+    assert finding.code == "thin-component" and "row 17" in finding.message

@@ -1,4 +1,4 @@
-"""The search on models without closed forms: one order of components, and no parameter lost at infinity."""
+"""The search on models without closed forms: the optimum, in one order, from poor initial values."""
 
 import numpy as np
 import pyro
@@ -32,3 +32,44 @@ def test_degrees_of_freedom_come_back_from_infinity():
     x = np.random.default_rng(1).standard_t(4, 300)
     fit = emzoo.fit(StudentMixture(1), x, init={"degrees_of_freedom": 5e6})
     assert fit.log_likelihood == pytest.approx(stats.t.logpdf(x, *stats.t.fit(x)).sum(), abs=1e-4)
+
+
+def mixture(component, **initial):
+    """Two components of one family, with a `pyro.param` for each argument: positive if it starts at 1."""
+
+    def model(y, *covariates):
+        weights = pyro.param("weights", torch.ones(2) / 2, constraint=dist.constraints.simplex)
+        supports = {0.0: dist.constraints.real, 1.0: dist.constraints.positive}
+        values = [
+            pyro.param(name, torch.full((2,), x), constraint=supports[x]) for name, x in initial.items()
+        ]
+        with pyro.plate("rows", len(y)):
+            z = pyro.sample("z", dist.Categorical(weights))
+            pyro.sample("y", component(*(x[z] for x in values), *covariates), obs=y)
+
+    return model
+
+
+def assert_no_worse_than_the_truth(model, first, second, *covariates):
+    random = np.random.default_rng(0)
+    y = np.where(random.random(400) < 0.5, first.rvs(400, random), second.rvs(400, random))
+    densities = [each.pmf(y) if hasattr(each, "pmf") else each.pdf(y) for each in (first, second)]
+    fit = emzoo.fit(model, y.astype(float), *covariates, starts=8)
+    assert fit.log_likelihood >= np.log(np.mean(densities, 0)).sum() and fit.findings == []
+
+
+def test_crossing_poisson_regressions_are_told_apart():
+    years = np.linspace(1990, 2020, 400)
+    model = mixture(lambda a, b, x: dist.Poisson((a + b * x).exp()), a=0.0, b=0.0)
+    rates = np.exp(1 + 0.1 * (years - 1990)), np.exp(4 - 0.05 * (years - 1990))
+    assert_no_worse_than_the_truth(model, *map(stats.poisson, rates), years)
+
+
+def test_a_pole_in_a_density_is_no_collapse():
+    model = mixture(dist.Gamma, shape=1.0, rate=1.0)
+    assert_no_worse_than_the_truth(model, stats.gamma(0.3, scale=1e-6), stats.gamma(40, scale=1e-6))
+
+
+def test_initial_values_at_which_the_density_overflows():
+    model = mixture(dist.Gumbel, loc=0.0, scale=1.0)
+    assert_no_worse_than_the_truth(model, stats.gumbel_r(-2000, 30), stats.gumbel_r(-1700, 30))

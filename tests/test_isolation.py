@@ -127,3 +127,12 @@ def test_methods_in_several_threads_equal_serial_ones(untouched):
 def test_models_in_several_threads_equal_serial_ones(both_passes):
     names = "gaussian-full", "latent-class", "hmm-poisson", "regression"
     assert_threads_equal_serial([("em", name) for name in names])
+
+
+@pytest.mark.parametrize("method", ["em", "mle"])
+def test_the_callers_inference_mode_and_plates_do_not_reach_a_fit(method):
+    y = emzoo.datasets.load("exercise-9.3").to_numpy()
+    with torch.inference_mode(), pyro.plate("outer", 3):
+        fit = emzoo.fit(GaussianMixture(2), torch.tensor(y), method=method)
+        errors = fit.standard_errors()
+    assert fit.log_likelihood == pytest.approx(-71.06336186) and (errors["means"] > 0).all()

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from ..em import EM
 from ..optimise import Optimiser
-from ..order.census import take_census
+from ..order.census import Census, take_census
 from ..problem import Problem
 from ..search.climb import Climb, Limits
 from ..search.judging import SAME_OPTIMUM, Outcome, grade
@@ -20,17 +20,25 @@ def settle(
     """The vector in the documented order, unless `init` set one, and its findings."""
     if optimiser.init and not converged:
         return vector, []
-    found, census = [], take_census(optimiser.problem, vector)
+    census = take_census(optimiser.problem, vector)
     if not optimiser.init:
         vector = optimiser.ordering.sorted(vector[None], census)[0]
-    if census and optimiser.task.partitions is None:
-        its_grade = outcome.grade if outcome else Grade.SOUND
-        found += findings.thin_components(optimiser.rows, vector, its_grade, census)
+    found = from_rows(optimiser, vector, census, outcome.grade if outcome else Grade.SOUND)
     if converged:
         found += _from_curvature(optimiser, vector) or findings.empty_components(census)
     if converged and outcome:
         found += findings.rare_optimum(outcome)
     return vector, found
+
+
+def from_rows(
+    optimiser: Optimiser, vector: Tensor, census: dict[str, Census], its_grade: Grade
+) -> list[Finding]:
+    """The findings that name rows, which data in partitions have no numbers for."""
+    if not census or optimiser.task.partitions is not None:
+        return []
+    thin = findings.thin_components(optimiser.rows, vector, its_grade, census)
+    return thin or findings.stray_rows(optimiser.rows, vector)
 
 
 def _from_curvature(optimiser: Optimiser, vector: Tensor) -> list[Finding]:

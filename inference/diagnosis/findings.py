@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..families.gaussian import Gaussian
 from ..order.census import Census
 from ..problem import Problem
 from ..search.judging import Outcome
@@ -17,6 +18,8 @@ INFORMATION_WORK = 1e7
 MOST_EXAMINED_PARAMS = 400
 FEWEST_TELLING_STARTS = 8
 """With fewer starts, it says little that only one reached the optimum."""
+MOST_CELLS_SEARCHED = 2**22
+FEWEST_AROUND_A_STRAY = 20
 
 
 @dataclass(frozen=True)
@@ -105,4 +108,34 @@ def empty_components(census: dict[str, Census]) -> list[Finding]:
         Finding("not-identifiable", f"No row falls in component {k} of '{name}', {advice}")
         for name, each in census.items()
         for k in (each.counts == 0).nonzero()[:, 0].tolist()
+    ]
+
+
+def stray_rows(problem: Problem, vector: Tensor) -> list[Finding]:
+    """A row that alone makes a component wide, as a code like -9999 does. Only a column's extremes can."""
+    found, point = [], problem.space.point(vector[None])
+    for part in problem.data:
+        for factor in part.factors:
+            is_plain = isinstance(factor, Gaussian) and not factor.is_live and factor.contexts is None
+            if not is_plain or len(factor.value) > 1 or factor.value.numel() > MOST_CELLS_SEARCHED:
+                continue
+            assert isinstance(factor, Gaussian)
+            x = factor.value[0]
+            rows = (x - x.nanmean(1, keepdim=True)).abs_().nan_to_num_().argmax(1).unique()
+            extremes = factor.take(rows)
+            state = extremes.log_density(point, {})[0].argmax(0)
+            squares = extremes.residuals(point, {})[0, state, :, torch.arange(len(rows))].square()
+            ratios = (
+                (squares / factor.covariances(point, {})[0, state].diagonal(0, -2, -1)).flatten(1).amax(1)
+            )
+            if ratios.max() < 0.9 * FEWEST_AROUND_A_STRAY:
+                continue
+            counts = problem.expect_at(vector).entries[factor.name].counts[0, state]
+            weights = torch.ones(x.shape[1]) if part.weights is None or not part.splits else part.weights
+            is_stray = (ratios * weights[rows] > 0.9 * counts) & (counts >= FEWEST_AROUND_A_STRAY)
+            found += rows[is_stray].tolist()
+    advice = "Check it: if it is a code for a missing value, write NaN."
+    return [
+        Finding("thin-component", f"A component owes its spread almost wholly to row {row}. {advice}")
+        for row in found
     ]

@@ -79,8 +79,12 @@ def fit_nuts(task: Task, options: Options) -> Result:
     start = early_start(task, options, priors=True, bayesian=True)
     optimiser = start.optimiser
     model = Wrapped(task, optimiser.rows, start.vector, bayesian=True)
-    if model.points.size or not model.sampled.size:
-        name = next(iter(model.points.charts), "a free parameter")
+    if not model.points.size + model.sampled.size:
+        raise ModelError(
+            "Every parameter is fixed, so there is nothing to sample. Free one, or use method='em'."
+        )
+    if model.points.size:
+        name = next(iter(model.points.charts))
         raise ModelError(
             f"'nuts' needs a prior for {name!r}. Declare it with pyro.sample, fix it, or use 'svi'."
         )
@@ -94,5 +98,5 @@ def fit_nuts(task: Task, options: Options) -> Result:
     result.diagnostics = {"r_hat": r_hat, "ess": ess, "divergences": divergences}
     if not converged:
         message = f"The chains have not mixed: R-hat is {r_hat:.3f}, with {divergences} divergences."
-        result.findings = [Finding("not-converged", f"{message} Raise max_iter, or use stronger priors.")]
+        result.findings[0] = Finding("not-converged", f"{message} Raise max_iter, or use stronger priors.")
     return result

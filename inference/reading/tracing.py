@@ -15,6 +15,7 @@ import pyro.distributions as dist
 import torch
 from pyro.poutine.enum_messenger import EnumMessenger
 from pyro.poutine.messenger import Messenger
+from pyro.poutine.runtime import _DIM_ALLOCATOR
 from pyro.poutine.subsample_messenger import SubsampleMessenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
@@ -64,6 +65,8 @@ def isolated(seed: int = 0) -> Iterator[list[str]]:
         choose_rows = SubsampleMessenger._subsample
         undo.callback(setattr, SubsampleMessenger, "_subsample", staticmethod(choose_rows))
         undo.callback(torch.set_rng_state, torch.get_rng_state())
+        undo.callback(setattr, _DIM_ALLOCATOR, "_stack", _DIM_ALLOCATOR._stack)
+        _DIM_ALLOCATOR._stack = []  # the caller's plates take no axes here
         SubsampleMessenger._subsample = staticmethod(whole_plate)  # type: ignore[method-assign,assignment]
         torch.default_generator.manual_seed(seed)
         with pyro.validation_enabled(False), pyro.poutine.block():

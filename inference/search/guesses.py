@@ -2,10 +2,13 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ...distributions import IMPOSSIBLE
 from ..families.factor import Factor
 from ..families.gaussian import Gaussian
 from ..latents.chain import Chain
@@ -47,10 +50,20 @@ class Standardiser:
         return (x - self.mean).div_(self.spread).nan_to_num_(0, 0, 0)
 
 
+def _covariates(args: Sequence[Any], observed: Tensor) -> Tensor:
+    """A live factor does not say what it depends on, so take every other column that the program is given."""
+    rows = len(observed)
+    tables = [x.reshape(rows, -1).to(FLOAT) for x in args if isinstance(x, Tensor) and x.shape[:1] == (rows,)]
+    x = torch.cat([observed, *tables], 1)[:, : 1 + MOST_FEATURES]
+    x = Standardiser(x)(x)
+    is_observed = (x[:, :1] * x).mean(0).abs() > 0.999
+    return x[:, x.any(0) & ~is_observed]
+
+
 class Neighbourhoods:
     """Several notions of which of a latent's rows lie close together."""
 
-    def __init__(self, part: Part, name: str, random: torch.Generator) -> None:
+    def __init__(self, part: Part, name: str, args: Sequence[Any], random: torch.Generator) -> None:
         self.random = random
         self.size, rows, _ = part.latents.latents[name]
         self.weights = torch.ones(rows, dtype=FLOAT)
@@ -67,6 +80,9 @@ class Neighbourhoods:
             for f in part.factors
             if isinstance(f, Gaussian) and f.design is not None and f.value.shape[1:] == (1, rows, 1)
         ]
+        if part.is_live and x.shape[1] == 1 and not self.regressions:
+            covariates = _covariates(args, x)
+            self.regressions = [torch.cat([x, covariates], 1)] if covariates.shape[1] else []
         if isinstance(part.latents, Chain):
             # Regimes that persist show in the running level and spread, even where single steps overlap.
             series = torch.cat([x, x.abs()], 1).T[None]
@@ -133,7 +149,9 @@ class Neighbourhoods:
 def neighbourhoods(problem: Problem, random: torch.Generator) -> dict[str, Neighbourhoods]:
     """For every latent of the problem."""
     return {
-        name: Neighbourhoods(part, name, random) for part in problem.parts for name in part.latents.latents
+        name: Neighbourhoods(part, name, problem.structure.runner.args, random)
+        for part in problem.parts
+        for name in part.latents.latents
     }
 
 
@@ -153,7 +171,7 @@ def pooled(problem: Problem) -> Tensor:
     """The fit with every row shared equally among the components: valid parameters in the data's units."""
     has_gaps = any(getattr(factor, "has_gaps", False) for part in problem.parts for factor in part.factors)
     filled = problem.with_parts([_filled(part) for part in problem.parts]) if has_gaps else problem
-    vector, rule = problem.structure.typical[None], Rule(blind=True)
+    vector, rule = _within_reach(problem)[None], Rule(blind=True)
     most_turns = 4 if has_gaps else 2
     if problem.structure.gradient:
         most_turns = 12
@@ -163,6 +181,27 @@ def pooled(problem: Problem) -> Tensor:
         if turn and torch.allclose(before, vector, rtol=1e-2, atol=0):
             break
     return vector[0]
+
+
+def _within_reach(problem: Problem) -> Tensor:
+    """The program's initial values, moved toward the data's level and spread if their densities overflow."""
+    space, vector = problem.space, problem.structure.typical
+    observed = [f.value for part in problem.data for f in part.factors if f.is_live and f.is_observed]
+    for name in [*problem.structure.gradient] * 2 if observed else []:
+        objective = problem.expect_at(vector).objective
+        if objective > IMPOSSIBLE / 1e10:
+            break
+        site, seen = space.sites[name], observed[0][~observed[0].isnan()]
+        level, spread = seen.mean(), seen.std()
+        values = {"real": [level], "positive": [spread, 1 / spread, 2 * seen.abs().max()]}.get(
+            site.domain, []
+        )
+        trials = vector.repeat(1 + len(values), 1)
+        for trial, value in zip(trials[1:], values, strict=True):
+            site.view(trial).copy_(site.link.store(value.expand(site.shape)))
+        trials = space.pin(trials)
+        vector = trials[problem.expect(space.point(trials)).objective.nan_to_num(-math.inf).argmax()]
+    return vector
 
 
 def _filled(part: Part) -> Part:

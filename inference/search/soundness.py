@@ -86,9 +86,11 @@ def _opaque_flaws(factor: Opaque, logs: Tensor, weights: Tensor, settled: Tensor
     near = own > peak - 3 - columns
     rows = factor.features().transpose(0, 1).flatten(1).nan_to_num()
     others = (near & (rows.sum(1) != rows.sum(1)[summit])).sum(2)
-    few = (weights * near).sum(2) < ROWS_PER_DIMENSION * (columns + 1)
+    # A pole, as in a gamma density of shape below 1, is as high as a spike but belongs to many rows.
+    few = weights.sum(2) < ROWS_PER_DIMENSION * (columns + 1)
+    is_on_ties = (weights * near).sum(2) > 2.5
     # A true spike has no top, so an ascent on it never settles.
-    is_spike = (others < columns) & (height > 4) & (~settled[:, None] | (height > 8))
+    is_spike = (few | is_on_ties) & (others < columns) & (height > 4) & (~settled[:, None] | (height > 8))
     # The two heights are those of a normal component that is thin, and of one with a millionth the spread.
     is_thin = few & (height > 1 + columns / 2 - math.log(THIN) / 2)
     return Flaws(is_thin, collapsed=is_spike | (few & (height > 14 * columns)))

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import comb
 
 from .errors import DataError, ModelError
@@ -20,6 +19,7 @@ from .inference.methods import METHODS, method_named, options_given, shared_star
 from .inference.problem import CPU
 from .inference.search.judging import SAME_OPTIMUM
 from .inference.task import Options, Task
+from .inference.tensors import own_autograd
 from .inputs import Binding, prepare
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _default_methods(task: Task) -> list[str]:
     found = task.survey(priors=True)
     if not found.runner.layout.with_priors:
         return ["em", "mle"]
-    with torch.no_grad():
+    with own_autograd():
         bayesian = ["svi"] if not_conjugate(found.read()) else ["vb", "svi"]
     return ["em", "mle", "map-em", "map", *bayesian]
 

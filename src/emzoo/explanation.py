@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-import torch
 
 from .inference.bayes.vb import not_conjugate
 from .inference.latents.chain import Chain
@@ -14,6 +13,7 @@ from .inference.methods import method_named
 from .inference.parts import Part
 from .inference.reading.structure import Structure
 from .inference.space import Site
+from .inference.tensors import own_autograd
 from .inputs import prepare
 
 _CLOSED_FORMS = {
@@ -57,7 +57,7 @@ def _describe(part: Part) -> str:
     )
 
 
-@torch.no_grad()
+@own_autograd()
 def explain(
     model: Callable[..., Any],
     *data: Any,

@@ -20,6 +20,7 @@ from .inference.diagnosis.findings import Finding
 from .inference.methods import METHODS
 from .inference.streaming import Partition
 from .inference.task import Result, Task
+from .inference.tensors import own_autograd
 from .inputs import Binding, as_weights, name_of
 from .partitions import partitioned
 
@@ -41,7 +42,7 @@ def _reported(binding: Binding, values: dict[str, Tensor]) -> Arrays:
 def _ask(
     program: Any, params: Any, device: Any, question: Callable[[queries.Fixed], Tensor], rows: Partition
 ) -> np.ndarray:
-    with torch.no_grad():
+    with own_autograd():
         return question(queries.Fixed(Task(program, rows.args, device=device), params)).contiguous().numpy()
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .errors import DataError, ModelError
 from .inference.task import Task
+from .inference.tensors import own_autograd
 from .models import Model
 from .models.tables import as_numbers, by_name, column_names, shared_tensor
 from .partitions import partitioned
@@ -78,6 +79,7 @@ class Binding:
 def as_argument(data: Any) -> Any:
     """Tensors and plain settings pass as they are. Tables become float64, or int64 if they are integers."""
     if isinstance(data, Tensor):
+        data = data.clone() if data.is_inference() else data
         return data.detach().cpu() if data.requires_grad or data.is_cuda else data
     if data is None or isinstance(data, numbers.Number | Mapping):
         return data
@@ -135,6 +137,7 @@ def as_device(device: Any) -> torch.device:
     return torch.device("cpu") if chosen.type == "cpu" else chosen
 
 
+@own_autograd()
 def prepare(
     model: Any,
     data: Sequence[Any],

@@ -18,6 +18,7 @@ from .fitted import Arrays, Fit
 from .inference.diagnosis.findings import Finding
 from .inference.methods import METHODS
 from .inference.reading.tracing import run
+from .inference.tensors import own_autograd
 from .inputs import Binding
 from .models import ZOO, Model
 from .sampling import Argument
@@ -137,7 +138,7 @@ def _sites_on(program: Callable[..., Any], stand_ins: list[Any]) -> dict[str, li
         torch.zeros(x["shape"], dtype=getattr(torch, x["dtype"])) if isinstance(x, dict) else x
         for x in stand_ins
     ]
-    with torch.no_grad():
+    with own_autograd():
         return {
             each.name: list(each.value.shape) for each in run(program, args, {}, None).having("parameter")
         }

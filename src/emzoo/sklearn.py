@@ -30,6 +30,7 @@ from .inference.search.climb import Climb
 from .inference.search.judging import grade
 from .inference.search.soundness import Grade
 from .inference.task import Options, Task
+from .inference.tensors import own_autograd
 from .inputs import Binding, numbers_of, prepare
 from .models.spread import spread
 
@@ -200,7 +201,7 @@ class GaussianMixture(mixture.GaussianMixture):
         findings = [finding for finding in found.findings if finding.code != "not-converged"]
         return _Run(found.params, (found.history / found.n_rows).tolist(), found.converged, findings)
 
-    @torch.no_grad()
+    @own_autograd()
     def _iterate(self, task: Task, options: Options) -> _Run:
         """Textbook EM from `options.init`, stopped by scikit-learn's rule."""
         optimiser = Optimiser(task, task.pose(task.survey(priors=False)), EM, options)
