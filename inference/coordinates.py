@@ -160,9 +160,10 @@ class Coordinates:
     def __init__(self, space: Space, anchor: Tensor, names: Iterable[str] | None = None) -> None:
         self.space, self.anchor = space, anchor
         values = space.restore(anchor)
+        names = space.sites if names is None else names
         self.charts = {
             name: _chart(space.sites[name], space.sites[name].view(space.pinned), values[name])
-            for name in (space.sites if names is None else names)
+            for name in names
             if not space.is_fixed(name)
         }
         self.sizes = [chart.size for chart in self.charts.values()]

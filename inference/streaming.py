@@ -33,6 +33,8 @@ class Partition(NamedTuple):
 
 
 class Partitions(Protocol):
+    """Rows that are loaded one stretch at a time."""
+
     def map(self, function: Callable[[Partition], Answer]) -> Iterable[Answer]:
         """Apply a function, which pickles, to every partition that has rows, in order."""
 

@@ -23,6 +23,8 @@ def row_weights(weights: Any, rows: int) -> np.ndarray:
 
 
 class Spread(NamedTuple):
+    """One number for each column."""
+
     mean: np.ndarray
     variance: np.ndarray
     within: np.ndarray

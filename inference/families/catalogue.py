@@ -19,6 +19,8 @@ EVENT_DIMS = {"probs": 1, "rate": 0, "mean": 1, "value": 1, "covariance": 2}
 
 
 class Family(NamedTuple):
+    """The kind of factor that a distribution becomes, and how to read its arguments and its value."""
+
     form: Literal["codes", "counts", "gaussian"]
     arguments: Callable[[Any], Arguments]
     observe: Callable[[Any, Tensor], tuple[Tensor, Tensor | None]]

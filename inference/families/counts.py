@@ -36,6 +36,8 @@ class Lookup(NamedTuple):
 
 @dataclass
 class Tallied(Factor):
+    """A factor whose statistics are expected counts, each credited to cells through `lookup`."""
+
     lookup: Lookup
 
     def expected(self, point: Point, statistics: Tensor) -> Tensor:
@@ -45,6 +47,8 @@ class Tallied(Factor):
 
 @dataclass
 class Counts(Tallied):
+    """Each cell of the value holds the counts that multiply the natural parameters."""
+
     log_base: Tensor  # [state or 1, row or 1]
     measured: int | None  # for a rate, which of the two counts is the observation
 

@@ -84,9 +84,8 @@ def _chain(chain: Any, value: Tensor) -> Tensor:
     if isinstance(chain, HiddenChain):
         return chain.log_marginal(log_emissions)
     steps = chain.transition_logits.clamp(min=IMPOSSIBLE) + log_emissions[..., None, :]
-    return (chain.initial_logits.clamp(min=IMPOSSIBLE) + log_matrix_product(steps).logsumexp(-1)).logsumexp(
-        -1
-    )
+    given_start = log_matrix_product(steps).logsumexp(-1)
+    return (chain.initial_logits.clamp(min=IMPOSSIBLE) + given_start).logsumexp(-1)
 
 
 def _log_prob_with_gaps(base: Any, value: Tensor) -> Tensor:

@@ -26,11 +26,14 @@ Live = dict[str, Tensor]
 
 
 def take_rows(x: Tensor, index: slice | Tensor, axis: int) -> Tensor:
+    """Index the row axis, unless the tensor is the same for all rows."""
     return x if x.shape[axis] == 1 else x[(*[slice(None)] * axis, index)]
 
 
 @dataclass
 class Factor:
+    """The interface of a family: a log density, statistics that add, and their expected log density."""
+
     name: str
     value: Tensor  # [state or 1, position, row or 1, cell]; NaN where missing
     contexts: Tensor | None  # [position, row]
@@ -86,6 +89,7 @@ class Factor:
         return {name: (x, axis) for name, (x, axis) in fields.items() if x is not None and x.shape[axis] > 1}
 
     def take(self, index: slice | Tensor) -> Self:
+        """The factor over some of its rows."""
         taken: dict[str, Any] = {n: take_rows(x, index, axis) for n, (x, axis) in self.row_tensors().items()}
         return dataclasses.replace(self, **taken)
 

@@ -82,6 +82,8 @@ class Moments:
 
 @dataclass
 class Gaussian(Factor):
+    """A normal vector at each position. At most one of its mean and covariance is left to the program."""
+
     design: Tensor | None  # [position, row, column], centred and scaled
     mean: Affine | None  # None: the program supplies it
     covariance: Scaled | None

@@ -70,4 +70,5 @@ class Conjugate:
     constant: float = 0.0
 
     def log_density(self, space: Space, point: Point) -> Tensor:
+        """[batch], with its normalising constant."""
         return log_kernel(space, self.tally, point) + self.constant

@@ -79,6 +79,7 @@ class Block(NamedTuple):
 
 
 def new_block(layout: Layout, states: int) -> Block:
+    """Working memory for one thread, since a kernel allocates none."""
     factors = aligned_zeros(_RESERVED + len(layout.kind), PITCH)
     factors[ONE] = 1.0
     return Block(factors, aligned_zeros(states, PITCH), aligned_zeros(2, PITCH))

@@ -54,6 +54,7 @@ class Messages(NamedTuple):
 
 
 def new_messages(states: int, stretches: Stretches) -> Messages:
+    """Working memory for one thread's forward and backward passes."""
     forward = aligned_zeros(1 + states, PITCH)
     forward[0] = 1.0
     pairs = blank_pairs(states)

@@ -38,6 +38,8 @@ class Features:
 
 
 class CountFeatures(Features):
+    """The counts themselves."""
+
     def __init__(self, factor: Counts) -> None:
         super().__init__(factor, factor.value[0])
         self.first = self.second = torch.arange(self.columns.shape[1])
@@ -45,6 +47,8 @@ class CountFeatures(Features):
 
 
 class CodeFeatures(Features):
+    """An indicator for each category at each position."""
+
     def __init__(self, factor: Categorical) -> None:
         super().__init__(factor, factor.value[0])
         _, positions, categories = factor.lookup.constant.shape

@@ -43,6 +43,8 @@ def scan(message: Tensor, steps: Tensor, hard: bool) -> Tensor:
 
 @dataclass
 class Chain(Latents):
+    """One latent over the steps of several sequences. Each sequence is a unit."""
+
     lengths: Tensor
     lead_in: bool = False
     """Whether each sequence begins with an unobserved step, as Pyro's `DiscreteHMM` does."""

@@ -35,6 +35,8 @@ class Table(NamedTuple):
 
 @dataclass
 class Graph(Latents):
+    """Latents in any nesting of plates and loops, summed out one site at a time."""
+
     pieces: list[Piece]
     factor_rows: list[int]
     sizes: dict[str, int]  # of every latent site

@@ -18,6 +18,8 @@ class Latent(NamedTuple):
 
 
 class Posterior(NamedTuple):
+    """What summing out the latents gives."""
+
     log_marginal: Tensor  # [batch, unit]
     weights: list[Tensor]  # per factor, [batch, state, row]
     marginals: dict[str, Tensor]  # per latent, [batch, value, row]
@@ -29,6 +31,8 @@ Potentials = dict[str, Tensor]
 
 @dataclass
 class Latents:
+    """How the latents of a part hang together, and so how they are summed out."""
+
     latents: dict[str, Latent]
     units: int
     """How many independent pieces the data have: rows, groups or sequences."""
@@ -63,6 +67,8 @@ class Latents:
 
 @dataclass
 class Mixture(Latents):
+    """Every row is a unit, and all of its latents together are one state."""
+
     @property
     def states(self) -> int:
         return math.prod(latent.size for latent in self.latents.values())

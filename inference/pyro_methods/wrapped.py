@@ -110,10 +110,8 @@ class Wrapped:
         self.sampled = Coordinates(space, start, sampled)
         self.points = Coordinates(space, start, [name for name in structure.active if name not in sampled])
         self.start = self._centre(start) if bayesian and not self.is_local else start
-        self.frame, self.points_frame = (
-            self._frame(self.sampled, diagonal),
-            self._frame(self.points, diagonal),
-        )
+        self.frame = self._frame(self.sampled, diagonal)
+        self.points_frame = self._frame(self.points, diagonal)
         self.marginal: Callable[[Values], Tensor] = ExactMarginal(task, problem)
         self.elbo = TraceEnum_ELBO(
             max_plate_nesting=structure.runner.layout.depth, strict_enumeration_warning=False

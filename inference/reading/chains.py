@@ -15,13 +15,14 @@ PIECES = ("start", "transitions", "emissions")
 
 
 def is_chain(statement: Statement) -> bool:
-    return statement.role == "observed" and type(unwrap(statement.distribution)[0]) in (
-        HiddenChain,
-        dist.DiscreteHMM,
-    )
+    """Whether the site observes a whole hidden chain."""
+    if statement.role != "observed":
+        return False
+    return type(unwrap(statement.distribution)[0]) in (HiddenChain, dist.DiscreteHMM)
 
 
 def chain_terms(statement: Statement) -> list[Term]:
+    """The chain as three terms, in the order of `PIECES`."""
     chain, extra, mask = unwrap(statement.distribution, statement.mask)
     lead_in = not isinstance(chain, HiddenChain)
     if lead_in:
@@ -45,6 +46,7 @@ def chain_terms(statement: Statement) -> list[Term]:
 
 
 def chain_latents(statement: Statement) -> Chain:
+    """The chain's hidden state, with the length of every sequence."""
     chain, axes = unwrap(statement.distribution)[0], chain_terms(statement)[2].axes
     *batch, steps = axes.extent(axes.rows)
     lengths = (torch.tensor([steps + 1]) if axes.lead_in else chain.lengths).repeat(math.prod(batch))

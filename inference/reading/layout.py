@@ -34,6 +34,8 @@ class Outline:
 
 @dataclass
 class Layout:
+    """The independent parts of a program, the last of which holds the priors."""
+
     depth: int
     outlines: list[Outline]
     local: list[str]

@@ -21,7 +21,11 @@ _KINDS = {
     "mean": ("location",),
     "covariance": ("covariance",),
 }
+_BY_RATIO = ("rate", "covariance")
 _TOLERANCE = 1e-10
+_LONGEST_STICK = 1000
+_FIRST_ROWS = 16
+"""An argument is tried on so many rows first, since most that fail do so there."""
 
 
 @dataclass
@@ -45,7 +49,13 @@ class _Candidates(NamedTuple):
 
 def _key(kind: str, first: Tensor, second: Tensor) -> Tensor:
     """A rate or a covariance may be a constant multiple of its parameter, so those compare by ratio."""
-    return (first / second).log() if kind in ("rate", "covariance") else first
+    return (first / second).log() if kind in _BY_RATIO else first
+
+
+def _nearest(ascending: Tensor, keys: Tensor) -> Tensor:
+    above = torch.searchsorted(ascending, keys).clamp(max=len(ascending) - 1)
+    below = (above - 1).clamp(min=0)
+    return below.where((keys - ascending[below]).abs() < (ascending[above] - keys).abs(), above)
 
 
 def _offers(site: Site, link: Link, stored: Tensor, size: int) -> list[tuple[Tensor, Tensor]]:
@@ -56,7 +66,7 @@ def _offers(site: Site, link: Link, stored: Tensor, size: int) -> list[tuple[Ten
     if link.kind != "probability":
         return [(flat, cells[:, None])]
     offers = [(flat, cells[:, None]), (1 - flat, size + cells[:, None])]
-    if stored.dim() == 1 and 1 < len(flat) <= 1000:
+    if stored.dim() == 1 and 1 < len(flat) <= _LONGEST_STICK:
         # Stick-breaking: what is left of the stick after each break, and the piece broken off next.
         left, steps = (1 - flat).cumprod(0), torch.arange(len(flat))
         broken = (size + cells).where(steps <= steps[:, None], 2 * size)
@@ -65,6 +75,8 @@ def _offers(site: Site, link: Link, stored: Tensor, size: int) -> list[tuple[Ten
 
 
 class Matcher:
+    """Matches arguments against what the sites held in two `runs`, through their `allowed` links."""
+
     def __init__(self, space: Space, runs: list[Values], allowed: dict[str, list[Link]]) -> None:
         self.space, self.runs, self.allowed = space, runs, allowed
         self._candidates = cache(self._list_candidates)
@@ -96,23 +108,20 @@ class Matcher:
         """Match an argument's cells one by one, each to a parameter cell or to a constant."""
         if first.shape != second.shape:
             return None
-        if first.shape[2] > 16 and self.match(kind, first[:, :, :16], second[:, :, :16]) is None:
+        head = slice(_FIRST_ROWS)
+        if first.shape[2] > _FIRST_ROWS and self.match(kind, first[:, :, head], second[:, :, head]) is None:
             return None
-        whole, side = first, first.shape[-1] if kind == "covariance" else 1
-        is_constant = first == second
-        if kind == "covariance":
-            is_constant, first, second = is_constant.all(-1).all(-1), first[..., 0, 0], second[..., 0, 0]
+        whole, is_constant, side = first, first == second, 1
+        if kind == "covariance":  # a matrix is known by its first cell
+            is_constant, side = is_constant.all(-1).all(-1), first.shape[-1]
+            first, second = first[..., 0, 0], second[..., 0, 0]
         candidates, key = self._candidates(kind, side), _key(kind, first, second).contiguous()
-        above = torch.searchsorted(candidates.key, key).clamp(max=len(candidates.key) - 1)
-        below = (above - 1).clamp(min=0)
-        nearest = below.where(
-            (key - candidates.key[below]).abs() < (candidates.key[above] - key).abs(), above
-        )
-        slack = _TOLERANCE * (key.abs() + (kind in ("rate", "covariance")))
+        nearest = _nearest(candidates.key, key)
+        slack = _TOLERANCE * (key.abs() + 1 if kind in _BY_RATIO else key.abs())
         if not (is_constant | ((candidates.key[nearest] - key).abs() <= slack)).all():
             return None
         used = [candidates.sources[i] for i in candidates.source[nearest[~is_constant]].unique().tolist()]
-        if len(dict(used)) < len(used):
+        if len(dict(used)) < len(used):  # one site would need two links
             return None
         multiplier = first / candidates.first[nearest]
         multiplier = multiplier.where((multiplier - 1).abs() > 1e-13, 1).where(~is_constant, 0)

@@ -1,7 +1,7 @@
 """Runs of a program at chosen parameter values, to see what its sites depend on."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,8 @@ FAILURES = (RuntimeError, ValueError, AssertionError, ArithmeticError)
 
 @dataclass
 class Runner:
+    """A program with its arguments and layout, to be run at any values."""
+
     program: Program
     args: Sequence[Any]
     layout: Layout
@@ -41,6 +43,7 @@ class Runner:
         return self.layout.terms(trace, self.priors)
 
     def attempt(self, values: Values, seed: int) -> dict[str, Term] | None:
+        """As `terms`, but None if the program fails at these values."""
         try:
             return self.terms(values, seed)
         except ModelError:
@@ -49,6 +52,7 @@ class Runner:
             return None
 
     def arguments(self, name: str, term: Term) -> Arguments:
+        """The term's arguments, with a diagonal normal taken cell by cell."""
         return split_diagonal(term.arguments(), term.counts[1]) if name in self.diagonal else term.arguments()
 
     def needs(self, name: str, term: Term, kind: str | None) -> Tensor:
@@ -58,6 +62,8 @@ class Runner:
 
 @dataclass
 class Probe:
+    """One run of the program."""
+
     values: Values
     terms: dict[str, Term]
 
@@ -110,18 +116,19 @@ class Dependence:
         }
         self.runs: dict[frozenset[str] | None, dict[str, Term]] = {}
 
-    def _run(self, moved: frozenset[str] | None, values: Callable[[], Values]) -> dict[str, Term]:
+    def _run(self, moved: frozenset[str] | None, values: Values) -> dict[str, Term]:
         if moved not in self.runs:
-            self.runs[moved] = self.runner.attempt(values(), 9) or self.probes[0].terms
+            self.runs[moved] = self.runner.attempt(values, seed=9) or self.probes[0].terms
         return self.runs[moved]
 
     @property
     def traced(self) -> dict[str, Term]:
         """The terms of a run that autograd has followed."""
         with torch.enable_grad():
-            return self._run(None, lambda: self.leaves)
+            return self._run(None, self.leaves)
 
     def connected(self, name: str, kind: str | None) -> list[str]:
+        """The sites from which autograd reaches this argument of a term."""
         with torch.enable_grad():
             x = self.runner.needs(name, self.traced[name], kind)
             if not x.requires_grad:
@@ -131,15 +138,15 @@ class Dependence:
         return [site for site, gradient in zip(self.names, gradients, strict=True) if gradient is not None]
 
     def _moves(self, name: str, kind: str | None, moved: Sequence[str]) -> bool:
+        """Whether the argument changes when these sites take their values from the second probe."""
         first, second = self.probes[:2]
-        terms = self._run(
-            frozenset(moved), lambda: first.values | {site: second.values[site] for site in moved}
-        )
-        return not same(
-            *(self.runner.needs(name, each[name], kind).to(FLOAT) for each in (first.terms, terms))
-        )
+        terms = self._run(frozenset(moved), first.values | {site: second.values[site] for site in moved})
+        before = self.runner.needs(name, first.terms[name], kind)
+        after = self.runner.needs(name, terms[name], kind)
+        return not same(before.to(FLOAT), after.to(FLOAT))
 
     def of(self, name: str, kind: str | None) -> list[str]:
+        """As `connected`, after refusing any dependence that autograd cannot see."""
         if not self.names:
             return []
         connected = self.connected(name, kind)

@@ -51,12 +51,15 @@ class Statement:
 
 @dataclass
 class Trace:
+    """The statements of one run, in the program's order, and the plates that asked for a subsample."""
+
     statements: dict[str, Statement]
     subsampled: list[str]
     has_gaps: bool = False
     """Whether the program was handed NaN for what an `obs_mask` hides."""
 
     def having(self, role: str) -> list[Statement]:
+        """The statements in this role."""
         return [statement for statement in self.statements.values() if statement.role == role]
 
 
@@ -88,6 +91,7 @@ def unwrap(distribution: Any, mask: Any = None) -> tuple[Any, int, Any]:
 
 
 def is_discrete(distribution: Any) -> bool:
+    """False, too, for a distribution that declares no support."""
     try:
         return bool(distribution.has_enumerate_support or unwrap(distribution)[0].support.is_discrete)
     except NotImplementedError:

@@ -31,6 +31,7 @@ class Axes:
         return tuple(i for i in range(len(self.shape)) if i not in self.latents + self.rows)
 
     def extent(self, axes: tuple[int, ...]) -> list[int]:
+        """The lengths of these axes."""
         return [self.shape[i] for i in axes]
 
     @cached_property
@@ -63,6 +64,8 @@ class Axes:
 
 @dataclass
 class Term:
+    """A site's distribution and value, with the axes by which to arrange them."""
+
     distribution: Any
     value: Tensor
     mask: Any
@@ -87,6 +90,7 @@ class Term:
         return self.role == "latent" and self.family is not None and self.family.form == "codes"
 
     def arguments(self) -> Arguments:
+        """The family's arguments by kind, each as [state, position, row, ...]."""
         return self._arguments
 
     @cached_property
@@ -109,18 +113,17 @@ class Term:
         events = self.base.event_shape
         value = self.seen()
         value = value.flatten(-len(events)) if events else value[..., None]
-        return self._at_every_position(
-            self.axes.arrange(value[..., : 1 if self._is_choice else None], 1, math.nan)
-        )
+        if self._is_choice:
+            value = value[..., :1]
+        return self._at_every_position(self.axes.arrange(value, 1, math.nan))
 
     def cells(self) -> tuple[Tensor, Tensor]:
         """The value as its family's factor holds it, and the log base measure [state, row]."""
         assert self.family is not None
         none = torch.zeros(1, 1, dtype=FLOAT)
         if self._is_choice or self.role == "parameter":
-            return none.new_zeros(
-                1, self.counts[1], 1, 1 if self._is_choice else self.base.event_shape.numel()
-            ), none
+            width = 1 if self._is_choice else self.base.event_shape.numel()
+            return none.new_zeros(1, self.counts[1], 1, width), none
         cells, log_base = self.family.observe(self.base, self.seen())
         cells = self._at_every_position(self.axes.arrange(cells, 1, math.nan))
         if self.family.form == "counts" and has_nan(cells):

@@ -1,6 +1,6 @@
 """Run a Pyro program at given parameter values and record its sites, leaving no trace behind.
 
-Every use of Pyro's private names is in this module.
+Every use of Pyro's private names is in this module, but for the mask that `statements.unwrap` reads.
 """
 
 import math

@@ -31,7 +31,8 @@ class QuasiNewton:
         has_units: Tensor,
         gain: float,
     ) -> None:
-        self.slope, self.u, self.basis, self.has_units, self.gain = slope, u, basis, has_units, gain
+        self.slope, self.u, self.basis = slope, u, basis
+        self.has_units, self.gain = has_units, gain
         self.value, self.gradient = slope(u)
         self.pairs: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=MEMORY)
         self.stretch = torch.ones_like(u[:, :1])

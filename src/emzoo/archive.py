@@ -38,12 +38,14 @@ _UNREADABLE = (
 
 
 def damaged(path: FilePath, cause: object) -> DataError:
+    """The error for a file that cannot be read as a fit."""
     return DataError(
         f"{path} is damaged, or is not a fit saved by emzoo ({cause}). Restore it from a copy, or fit again."
     )
 
 
 def write_archive(path: FilePath, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """A zip of one JSON record and the arrays. It appears at `path` whole, or not at all."""
     text = json.dumps({"format": FORMAT, "version": VERSION, **record}, indent=1, allow_nan=False)
     with atomic_write(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         archive.writestr(zipfile.ZipInfo(RECORD), text)

@@ -24,6 +24,8 @@ STARTS = 16
 
 
 class LikelihoodRatioTest(NamedTuple):
+    """What `likelihood_ratio_test` returns."""
+
     statistic: float
     """Twice the gain in log likelihood."""
     p_value: float
@@ -44,6 +46,7 @@ def _spelt_out(task: Task) -> Task:
 def bootstrap(
     smaller: Fit, larger: Fit, options: Options, replicates: int, progress: bool | None = False
 ) -> LikelihoodRatioTest:
+    """Refit both models to data drawn from the smaller one's fit."""
     if smaller.method != "em" or larger.n_params <= smaller.n_params or replicates < 1:
         raise ModelError(
             "The test needs method='em', at least 1 replicate, and the models from smaller to larger."

@@ -175,5 +175,6 @@ def as_html(blocks: Sequence[Block], style: str = STYLE) -> str:
     >>> "&lt;b&gt;" in as_html([Paragraph("<b>")])
     True
     """
-    body = "\n".join([f"<style>{style}</style>"] * bool(style) + [*map(_block_html, blocks)])
+    sheets = [f"<style>{style}</style>"] if style else []
+    body = "\n".join([*sheets, *map(_block_html, blocks)])
     return f'<div class="emzoo tex2jax_ignore mathjax_ignore">\n{body}\n</div>'

@@ -20,6 +20,8 @@ WORK = 2e7
 
 
 class Cell(NamedTuple):
+    """One number of a site, and what a table calls it."""
+
     site: str
     place: tuple[int, ...]
     label: str
@@ -129,4 +131,6 @@ def estimate_text(fit: "Fit", spreads: dict[str, np.ndarray], site: str, place: 
         return number(x, scale=spread) + PLUS_MINUS + number(spread, 2)
     apart = float(np.ptp(np.moveaxis(values, 0, -1)[place[1:]])) if place else 0.0
     text = number(x, scale=apart / 10 if apart > 1e-12 * abs(x) else math.nan)
-    return text + (PLUS_MINUS + ("?" if math.isnan(spread) else "0") if spreads else "")
+    if not spreads:
+        return text
+    return text + PLUS_MINUS + ("?" if math.isnan(spread) else "0")

@@ -4,15 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
-
 from .inference.bayes.vb import not_conjugate
 from .inference.latents.chain import Chain
 from .inference.latents.graph import Graph
 from .inference.methods import method_named
 from .inference.parts import Part
 from .inference.reading.structure import Structure
-from .inference.space import Site
+from .inference.space import Site, Space
 from .inference.tensors import own_autograd
 from .inputs import prepare
 
@@ -27,6 +25,8 @@ _CLOSED_FORMS = {
 
 @dataclass(repr=False)
 class Explanation:
+    """What `explain` returns. It prints as its `text`."""
+
     updates: dict[str, str]
     """For each free parameter, "closed-form" or "gradient"."""
     reasons: dict[str, str]
@@ -52,9 +52,18 @@ def _describe(part: Part) -> str:
     if isinstance(part.latents, Chain):
         return f"{units} hidden chain(s) of {latents}, summed out by forward-backward"
     how = "by variable elimination" if isinstance(part.latents, Graph) else "row by row"
-    return f"{units} independent unit(s) observing {observed}; " + (
-        f"latent {latents}, summed out {how}" if latents else "no latent"
-    )
+    hidden = f"latent {latents}, summed out {how}" if latents else "no latent"
+    return f"{units} independent unit(s) observing {observed}; {hidden}"
+
+
+def _table(space: Space, updates: dict[str, str], reasons: dict[str, str]) -> list[str]:
+    """A header, and a line for each site."""
+    rows = [("parameter", "shape", "update", "why")]
+    for name, site in space.sites.items():
+        update, why = updates.get(name, "fixed"), reasons.get(name, "held at the given value")
+        rows.append((name, str(tuple(site.shape)), update, why))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 @own_autograd()
@@ -72,28 +81,20 @@ def explain(
     >>> emzoo.explain(ThreeCoin(), [1, 1, 0, 1], show=False).updates
     {'pi': 'closed-form', 'p': 'closed-form', 'q': 'closed-form'}
     """
-    priors, (_, task) = method_named(method).uses_priors, prepare(model, data, fixed)
+    priors = method_named(method).uses_priors
+    _, task = prepare(model, data, fixed)
     found = task.survey(priors)
     found.check_whole()
     structure = found.read()
-    space = structure.space
-    read = {name: _update(structure, site) for name, site in space.sites.items() if not space.is_fixed(name)}
-    rows = [
-        (n, str(tuple(s.shape)), *read.get(n, ("fixed", "held at the given value")))
-        for n, s in space.sites.items()
-    ]
-    table = pd.DataFrame(rows, columns=["parameter", "shape", "update", "why"])
-    widths = [max([len(name), *table[name].str.len()]) for name in table]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in [tuple(table), *rows]]
-    obstacle = not_conjugate(structure if priors else task.survey(True).read())
-    verdict = (
-        f"vb and exact do not apply: {obstacle}." if obstacle else "Every prior is conjugate, so vb applies."
-    )
-    text = "\n".join(
-        [*(_describe(part) for part in structure.parts if part.role == "data"), "", *lines, "", verdict]
-    )
+    updates, reasons = {}, {}
+    for name, site in structure.space.sites.items():
+        if not structure.space.is_fixed(name):
+            updates[name], reasons[name] = _update(structure, site)
+    verdict = "Every prior is conjugate, so vb applies."
+    if obstacle := not_conjugate(structure if priors else task.survey(priors=True).read()):
+        verdict = f"vb and exact do not apply: {obstacle}."
+    parts = [_describe(part) for part in structure.parts if part.role == "data"]
+    text = "\n".join([*parts, "", *_table(structure.space, updates, reasons), "", verdict])
     if show:
         print(text)
-    return Explanation(
-        {n: update for n, (update, _) in read.items()}, {n: why for n, (_, why) in read.items()}, text
-    )
+    return Explanation(updates, reasons, text)

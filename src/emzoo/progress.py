@@ -20,7 +20,8 @@ def progress_bar(
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-    count = "{task.completed}" + f"/{total}" * bool(total) + f" {unit}"
+    out_of = f"/{total}" if total else ""
+    count = "{task.completed}" + f"{out_of} {unit}"
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -95,7 +95,9 @@ def _data_blocks(fit: Fit, notes: Sequence[str]) -> list[Block]:
     if fit.data is None or fit.task is None or fit.task.partitions is not None or any(map(is_dask, fit.data)):
         why = "A saved fit does not keep its data" if fit.data is None else "The data were read in parts"
         names = ", ".join(fit.binding.columns[:MOST_ROWS])
-        rows = counted(fit.n_rows, "row") + f", in the columns {names}" * bool(names)
+        rows = counted(fit.n_rows, "row")
+        if names:
+            rows += f", in the columns {names}"
         return [*blocks, Paragraph(f"{rows}. {why}, so missing cells are not counted here.")]
     columns = _used_columns(fit)
     missing, shown = [int(values.isna().sum()) for _, values in columns], columns[:MOST_ROWS]

@@ -76,7 +76,9 @@ def load(path: FilePath, model: Callable[..., Any] | None = None) -> Fit:
 
 def _number(x: float | None) -> float | str | None:
     """JSON has no NaN or infinity, so they are written as the words that `float` reads."""
-    return None if x is None else float(x) if math.isfinite(x) else str(float(x))
+    if x is None:
+        return None
+    return float(x) if math.isfinite(x) else str(float(x))
 
 
 def _is_from_zoo(model: Any) -> bool:
@@ -97,7 +99,9 @@ def _describe_model(fit: Fit) -> dict[str, Any]:
     if isinstance(model, Model):
         settings = {name: x for name, x in model.settings.items() if _is_json(x)}
         # The user's own settings come back with the user's own model. What was learnt cannot.
-        for name in set(model.settings if _is_from_zoo(model) else model.learnt or ()) - set(settings):
+        needed = model.settings if _is_from_zoo(model) else (model.learnt or ())
+        if lost := set(needed) - set(settings):
+            name = min(lost)
             raise ModelError(f"The setting {name} cannot be saved. Make it finite numbers, text or lists.")
         described["settings"] = settings
     else:
@@ -149,6 +153,11 @@ def _group(record: Mapping[str, Any], arrays: Arrays, group: str) -> Arrays | No
     return None if names is None else {str(name): arrays[f"{group}/{i}"] for i, name in enumerate(names)}
 
 
+def _argument_of(described: Mapping[str, Any]) -> Argument:
+    row_shape = None if described["row_shape"] is None else tuple(described["row_shape"])
+    return Argument(bool(described["is_observed"]), row_shape, described["dtype"])
+
+
 def _fit_of(binding: Binding, record: Mapping[str, Any], arrays: Arrays) -> Fit:
     params, draws, errors = (_group(record, arrays, group) for group in ("params", "draws", "errors"))
     if params is None or record["method"] not in METHODS:
@@ -161,13 +170,7 @@ def _fit_of(binding: Binding, record: Mapping[str, Any], arrays: Arrays) -> Fit:
         "icl": None if complete is None else float(complete),
         "standard_errors": errors,
         "layout": None if layout is None else dict(layout),
-        "arguments": [
-            Argument(
-                bool(x["is_observed"]), None if x["row_shape"] is None else (*x["row_shape"],), x["dtype"]
-            )
-            for x in described.get("arguments", ())
-        ]
-        or None,
+        "arguments": [_argument_of(each) for each in described.get("arguments", ())] or None,
     }
     numbers: dict[str, Any] = {name: float(record[name]) for name in _NUMBERS}
     numbers |= {name: None if record[name] is None else float(record[name]) for name in _BOUNDS}

@@ -69,6 +69,7 @@ _MEANINGS = {
 
 
 def counted(n: float, noun: str) -> str:
+    """A number with its noun, in the plural where that is due."""
     return f"{n:,.10g} {noun}{'' if n == 1 else 's'}"
 
 
@@ -85,7 +86,9 @@ def _legend(tables: Sequence[Block], meaning: str, is_cut: bool, whole: str) -> 
         for sign, why in signs.items()
         if any(cell.endswith(PLUS_MINUS + sign) for cell in cells)
     ]
-    return [Paragraph(" ".join(lines + [f"Abridged: {whole} holds every estimate."] * is_cut), "note")]
+    if is_cut:
+        lines.append(f"Abridged: {whole} holds every estimate.")
+    return [Paragraph(" ".join(lines), "note")]
 
 
 def _spread_name(fit: "Fit") -> str:
@@ -113,11 +116,14 @@ def _fit_estimates(fit: "Fit", work: float, most: int) -> list[Block]:
 def _criteria(fit: "Fit", work: float) -> list[Block]:
     objective, value = fit.objective
     error = PLUS_MINUS + number(fit.elbo_error, 2) if fit.elbo_error else ""
-    scores = {"mean " * (fit.method == "nuts") + objective: f"{value:.4f}{error}"}
+    if fit.method == "nuts":
+        objective = f"mean {objective}"
+    scores = {objective: f"{value:.4f}{error}"}
     scores["log likelihood"] = f"{fit.log_likelihood:.4f}"
     criteria = {"AIC": fit.aic, "BIC": fit.bic}
     with suppress(ModelError):
-        criteria |= {"ICL": fit.icl} if is_quick(fit, "icl", work) else {}
+        if is_quick(fit, "icl", work):
+            criteria["ICL"] = fit.icl
     listed = ", ".join(f"{name} {x:.2f}" for name, x in criteria.items())
     absent = "" if "ICL" in criteria else " ICL was not computed."
     names = {"r_hat": "largest R-hat", "ess": "least effective sample size"}
@@ -145,11 +151,13 @@ def _findings(fits: Mapping[str, "Fit"]) -> list[Block]:
 
 
 def fit_title(fit: "Fit") -> Paragraph:
+    """The model, and the method that fitted it."""
     engine = "Pyro's " if METHODS[fit.method].engine == "Pyro" else ""
     return Paragraph(f"{fit.name}, fitted by {engine}{fit.method}", "title")
 
 
 def fit_blocks(fit: "Fit", work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
+    """A fit's summary with at most `most` rows to a table, and nothing that takes over `work`."""
     steps = counted(fit.n_iter, "draw" if fit.method == "nuts" else "step")
     ending = f"Converged after {steps}" if fit.converged else f"Not converged after {steps}"
     course = "Summed exactly" if fit.method == "exact" else ending
@@ -167,7 +175,9 @@ def _columns(table: pd.DataFrame) -> list[Column]:
     def text(name: str, x: Any) -> str:
         if isinstance(x, float) and math.isnan(x):
             return "-"
-        return ("yes" if x else "no") if isinstance(x, bool) else format(x, _FORMATS.get(name, ""))
+        if isinstance(x, bool):
+            return "yes" if x else "no"
+        return format(x, _FORMATS.get(name, ""))
 
     return [
         Column(_HEADERS.get(name, name.replace("_", " ")), [text(name, x) for x in cells], name in _FORMATS)
@@ -176,6 +186,7 @@ def _columns(table: pd.DataFrame) -> list[Column]:
 
 
 def comparison_blocks(comparison: "Comparison", work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
+    """A comparison's summary. `work` and `most` are as in `fit_blocks`."""
     fits, table = comparison.fits, comparison.table
     first = next(iter(fits.values()))
     names = {"first": first.method, "truth": "exact" if "exact" in fits else "nuts"}
@@ -191,11 +202,12 @@ def comparison_blocks(comparison: "Comparison", work: float = WORK, most: int = 
     for method, (_, reason) in found.items():
         spreads.setdefault(reason or f"± is one {_spread_name(fits[method])}.", []).append(method)
     meaning = " ".join(f"For {', '.join(methods)}: {text}" for text, methods in spreads.items())
+    title = f"{first.name} on {counted(first.n_rows, 'row')}, by {counted(len(fits), 'method')}"
+    if table["converged"].all():
+        table = table.drop(columns="converged")
     return [
-        Paragraph(
-            f"{first.name} on {counted(first.n_rows, 'row')}, by {counted(len(fits), 'method')}", "title"
-        ),
-        Table(_columns(table.drop(columns=["converged"] * bool(table["converged"].all())).reset_index())),
+        Paragraph(title, "title"),
+        Table(_columns(table.reset_index())),
         *(Paragraph(text.format(**names), "note") for name, text in _MEANINGS.items() if name in table),
         Heading("Estimates"),
         *estimates,
@@ -206,6 +218,7 @@ def comparison_blocks(comparison: "Comparison", work: float = WORK, most: int = 
 
 
 def candidate_blocks(selection: "Selection") -> list[Block]:
+    """The table of candidates, the rule of choice, and what went wrong with the others."""
     from .selection import CRITERIA, LEVEL
 
     table, by = selection.table.reset_index(drop=True), selection.by
@@ -218,13 +231,12 @@ def candidate_blocks(selection: "Selection") -> list[Block]:
         behind = (table[by] - table[by][best]).abs()
         columns.append(Column("behind", ["-" if math.isnan(x) else f"{x:.2f}" for x in behind]))
         rule = f"By {CRITERION_NAMES[by]}, {direction} is better; behind is the distance from the best."
-    doubts: list[Block] = [
-        Paragraph(
-            f"{name} {'was not fitted: ' + reason if reason else 'has findings: ' + codes + '.'}", "item"
-        )
-        for name, codes, reason in table.loc[~table["best"], ["model", "findings", "reason"]].to_numpy()
-        if codes or reason
-    ]
+    doubts: list[Block] = []
+    for name, codes, reason in table.loc[~table["best"], ["model", "findings", "reason"]].to_numpy():
+        if reason:
+            doubts.append(Paragraph(f"{name} was not fitted: {reason}", "item"))
+        elif codes:
+            doubts.append(Paragraph(f"{name} has findings: {codes}.", "item"))
     among = f"{counted(len(table), 'candidate')} on {counted(selection.best.n_rows, 'row')}"
     return [
         Paragraph(f"Best by {CRITERION_NAMES[by]}: {selection.best.name}", "title"),
@@ -236,6 +248,7 @@ def candidate_blocks(selection: "Selection") -> list[Block]:
 
 
 def selection_blocks(selection: "Selection") -> list[Block]:
+    """The candidates, and the findings of the one chosen."""
     return candidate_blocks(selection) + _findings({f"{selection.best.name}: ": selection.best})
 
 

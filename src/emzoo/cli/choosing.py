@@ -37,7 +37,8 @@ class OwnFunction:
     def __init__(self, function: Callable[..., Any], settings: dict[str, Any]) -> None:
         self.function, self.settings = function, settings
         shown = ", ".join(f"{name}={value!r}" for name, value in settings.items())
-        self.__name__ = getattr(function, "__name__", type(function).__name__) + f"({shown})" * bool(shown)
+        name = getattr(function, "__name__", type(function).__name__)
+        self.__name__ = f"{name}({shown})" if shown else name
         for name in set(NAMES_OF_K) & set(settings):
             self.k = settings[name]
         self.inputs = tuple(
@@ -129,7 +130,8 @@ def _choices(
             k = "1..6"
         elif defaults[name_of_k] in (inspect.Parameter.empty, None):
             k = "10" if is_cap else "2"
-            say(f"-k was not given, so it is {k}." + " 'emzoo select' can choose it." * (not is_cap))
+            hint = "" if is_cap else " 'emzoo select' can choose it."
+            say(f"-k was not given, so it is {k}.{hint}")
     types = _pairs(listed(options.types), "--types", "age=normal")
     choices: dict[str, list[Any]] = {
         "covariance": list(COVARIANCE_TYPES) if options.covariance == "all" else listed(options.covariance),
@@ -144,11 +146,11 @@ def _choices(
     for setting, values in choices.items():
         flag = f"--set {setting}" if setting in given else OPTIONS_OF_FIELDS.get(setting, "-k")
         if setting not in defaults:
-            known = f" Its settings are: {', '.join(defaults)}." * (setting in given)
+            known = f" Its settings are: {', '.join(defaults)}." if setting in given else ""
             raise ModelError(f"{flag} does not apply to {name}. Leave it out.{known}")
         if len(values) > 1 and (not several or setting == "emission"):
             raise ModelError(
-                f"{flag} takes one value here." + " 'emzoo select' tries several." * (not several)
+                f"{flag} takes one value here." + ("" if several else " 'emzoo select' tries several.")
             )
     return choices
 

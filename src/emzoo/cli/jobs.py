@@ -63,6 +63,7 @@ class Job:
         return models, options
 
     def call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """Call the library, with its errors put in the terms of the command line."""
         with engine(self.rows.numbers, own_file(self.model)):
             return function(*args, **options)
 
@@ -131,6 +132,7 @@ def _with_types_matched(models: list[Any], rows: Rows) -> list[Any]:
 
 
 def fit_record(found: Fit) -> dict[str, Any]:
+    """A fit as plain data, for JSON."""
     numbers = (
         "log_likelihood",
         "n_params",
@@ -187,7 +189,8 @@ def run_select(job: Job, method: str | None, by: str, folds: int | None, replica
     for name, value, criterion in (("folds", folds, "cv"), ("replicates", replicates, "lrt")):
         if value is not None and by != criterion:
             raise ModelError(f"--{name} applies only with --by {criterion}.")
-        extras |= {} if value is None else {name: value}
+        if value is not None:
+            extras[name] = value
     models, options = job.prepare(several=True)
     found = job.call(select, models, *job.rows.data, by=by, method=method, **extras, **options)
     found.table["reason"] = [reworded(reason, job.rows.numbers) for reason in found.table["reason"]]

@@ -147,13 +147,10 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     groups: dict[str, Any] = {
         each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)
     }
-    flat = [
-        field.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for each in own
-        for field in (
-            inspect.signature(each.annotation).parameters.values() if each.name in groups else [each]
-        )
-    ]
+    flat = []
+    for each in own:
+        fields = inspect.signature(each.annotation).parameters.values() if each.name in groups else [each]
+        flat += [field.replace(kind=inspect.Parameter.KEYWORD_ONLY) for field in fields]
 
     @functools.wraps(command)
     def gathered(**given: Any) -> None:

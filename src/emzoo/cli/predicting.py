@@ -63,6 +63,7 @@ def run_predict(
     roles: ColumnOptions,
     file: FileOptions,
 ) -> None:
+    """Write the table again, with each row's component and probabilities under a saved fit."""
     if output is not None:
         check_output(output, [x for x in (saved, data, own_file(model)) if x and not is_bundled(x)])
         check_suffix(output)
@@ -76,13 +77,10 @@ def run_predict(
     rows = take_rows(found.model, data, file, _with_saved_roles(roles, layout), expected=expected)
     with engine(rows.numbers, own_file(model)):
         arguments = _arguments(found, rows)
-        components, probabilities = (
-            found.predict(*arguments, site=site),
-            found.predict_proba(*arguments, site=site),
-        )
-    added = _added_columns(
-        components, probabilities, class_names(found.model) or layout.get("labels", []), rows
-    )
+        components = found.predict(*arguments, site=site)
+        probabilities = found.predict_proba(*arguments, site=site)
+    classes = class_names(found.model) or layout.get("labels", [])
+    added = _added_columns(components, probabilities, classes, rows)
     if output is not None:
         write_table(output, rows.table, added)
         say(f"Wrote {len(rows.table.cells):,} rows to {output}.")

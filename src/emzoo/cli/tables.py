@@ -53,6 +53,7 @@ def is_bundled(name: str) -> bool:
 
 
 def open_table(name: str, options: FileOptions) -> Table:
+    """A bundled data set or a file, by the name given on the command line."""
     if is_bundled(name):
         if options != FileOptions():
             raise DataError(f"{name} is a bundled data set, so the options for reading a file do not apply.")
@@ -185,7 +186,8 @@ def take_rows(
 
 
 def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:MOST_NAMED]) + f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
+    shown = ", ".join(names[:MOST_NAMED])
+    return f"{shown} and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else shown
 
 
 def _announce(
@@ -217,6 +219,7 @@ def _per_group(values: pd.Series, groups: np.ndarray, rows: Rows, what: str) -> 
 
 
 def weights_of(rows: Rows, column: str) -> np.ndarray:
+    """The column of frequencies, or an error that names the row as a spreadsheet does."""
     values = rows.reserved(column)
     weights = pd.to_numeric(values, errors="coerce")
     if (wrong := ~(weights >= 0)).any():

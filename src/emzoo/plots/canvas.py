@@ -102,6 +102,7 @@ def heading(area: Area, text: str) -> None:
 
 
 def first_of(shown: int, total: int, things: str) -> str:
+    """A note for a title, if only some of the things are shown."""
     return f" (the first {shown:,} of {total:,} {things})" if shown < total else ""
 
 
@@ -139,6 +140,7 @@ def safe(text: object, otherwise: str, width: int = 40) -> str:
 
 
 def safe_all(texts: Iterable[object], noun: str, width: int = 40) -> list[str]:
+    """As `safe`, numbering those that cannot be drawn."""
     return [safe(text, f"{noun} {i}", width) for i, text in enumerate(texts)]
 
 
@@ -151,6 +153,7 @@ def label_ticks(axis: Any, labels: Sequence[str], room: int) -> None:
 
 
 def finish(figure: Figure) -> Figure:
+    """Give the axes one style, and each text a font that has its letters."""
     for ax in figure.axes:
         ax.tick_params(labelsize=9)
         if ax.name != "3d":

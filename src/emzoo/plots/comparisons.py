@@ -55,7 +55,8 @@ def comparison_kinds(comparison: Comparison) -> list[str]:
     """The kinds of plot that suit this comparison."""
     fits = list(comparison.fits.values())
     has_density = _overlay(Scene.of(fits[0])) is not None
-    return ["convergence"] * any(map(climbs, fits)) + ["density"] * has_density + ["posterior"]
+    applies = {"convergence": any(map(climbs, fits)), "density": has_density, "posterior": True}
+    return [kind for kind in applies if applies[kind]]
 
 
 def plot_comparison(comparison: Comparison, kind: str | None = None) -> Figure:

@@ -15,10 +15,12 @@ SETTLED = 1e-6
 
 
 def climbs(fit: Fit) -> bool:
+    """Whether the fit's history is an ascent."""
     return fit.method not in ("nuts", "exact")
 
 
 def convergence(scene: Scene) -> Figure:
+    """The objective against the step."""
     figure, fit = new_figure(4), scene.fit
     ax = figure.subplots()
     marker = "o" if fit.n_iter <= 60 else ""

@@ -120,13 +120,15 @@ def curve_style(frame: Frame, j: int, dashes: int | None = None) -> dict[str, An
 
 
 def density(scene: Scene) -> Figure:
+    """A histogram of one column under the fitted density and its components."""
     figure, frame = new_figure(), frame_of(scene)
     ax, parts = figure.subplots(), frame.curves(scene.fit, False)
     draw_histogram(ax, frame, scene.weights)
     style = curve_style(frame, 0)
     style |= {"color": "black", "markerfacecolor": "none", "markersize": 1.6 * style.get("markersize", 0)}
     ax.plot(frame.grid, parts.sum(1), label="fitted", **style)
-    for j, part in enumerate(parts.T if parts.shape[1] > 1 else ()):
+    components = list(parts.T) if parts.shape[1] > 1 else []  # a single one is the fitted curve itself
+    for j, part in enumerate(components):
         if part.sum() > FADED * parts.sum() / parts.shape[1]:
             style = curve_style(frame, j, dashes=j % 5 + 1)  # the solid line is the total's
             ax.plot(frame.grid, part, label=component_name(scene.fit, j), clip_on=False, **style)

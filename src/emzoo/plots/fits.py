@@ -66,7 +66,7 @@ def suitable(scene: Scene) -> list[str]:
     """The kinds that can be drawn, the default first."""
     model = scene.fit.model
     if isinstance(model, models.HiddenMarkov):
-        own = ["regimes"] * bool(scene.n) + ["transitions"]
+        own = ["regimes", "transitions"] if scene.n else ["transitions"]
     elif isinstance(model, tuple(_OWN_KINDS)):
         own = [kind for each, kind in _OWN_KINDS.items() if isinstance(model, each)]
     elif is_gaussian(scene):

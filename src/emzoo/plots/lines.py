@@ -57,7 +57,8 @@ def regression(scene: Scene) -> Figure:
                 ends, heights[j] - reach, heights[j] + reach, color=colour(j), alpha=0.1, linewidth=0
             )
         ax.set_xlabel(scene.names[column])
-        ax.set_ylabel("" if column % 3 else scene.names[-1] + ", others at their means" * (predictors > 1))
+        note = ", others at their means" if predictors > 1 else ""
+        ax.set_ylabel("" if column % 3 else scene.names[-1] + note)
     notes = scene.sampled + first_of(count, predictors, "predictors")
     heading(figure, f"{scene.title}{notes}; bands hold 95%")
     legend(figure, axes)

@@ -19,6 +19,7 @@ BINS = 200
 
 
 def shown_cells(fit: Fit) -> tuple[list[Cell], bool]:
+    """The cells that get a panel, and whether any were left out."""
     return abridged([cells_of(fit, site) for site in sites_of(fit)], MOST_PANELS)
 
 
@@ -44,7 +45,7 @@ def _draw_cell(ax: Any, cell: Cell, fits: Mapping[str, Fit], errors: Mapping[str
         x = fit.params[site][place]
         draws = np.moveaxis(fit.draws[site], (0, 1), (-2, -1))[place].ravel() if fit.draws else np.zeros(1)
         reach = np.nan_to_num(1.96 * errors[method][site][place]) if method in errors else 0
-        label = method + ", with its 95% interval" * (method in errors)
+        label = f"{method}, with its 95% interval" if method in errors else method
         if np.ptp(np.quantile(draws, [0.25, 0.75])) > 1e-14 * abs(x):
             ax.plot(*smoothed(draws), label=label, linewidth=1.5, **line(j))
         elif has_curves and method in errors:
@@ -74,11 +75,12 @@ def draw_posteriors(area: Area, fits: Mapping[str, Fit], title: str) -> None:
     axes, errors = panels(area, len(cells), ACROSS), next(with_errors, {})
     for ax, cell in zip(axes, cells, strict=True):
         _draw_cell(ax, cell, fits, errors)
-    heading(area, title + f" ({len(cells)} of the parameters)" * is_cut)
+    heading(area, f"{title} ({len(cells)} of the parameters)" if is_cut else title)
     legend(area, axes)
 
 
 def posterior(scene: Scene) -> Figure:
+    """A panel for each parameter cell."""
     figure = new_figure(posterior_height(scene.fit))
     draw_posteriors(figure, {scene.fit.method: scene.fit}, scene.title)
     return figure

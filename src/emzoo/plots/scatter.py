@@ -14,7 +14,6 @@ from .scene import Scene, component_name, visible_components
 
 MOST_PAIRED = 5
 REGION_CELLS = 200
-ELLIPSES = "; ellipses hold 95%"
 
 
 class View(NamedTuple):
@@ -51,10 +50,19 @@ def view_of(scene: Scene, d: int) -> View:
     return View((x[: len(scene.points)] - origin) @ basis, basis, origin, names)
 
 
+def _outlines(scene: Scene, view: View, *shape: np.ndarray) -> dict[int, np.ndarray]:
+    """Only normal components have them."""
+    return outlines(scene.fit, view.basis, *shape) if is_gaussian(scene) else {}
+
+
+def _outline_note(scene: Scene, shapes: str) -> str:
+    return f"; {shapes} hold 95%" if is_gaussian(scene) else ""
+
+
 def _draw_plane(ax: Any, scene: Scene, view: View) -> None:
     scene.draw_points(ax, view.points)
     shift = view.origin @ view.basis
-    for j, outline in outlines(scene.fit, view.basis).items() if is_gaussian(scene) else ():
+    for j, outline in _outlines(scene, view).items():
         label = None if j in scene.components else component_name(scene.fit, j)
         ax.plot(*(outline - shift).T, linewidth=1.3, label=label, **line(j))
         ax.plot(*(outline[:-1].mean(0) - shift), markersize=7, markeredgecolor="black", **mark(j))
@@ -81,22 +89,26 @@ def _draw_regions(ax: Any, scene: Scene) -> bool:
 
 def _gaps(points: np.ndarray) -> str:
     count = int(np.isnan(points).any(1).sum())
-    return f"; rows left out for a missing cell: {count:,}" * (count > 0)
+    return f"; rows left out for a missing cell: {count:,}" if count else ""
 
 
 def scatter(scene: Scene) -> Figure:
+    """The rows in a plane, coloured by component."""
     figure, view = new_figure(5.8), view_of(scene, 2)
     ax = figure.subplots()
     _draw_plane(ax, scene, view)
-    shading = "; shading is the decision regions" * (scene.width == 2 and _draw_regions(ax, scene))
-    notes = f"{ELLIPSES * is_gaussian(scene)}{shading}{_gaps(view.points)}"
+    notes = _outline_note(scene, "ellipses")
+    if scene.width == 2 and _draw_regions(ax, scene):
+        notes += "; shading is the decision regions"
+    notes += _gaps(view.points)
     heading(figure, scene.title + scene.sampled)
-    ax.set_title(notes[2:], fontsize=9, color="dimgrey")
+    ax.set_title(notes.removeprefix("; "), fontsize=9, color="dimgrey")
     legend(figure, [ax])
     return figure
 
 
 def pairs(scene: Scene) -> Figure:
+    """A panel for each pair of the first few columns."""
     d, figure = min(scene.width, MOST_PAIRED), new_figure(7.4)
     axes = figure.subplots(d - 1, d - 1, sharex="col", sharey="row", squeeze=False)
     for (row, column), ax in np.ndenumerate(axes):
@@ -105,19 +117,20 @@ def pairs(scene: Scene) -> Figure:
         else:
             _draw_plane(ax, scene, _columns(scene, [column, row + 1]))
             ax.label_outer()
-    notes = first_of(d, scene.width, "columns") + ELLIPSES * is_gaussian(scene)
+    notes = first_of(d, scene.width, "columns") + _outline_note(scene, "ellipses")
     heading(figure, f"{scene.title}{scene.sampled}{notes}")
     legend(figure, [axes[0, 0]])
     return figure
 
 
 def space(scene: Scene) -> Figure:
+    """The rows in three dimensions."""
     figure, view = new_figure(6.6), view_of(scene, 3)
     ax: Any = figure.add_subplot(projection="3d")
     scene.draw_points(ax, view.points)
     turn, tilt = np.meshgrid(np.linspace(0, 2 * np.pi, 49), np.linspace(0, np.pi, 25))
     sphere = np.stack([np.cos(turn) * np.sin(tilt), np.sin(turn) * np.sin(tilt), np.cos(tilt)], -1)
-    for j, shell in outlines(scene.fit, view.basis, sphere).items() if is_gaussian(scene) else ():
+    for j, shell in _outlines(scene, view, sphere).items():
         label = None if j in scene.components else component_name(scene.fit, j)
         x, y, z = np.moveaxis(shell - view.origin @ view.basis, -1, 0)
         ax.plot_wireframe(
@@ -125,6 +138,6 @@ def space(scene: Scene) -> Figure:
         )
     ax.set(xlabel=view.names[0], ylabel=view.names[1], zlabel=view.names[2])
     ax.set_box_aspect(None, zoom=0.92)
-    heading(figure, scene.title + scene.sampled + "; ellipsoids hold 95%" * is_gaussian(scene))
+    heading(figure, scene.title + scene.sampled + _outline_note(scene, "ellipsoids"))
     legend(figure, [ax])
     return figure

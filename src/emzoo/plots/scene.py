@@ -25,6 +25,8 @@ def _has_rows(x: Any, n: int) -> bool:
 
 @dataclass
 class Scene:
+    """A fit, and the rows to draw it against."""
+
     fit: Fit
     args: tuple[Any, ...]
     """The program's arguments; none for a loaded fit that was given no data."""
@@ -139,6 +141,7 @@ class Scene:
 
 
 def component_name(fit: Fit, j: int) -> str:
+    """For a legend, with the component's weight if it has one."""
     weights = fit.params.get("weights") if isinstance(fit.model, Model) else None
     return f"component {j}" + ("" if weights is None else f" ({weights[j]:.0%})")
 

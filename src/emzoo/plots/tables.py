@@ -46,10 +46,8 @@ def profiles(scene: Scene) -> Figure:
         axes[0].set_ylabel(f"probability of {safe_all(categories, 'category')[1]}")
     else:
         count = min(len(columns), MOST_PANELS)
-        figure, note = (
-            new_figure(1.2 + 2.1 * rows_for(count, ACROSS)),
-            first_of(count, len(columns), "columns"),
-        )
+        figure = new_figure(1.2 + 2.1 * rows_for(count, ACROSS))
+        note = first_of(count, len(columns), "columns")
         axes, room = panels(figure, count, ACROSS), LETTERS_ACROSS // min(count, ACROSS) - 6
         titles = safe_all(names, "column", room + 2)
         for i, (ax, title, (name, kind, prior)) in enumerate(zip(axes, titles, columns, strict=False)):
@@ -66,15 +64,17 @@ def profiles(scene: Scene) -> Figure:
 
 def _draw_matrix(ax: Any, probs: np.ndarray, labels: list[str], room: int) -> Any:
     image = ax.imshow(probs, cmap="Blues", vmin=0, vmax=1)
-    for (row, column), p in np.ndenumerate(probs) if 4 * len(probs) <= room else ():
-        ink = "white" if p > 0.55 else "black"
-        ax.text(column, row, f"{p:.2f}", ha="center", va="center", fontsize=8, color=ink)
+    if len("0.00") * len(probs) <= room:
+        for (row, column), p in np.ndenumerate(probs):
+            ink = "white" if p > 0.55 else "black"
+            ax.text(column, row, f"{p:.2f}", ha="center", va="center", fontsize=8, color=ink)
     label_ticks(ax.xaxis, labels, room)
     label_ticks(ax.yaxis, labels, room)
     return image
 
 
 def confusion(scene: Scene) -> Figure:
+    """A matrix for each of the first few raters."""
     model, matrices = scene.fit.model, scene.fit.params["confusion"]
     count = min(len(matrices), MOST_RATERS)
     across = 3 if count in (5, 6, 9) else min(count, ACROSS)
@@ -91,6 +91,7 @@ def confusion(scene: Scene) -> Figure:
 
 
 def transitions(scene: Scene) -> Figure:
+    """A chain's transition matrix."""
     figure, probs = new_figure(width=6.4), scene.fit.params["transitions"]
     ax = figure.subplots()
     image = _draw_matrix(ax, probs, [str(j) for j in range(len(probs))], 48)
