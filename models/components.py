@@ -92,11 +92,12 @@ class GaussianComponents(Model):
         found = spread(x, k, sample_weight, names)
         if self.is_spherical:
             found = found._replace(within=found.within.mean())
+        df = self.prior_df or (d + 2.0 if self.is_full else 3.0)
         return {
             "prior_mean": found.mean,
             "prior_strength": found.strength,
-            "prior_df": d + 2.0 if self.is_full else 3.0,
-            "prior_scale": found.within,
+            "prior_df": df,
+            "prior_scale": df * (found.covariance() if self.is_full else found.within),
             "n_columns": d,
         }
 

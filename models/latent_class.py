@@ -94,7 +94,7 @@ class LatentClass(Model):
                 priors.append((1.1, rate_prior(matrix(column), sample_weight)["prior_rate"]))
             else:
                 found = spread(matrix(column), self.k, sample_weight, [name])
-                priors.append((found.mean[0], found.strength, 3.0, found.within[0]))
+                priors.append((found.mean[0], found.strength, 3.0, 3 * found.within[0]))
         return {"priors": priors}
 
     def encode(self, *data: Any) -> tuple[Tensor, ...]:

@@ -69,7 +69,7 @@ class RegressionMixture(Model):
         return {
             "prior_mean": response.mean[0],
             "prior_strength": response._replace(within=within).strength,
-            "prior_scale": within,
+            "prior_scale": self.prior_df * within,
             "x_mean": predictors.mean,
             "x_variance": predictors.variance,
             "response": named[0] if named else None,

@@ -6,10 +6,13 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import DataError
+from .groups import Group, grouped
 from .tables import label
 
 ENOUGH_ROWS = 10_000
 GREATEST_STRENGTH = 0.01
+SIZEABLE = 10
+"""The rows that a group needs for its variance to count."""
 
 
 def stride_for(rows: int) -> int:
@@ -23,65 +26,58 @@ def row_weights(weights: Any, rows: int) -> np.ndarray:
 
 
 class Spread(NamedTuple):
-    """One number for each column."""
+    """One number for each column, and the groups that the rows fall into."""
 
     mean: np.ndarray
     variance: np.ndarray
     within: np.ndarray
-    """The variance left in each column once it is cut into k stretches."""
+    """The least variance within any sizeable group, so that a prior of this scale swamps no group."""
+    groups: list[Group]
 
     @property
     def strength(self) -> float:
         """The rows' worth of a prior on a mean that is centred on the data and reaches every group."""
         return float(min(GREATEST_STRENGTH, (self.within / self.variance).min()))
 
+    def covariance(self) -> np.ndarray:
+        """`within`, with the correlations within the groups, shrunk enough to be positive definite."""
+        scatter = sum((group.residuals.T * group.weights) @ group.residuals for group in self.groups)
+        scale = np.sqrt(np.diagonal(scatter))
+        scale = np.sqrt(self.within) / np.where(scale > 0, scale, np.inf)
+        rows, d = sum(group.weights.sum() for group in self.groups), len(scale)
+        covariance = scatter * np.outer(scale, scale) * min(0.99, rows / (rows + d))
+        np.fill_diagonal(covariance, self.within)
+        return (covariance + covariance.T) / 2
+
 
 def spread(x: Tensor, k: int, weights: Any = None, names: Any = None) -> Spread:
     """The weighted summaries of each column, for a model of k components."""
-    weights, found = row_weights(weights, len(x)), []
-    for number, column in enumerate(x.numpy().T):
-        rows = slice(None, None, stride_for(len(x)))
-        if not (weights[rows] * ~np.isnan(column[rows])).any():  # a sparse column needs every row
-            rows = slice(None)
-        seen = ~np.isnan(column[rows]) & (weights[rows] > 0)
-        if not seen.any():
+    weights, stride = row_weights(weights, len(x)), stride_for(len(x))
+    own = weights[::stride]
+    rows, own = x.numpy()[::stride][own > 0], own[own > 0]
+    summaries = []
+    for number, column in enumerate(rows.T):
+        # A sparse column needs every row.
+        found = _one_column(column, own) or _one_column(x.numpy()[:, number], weights)
+        if found is None:
             raise DataError(
                 f"Column {label(names, number)} has no values: every cell is missing. Leave it out."
             )
-        values, places = np.unique(column[rows][seen], return_inverse=True)
-        found.append(_one_column(values, np.bincount(places, weights[rows][seen]), k))
-    return Spread(*np.array(found).T)
+        summaries.append(found)
+    mean, variance, rounding = np.array(summaries).T
+    groups = grouped(Group((rows - mean) / np.sqrt(variance), own, rounding / variance), k)
+    counts = np.array([group.counts for group in groups])
+    is_sizeable = counts >= np.minimum(SIZEABLE, counts.max(0))
+    within = np.where(is_sizeable, [group.variances for group in groups], np.inf).min(0)
+    return Spread(mean, variance, within * variance, groups)
 
 
-def _one_column(values: np.ndarray, weights: np.ndarray, k: int) -> tuple[float, float, float]:
-    if len(values) == 1:
-        return values[0], 1.0, 1.0
-    weights = weights / weights.sum()
-    stretches = [_Stretch(values, weights)]
-    mean, variance = stretches[0].mean, stretches[0].squares
-    for _ in range(min(k, len(values)) - 1):
-        widest = max(stretches, key=lambda stretch: stretch.gain)
-        stretches.remove(widest)
-        stretches += widest.halves()
-    rounding = np.diff(values).min() ** 2 / 12
-    return mean, variance, max(sum(stretch.squares for stretch in stretches), min(rounding, variance))
-
-
-class _Stretch:
-    """Sorted values, and the cut that takes most from their sum of squares."""
-
-    def __init__(self, values: np.ndarray, weights: np.ndarray) -> None:
-        self.values, self.weights = values, weights
-        self.mean = float(np.average(values, weights=weights))
-        self.squares = float((weights * (values - self.mean) ** 2).sum())
-        left, right = weights.cumsum()[:-1], weights[::-1].cumsum()[-2::-1]
-        gains = (weights * (values - self.mean)).cumsum()[:-1] ** 2 * (1 / left + 1 / right)
-        self.gain, self.cut = -1.0, 0  # a single value is never cut
-        if len(gains):
-            self.gain, self.cut = float(gains.max()), int(gains.argmax()) + 1
-
-    def halves(self) -> list["_Stretch"]:
-        return [
-            _Stretch(self.values[side], self.weights[side])
-            for side in (slice(self.cut), slice(self.cut, None))
-        ]
+def _one_column(column: np.ndarray, weights: np.ndarray) -> tuple[float, float, float] | None:
+    """The mean, the variance, and the variance that rounding to the column's finest step would give."""
+    seen = ~np.isnan(column) & (weights > 0)
+    values = np.unique(column[seen])
+    if len(values) < 2:
+        return (values[0], 1.0, 1.0) if len(values) else None
+    mean = np.average(column[seen], weights=weights[seen])
+    variance = np.average((column[seen] - mean) ** 2, weights=weights[seen])
+    return mean, variance, min(variance, np.diff(values).min() ** 2 / 12)

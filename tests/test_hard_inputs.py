@@ -222,3 +222,16 @@ def test_a_small_cluster_in_large_data_is_not_lost():
     x = rng.permutation(rng.normal(np.repeat([[0, 0], [5, 0], [2, 12]], [60_000, 60_000, 40], axis=0)))
     fit = emzoo.fit(GaussianMixture(3), x)
     assert np.bincount(fit.predict(x)).min() == 40
+
+
+@pytest.mark.parametrize(("method", "columns"), [("em", 25), ("map-em", 13), ("vb", 13)])
+def test_one_telling_column_among_many(method, columns):
+    x, group = np.random.default_rng(0).normal(size=(400, columns)), np.repeat([0, 1], 200)
+    x[:, 0] += 8 * group
+    assert (emzoo.fit(GaussianMixture(2), x, method=method, starts=12).predict(x) == group).all()
+
+
+def test_the_default_prior_swamps_no_group():
+    x = np.random.default_rng(0).normal(np.repeat([0, 1e6], 200), np.repeat([1, 1e-3], 200))
+    variances = emzoo.fit(GaussianMixture(2), x, method="map-em", starts=4).params["covariances"]
+    np.testing.assert_allclose(variances.ravel(), x.reshape(2, -1).var(1), rtol=0.05)

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from ...distributions import IMPOSSIBLE
 from ..families.catalogue import Arguments
 from ..families.factor import Factor
 from ..families.priors import Conjugate, log_kernel, pseudo_statistics
@@ -208,7 +209,8 @@ class Reader:
         kernels = log_kernel(dataclasses.replace(self.space, sites={name: site}), tally, points)
         constants = torch.stack([probe.terms[name].logs().sum() for probe in probes]) - kernels
         constant = float(constants[kernels.abs().argmin()])
-        if not ((constants - constant).abs() <= 1e-6 * (1 + kernels.abs())).all():
+        agrees = (constants - constant).abs() <= 1e-6 * (1 + kernels.abs())
+        if not (agrees | (kernels < IMPOSSIBLE / 2)).all():  # log densities stop at IMPOSSIBLE
             return False
         # A fixed probability is no longer uncertain, and may well be 0.
         counted = self.space.free | self.space.is_a["covariance"]

@@ -50,6 +50,14 @@ class Standardiser:
         return (x - self.mean).div_(self.spread).nan_to_num_(0, 0, 0)
 
 
+def _gappiness(x: Tensor) -> Tensor:
+    """For each column, its variance over what is left of that after the best cut in two: 2.75 if normal."""
+    x = (x - x.mean(0)).sort(0).values
+    below = torch.arange(1, len(x) + 1, dtype=FLOAT)[:, None]
+    between = (x.cumsum(0).square() * len(x) / (below * (len(x) - below).clamp(min=1))).amax(0)
+    return 1 / (1 - between / x.square().sum(0).clamp(min=1e-300)).clamp(min=0.05)
+
+
 def _covariates(args: Sequence[Any], observed: Tensor) -> Tensor:
     """A live factor does not say what it depends on, so take every other column that the program is given."""
     rows = len(observed)
@@ -73,6 +81,9 @@ class Neighbourhoods:
         values, axes = torch.linalg.eigh((x.T * self.weights) @ x / self.weights.sum())
         whitened = x @ (axes * values.rsqrt())[:, values > 1e-10]
         self.views = [x, whitened]
+        gaps = _gappiness(x)
+        if x.shape[1] > 3 and gaps.max() > 1.5 * gaps.median():
+            self.views.append(x * (gaps / gaps.max()) ** 2)  # a few telling columns among many that are noise
         if any(f.is_observed and f.value.shape[1] > 1 and f.cost > 3 for f in part.factors):
             self.views.append(self._scaled(features(part, rows, averaged=True)))
         self.regressions = [

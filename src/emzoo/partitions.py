@@ -63,11 +63,12 @@ def _sample(strides: tuple[int, int], every_label: bool, offset: int, *chunks: A
     weights = np.ones(size) if weights is None else np.asarray(weights, dtype=float)
     is_needed = _first_of_each_label(data[0]) if every_label else False
     samples = []
-    for stride in strides:
+    # The priors take their rows as they come. The search needs its rows to stand for all the data.
+    for stride, worth in zip(strides, (1, strides[1]), strict=True):
         is_spaced = (offset + np.arange(size)) % stride == 0
         chosen = is_spaced | is_needed
         rows = [_rows(x, chosen) if _by_row(x) else x for x in data]
-        samples.append(Sample(rows, (weights * is_spaced * stride)[chosen]))
+        samples.append(Sample(rows, (weights * is_spaced * worth)[chosen]))
     return samples
 
 
