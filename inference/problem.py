@@ -89,6 +89,20 @@ class Problem:
     def cost(self) -> int:
         return sum(part.cost for part in self.parts)
 
+    @cached_property
+    def unit_weight(self) -> float:
+        """What one row counts for where rows are counted: 1, unless the weights are mostly fractions."""
+        return min(
+            [
+                1.0,
+                *(
+                    float(part.weights[part.weights > 0].mean())
+                    for part in self.data
+                    if part.weights is not None
+                ),
+            ]
+        )
+
     @property
     def n_observations(self) -> float:
         return sum(part.n_observations for part in self.data)

@@ -125,8 +125,7 @@ class Doubt(NamedTuple):
     """The spread of a variational posterior about its centre, as far as a Gaussian factor feels it."""
 
     log_det_gap: Tensor  # [batch, cells + 1]: E log det Σ - log det of the centre
-    covariances: Tensor  # [batch, cells + 1, slot]: of each location with the others of its group
-    slots: Tensor  # [cells + 1]: each location's place in its group
+    roots: Tensor  # [batch, cells + 1, direction]: each location's row of R, where its group's V is R Rᵀ
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,7 @@ class Point:
     def take(self, members: Tensor | slice) -> "Point":
         doubt = self.doubt
         if doubt is not None:
-            doubt = Doubt(doubt.log_det_gap[members], doubt.covariances[members], doubt.slots)
+            doubt = Doubt(doubt.log_det_gap[members], doubt.roots[members])
         return Point(self.value[members], self.natural[members], doubt)
 
 

@@ -55,7 +55,7 @@ class Group:
 
 
 def _cut(places: np.ndarray, weights: np.ndarray, floor: float) -> tuple[float, float]:
-    """The cut of one direction that takes most from its sum of squares: its gain, and the last value below it."""
+    """The cut that takes most from a direction's sum of squares: its gain, and the last value below it."""
     seen = ~np.isnan(places)
     values, codes = np.unique(places[seen], return_inverse=True)
     if len(values) < 2:

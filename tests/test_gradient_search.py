@@ -73,3 +73,21 @@ def test_a_pole_in_a_density_is_no_collapse():
 def test_initial_values_at_which_the_density_overflows():
     model = mixture(dist.Gumbel, loc=0.0, scale=1.0)
     assert_no_worse_than_the_truth(model, stats.gumbel_r(-2000, 30), stats.gumbel_r(-1700, 30))
+
+
+@pytest.mark.parametrize("unit", [1e-5, 1e4])
+def test_means_kept_in_order_by_positive_gaps(unit):
+    def ordered(y):
+        positive = dist.constraints.positive
+        first, gaps = (
+            pyro.param("first", torch.zeros(1)),
+            pyro.param("gaps", torch.ones(3), constraint=positive),
+        )
+        scale = pyro.param("scale", torch.tensor(1.0), constraint=positive)
+        with pyro.plate("rows", len(y)):
+            z = pyro.sample("z", dist.Categorical(torch.ones(4)))
+            pyro.sample("y", dist.Normal(torch.cat([first, gaps]).cumsum(0)[z], scale), obs=y)
+
+    y = unit * np.random.default_rng(0).normal(np.repeat([100, 108, 120, 130], 60))
+    gaps = emzoo.fit(ordered, y, starts=8).params["gaps"]
+    np.testing.assert_allclose(gaps, np.diff(y.reshape(4, -1).mean(1)), rtol=1e-3)

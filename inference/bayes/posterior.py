@@ -9,6 +9,7 @@
 
 A group of locations that always goes with one covariance is *coupled* to it: V scales with that
 covariance, as in a normal-inverse-Wishart, and the stored V is the one at the covariance's centre.
+V is kept as a square root, which keeps its digits beside a covariate far from 0.
 """
 
 import math
@@ -55,8 +56,8 @@ class Posteriors:
 
     def split(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The centre [batch, cell], the strength [batch, cell], and V [batch, group, slot, slot]."""
-        centre, strength, spread = state.tensor_split([self.space.size, 2 * self.space.size], 1)
-        return centre, strength, spread.reshape(len(state), *self.padding.shape)
+        centre, strength, roots = state.tensor_split([self.space.size, 2 * self.space.size], 1)
+        return centre, strength, roots.reshape(len(state), *self.padding.shape)
 
     def _shapes(self, centre: Tensor, strength: Tensor) -> tuple[Tensor, Tensor]:
         """α or a for each cell, and b for a probability."""
@@ -74,24 +75,26 @@ class Posteriors:
 
     def point(self, state: Tensor) -> Point:
         """The expectations that an E-step takes in place of a point."""
-        centre, strength, spread = self.split(state)
+        centre, strength, roots = self.split(state)
         first, second = self._shapes(centre, strength)
         chances = (_gap(first) - _gap(strength)).where(self.is_a["simplex"] | self.is_a["probability"], 0)
         failures = (_gap(second) - _gap(strength)).where(self.is_a["probability"], 0)
         gaps = torch.cat([_gap(first).where(self.is_a["rate"], chances), failures], 1)
         natural = self.space.point(centre).natural + padded(gaps)
-        covariances = spread.new_zeros(len(state), self.space.size + 1, max(1, spread.shape[-1]))
-        covariances[:, self.locations.cells, : spread.shape[-1]] = spread
-        return Point(centre, natural, Doubt(self._log_det_gap(strength), covariances, self.locations.slots))
+        by_cell = roots.new_zeros(len(state), self.space.size + 1, max(1, roots.shape[-1]))
+        by_cell[:, self.locations.cells, : roots.shape[-1]] = roots
+        return Point(centre, natural, Doubt(self._log_det_gap(strength), by_cell))
 
     def entropy(self, state: Tensor) -> Tensor:
         """In the coordinates of the program's own sites, as the priors are."""
-        centre, strength, spread = self.split(state)
+        centre, strength, roots = self.split(state)
         total, gap = self._entropy_of_cells(centre, strength), self._log_det_gap(strength)
         for site in self.matrices:
             total = total + self._entropy_of_matrices(site, centre, strength, gap)
         if self.locations.n_groups:
-            log_det = whitener(spread + self.padding)[1] + self.coupled_vectors * gap[:, self.locations.owner]
+            log_det = (
+                2 * (roots + self.padding).slogdet()[1] + self.coupled_vectors * gap[:, self.locations.owner]
+            )
             total = total + (log_det + self.locations.sizes.to(FLOAT) * (LOG_2PI + 1)).sum(1) / 2
         return total
 
@@ -131,7 +134,7 @@ class Posteriors:
 
     def draw(self, state: Tensor) -> Tensor:
         """One parameter vector for each state, from torch's global generator."""
-        centre, strength, spread = self.split(state)
+        centre, strength, roots = self.split(state)
         a, b = (dist.Gamma(x.where(x > 0, 1), 1.0).sample() for x in self._shapes(centre, strength))
         vector = (a * centre / strength).where(self.is_a["rate"], centre)
         vector = (a / (a + b)).where(self.is_a["probability"], vector)
@@ -140,8 +143,7 @@ class Posteriors:
             nu = site.matrices(strength)[..., 0, 0]
             posterior = InverseWishart(nu, nu[..., None, None] * site.matrices(centre))
             site.matrices(vector).copy_(posterior.sample())
-        root = torch.linalg.cholesky_ex(spread + self.padding).L
-        noise = root @ torch.randn(*spread.shape[:-1], 1, dtype=FLOAT)
+        noise = roots @ torch.randn(*roots.shape[:-1], 1, dtype=FLOAT)
         for site in self.matrices:
             self._rescale(noise, site, centre, vector)
         change = padded(torch.zeros_like(vector))

@@ -79,17 +79,17 @@ class VariationalBayes:
         is_updated = problem.space.free & ~posteriors.is_a["location"]
         centre = estimate.where(is_updated, centre)
         strength = first.where(is_rate, total).where(is_updated, 1)
-        return torch.cat([centre, strength, self._spread(locations, moments, centre).flatten(1)], 1)
+        return torch.cat([centre, strength, self._roots(locations, moments, centre).flatten(1)], 1)
 
-    def _spread(self, locations: Locations, moments: list[Moments], centre: Tensor) -> Tensor:
-        """The posterior covariance of each group of locations, with the noise at its new centre."""
+    def _roots(self, locations: Locations, moments: list[Moments], centre: Tensor) -> Tensor:
+        """A square root of each group's covariance, at the covariances in `centre`."""
         if not locations.n_groups:
             return centre.new_zeros(len(centre), 0)
         point = self.problem.space.point(centre)
         precision, _ = locations.system(
             moments, [factor.covariances(point, {}) for factor in locations.factors]
         )
-        return locations.basis @ invert(precision) @ locations.basis.mT
+        return locations.basis @ torch.linalg.cholesky_ex(invert(precision)).L
 
     def _extra_scatter(self, locations: Locations, moments: list[Moments]) -> Tensor | float:
         if self.posteriors.is_coupled.all():

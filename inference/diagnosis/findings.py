@@ -76,12 +76,12 @@ def rare_optimum(outcome: Outcome) -> list[Finding]:
 def thin_components(
     problem: Problem, vector: Tensor, grade: Grade, census: dict[str, Census]
 ) -> list[Finding]:
-    """Components that are thin, or that exist only to hold one row."""
+    """Components that are thin, or that exist only to hold a row or three."""
     name, (counts, _) = next(iter(census.items()))
     suspects = torch.zeros(len(counts), dtype=torch.bool)
-    is_continuous = any(factor.is_continuous for factor in problem.structure.factors)
-    if len(census) == 1 and is_continuous and counts.sum() >= 10 * len(counts):
-        suspects = (counts > 0.9) & (counts < 1.5)
+    held = counts / problem.unit_weight
+    if len(census) == 1 and held.sum() >= 10 * len(counts):
+        suspects = (held > 0.9) & (held < (held.sum() / 100).clamp(1.5, 3.5))
     if grade == Grade.THIN:
         expected = problem.expect_at(vector)
         for thin, _ in flaws(problem, expected, expected.objective.isfinite()).values():

@@ -57,7 +57,7 @@ def _off_the_boundary(problem: Problem, vector: Tensor) -> Tensor:
 class Information:
     """The observed information as `shares` of the complete information, one for each of `directions`.
 
-    Only the coordinates that are `kept` take part: the others lie on a boundary, or touch no row.
+    Only the coordinates that are `kept` take part: the others lie on a boundary or a kink, or touch no row.
     """
 
     def __init__(self, problem: Problem, vector: Tensor) -> None:
@@ -70,13 +70,15 @@ class Information:
                 f"{MOST_COORDINATES:,}. Use method='vb' for their spread, or a smaller model."
             )
         complete = observed = self.frame = torch.zeros(0, 0, dtype=FLOAT)
+        self.kept = torch.zeros(0, dtype=torch.bool)
         if coordinates.size:
-            curvature = Curvature(problem, coordinates, vector)
-            complete = curvature(problem.expect_at(vector))
-            observed, self.frame = curvature(None), curvature.frame
-        weights = [float(part.weights.mean()) for part in problem.data if part.weights is not None]
-        diagonal = complete.diagonal().abs()
-        self.kept = diagonal > EMPTY * min([1.0, *weights]) * (~coordinates.has_units).to(FLOAT)
+            curvature, expected = Curvature(problem, coordinates, vector), problem.expect_at(vector)
+            complete, observed, self.frame = curvature(expected), curvature(None), curvature.frame
+            self.kept = complete.diagonal().abs() > EMPTY * problem.unit_weight * (~coordinates.has_units).to(
+                FLOAT
+            )
+            if problem.structure.gradient:
+                self.kept &= ~curvature.kinks(expected, complete)
         self.shares, self.directions = _shares(*(x[self.kept][:, self.kept] for x in (complete, observed)))
 
     @property

@@ -127,10 +127,9 @@ class Gaussian(Factor):
     def penalty(self, doubt: Doubt, covariance: Tensor) -> Tensor:
         """What uncertain parameters add to a row's cost, as a quadratic form in (1, design)."""
         assert self.mean is not None and self.covariance is not None
-        cells, slope = self.mean.cells, self.mean.slope
-        spread = doubt.covariances[:, cells[..., None], doubt.slots[cells][..., None, :]]
-        whitened = whitener(covariance)[0][:, :, :, None] @ slope
-        form = (whitened @ spread[:, :, :, None]).flatten(-2) @ whitened.flatten(-2).mT
+        moves = self.mean.slope @ doubt.roots[:, self.mean.cells][:, :, :, None]
+        whitened = (whitener(covariance)[0][:, :, :, None] @ moves).flatten(-2)
+        form = whitened @ whitened.mT
         form[..., 0, 0] += doubt.log_det_gap[:, self.covariance.cells[..., 0, 0]]
         return form
 

@@ -123,9 +123,14 @@ class Neighbourhoods:
         seeds = self.draw(weights, self.size)
         if spread_out:  # k-means++
             nearest = self.distances(view, seeds[:, 0])
-            for k in range(1, self.size):
-                seeds[:, k] = self.draw(weights * nearest)[:, 0]
-                nearest = nearest.minimum(self.distances(view, seeds[:, k]))
+            for k in range(1, self.size):  # of a few candidates, the one that brings the rows nearest
+                candidates = self.draw(weights * nearest, 1 + int(math.log(self.size)))
+                trials = self.distances(view, candidates).minimum(nearest[:, None])
+                best = (trials * weights[:, None]).sum(2).argmin(1)
+                seeds[:, k], nearest = (
+                    candidates[torch.arange(count), best],
+                    trials[torch.arange(count), best],
+                )
         distances = self.distances(view, seeds)
         width = distances.amin(1).mean(1).clamp(min=1e-14) / self.views[view].shape[1] ** 0.5
         softness = 2 * width * 10 ** (1.3 * uniform(self.random, count) - 1)  # 0.2 to 4 widths
@@ -143,6 +148,11 @@ class Neighbourhoods:
         closest = (len(y) * (0.1 + 0.5 * uniform(self.random, count, self.size, 1))).long()
         width = residuals.abs().sort(2).values.gather(2, closest).clamp(min=1e-6)
         return (-width.log() - 2 * (residuals / width).square().log1p()).softmax(1)
+
+    def in_order(self, guesses: Tensor) -> Tensor:
+        """Each guess with its components sorted by their mean of the first feature."""
+        means = guesses @ self.views[0][:, 0] / guesses.sum(2).clamp(min=1e-300)
+        return guesses.take_along_dim(means.argsort(1)[..., None], 1)
 
     def guesses(self, count: int) -> Tensor:
         """Responsibilities [start, value, row], each soft around random rows."""

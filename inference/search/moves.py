@@ -13,7 +13,7 @@ def _overlaps(responsibilities: Tensor, weights: Tensor) -> Tensor:
 
 
 def _split(r: Tensor, freed: Tensor, sizes: Tensor, near: Neighbourhoods, view: int) -> None:
-    """Give the freed component one side of a large component, cut between two of its rows."""
+    """Give the freed component one side of a component drawn by `sizes`, cut between two of its rows."""
     split = near.draw(sizes.index_fill(0, freed, 0) ** 2)[0]
     first, second = near.distances(view, near.draw(r[split] * near.weights, 2))
     r[freed] = r[split] * (first < second)
@@ -36,15 +36,18 @@ def _cover(r: Tensor, freed: Tensor, misfit: Tensor | None, near: Neighbourhoods
 def relocations(responsibilities: Tensor, misfit: Tensor, near: Neighbourhoods, count: int) -> Tensor:
     """Merge one component into its neighbour, and use it to split another or to cover a patch of rows."""
     overlaps, sizes = _overlaps(responsibilities, near.weights), responsibilities @ near.weights
+    # A component that covers two clusters explains its rows worse than the others do theirs.
+    mean_misfit = responsibilities @ (near.weights * misfit) / sizes.clamp(min=1e-300)
+    strain = sizes * (mean_misfit - mean_misfit.median()).clamp(1e-3, 10)
     moved = responsibilities.repeat(count, 1, 1)
     for turn, r in enumerate(moved):
-        freed = near.draw(overlaps.amax(1) + 0.02)[0]
+        freed = near.draw(overlaps.amax(1) + 0.1 / len(r))[0]
         neighbour = overlaps[freed].argmax() if overlaps[freed].any() else (freed + 1) % len(r)
         r[neighbour] += r[freed]
         r[freed] = 0
         view, kind = divmod(turn, 4)
         if kind % 2:
-            _split(r, freed, sizes, near, view)
+            _split(r, freed, strain if kind == 1 else sizes, near, view)
         else:
             _cover(r, freed, misfit if kind == 0 else None, near, view)
     return moved

@@ -44,6 +44,11 @@ def _smallest_eigenvalue(matrices: Tensor) -> Tensor:
     return matrices[..., 0, 0] if matrices.shape[-1] == 1 else torch.linalg.eigvalsh(matrices)[..., 0]
 
 
+def _is_singular(covariance: Tensor) -> Tensor:
+    spread = covariance.diagonal(0, -2, -1).sqrt()
+    return _smallest_eigenvalue(covariance / outer(spread, spread)) < 1e-12
+
+
 def _gaussian_flaws(
     problem: Problem, factor: Gaussian, expected: Expected, key: str, support: Tensor
 ) -> Flaws:
@@ -55,8 +60,7 @@ def _gaussian_flaws(
     else:
         size = moments.coefficients.abs().sum(-2)
     is_lost_in_rounding = ~(spread > 1e-13 * size).all(-1)
-    is_singular = _smallest_eigenvalue(covariance / outer(spread, spread)) < 1e-12
-    collapsed = is_lost_in_rounding | is_singular
+    collapsed = is_lost_in_rounding | _is_singular(covariance)
     whiten, _ = whitener(ratio((covariance * weight).sum(1, True), weight.sum(1, True)))
     thinness = _smallest_eigenvalue(whiten @ covariance @ whiten.mT)
     count, is_free = moments.count, torch.tensor(True)
@@ -67,7 +71,7 @@ def _gaussian_flaws(
     if factor.contexts is None:
         columns = min(factor.value.shape[1], count.shape[2]) * moments.mean.shape[-1]
     is_used = is_free & (moments.count > 0)
-    thin = (thinness < THIN) & (count < ROWS_PER_DIMENSION * (columns + 1))
+    thin = (thinness < THIN) & (count / problem.unit_weight < ROWS_PER_DIMENSION * (columns + 1))
     if problem.ridge is not None and factor.covariance is not None:
         # A ridge holds up what would collapse. Such a component is legal, but loses to a sound one.
         ridge = problem.ridge[factor.covariance.cells].diagonal(0, -2, -1).sqrt()
@@ -93,7 +97,11 @@ def _opaque_flaws(factor: Opaque, logs: Tensor, weights: Tensor, settled: Tensor
     is_spike = (few | is_on_ties) & (others < columns) & (height > 4) & (~settled[:, None] | (height > 8))
     # The two heights are those of a normal component that is thin, and of one with a millionth the spread.
     is_thin = few & (height > 1 + columns / 2 - math.log(THIN) / 2)
-    return Flaws(is_thin, collapsed=is_spike | (few & (height > 14 * columns)))
+    # If every component collapses alike, none stands out; but it then pins the data to many digits.
+    sizes = rows.abs().amax(0)
+    digits = (peak[..., 0] + sizes.where(sizes > 0, 1).log().sum()) / columns / math.log(10)
+    is_lost = ((few | is_on_ties) & (digits > 12)) | (is_on_ties & (others == 0) & (digits > 5))
+    return Flaws(is_thin, collapsed=is_spike | is_lost | (few & (height > 14 * columns)))
 
 
 def flaws(problem: Problem, expected: Expected, settled: Tensor) -> dict[str, Flaws]:
@@ -105,7 +113,7 @@ def flaws(problem: Problem, expected: Expected, settled: Tensor) -> dict[str, Fl
             found[key] = _gaussian_flaws(problem, factor, expected, key, support)
         elif isinstance(factor, Opaque) and factor.is_continuous and weights is not None:
             live = live or problem.structure.live(expected.point.value)
-            found[key] = _opaque_flaws(factor, live[factor.name], weights, settled)
+            found[key] = _opaque_flaws(factor, live[factor.name], weights / problem.unit_weight, settled)
     return found
 
 
@@ -116,6 +124,11 @@ def grades(problem: Problem, expected: Expected, settled: Tensor) -> Tensor:
         if not problem.has_priors:  # a prior is the user's own word on how thin is too thin
             grade = grade.maximum(torch.where(thin.any(1), Grade.THIN, Grade.SOUND))
         grade = grade.masked_fill(collapsed.any(1), Grade.COLLAPSED)
+    for site in problem.space.having("other"):
+        if site.domain == "definite" and site.name in problem.structure.gradient:
+            grade = grade.masked_fill(
+                _is_singular(site.matrices(expected.point.value)).any(1), Grade.COLLAPSED
+            )
     return grade
 
 

@@ -10,7 +10,7 @@ from ..latents.chain import Chain
 from ..latents.mixture import Potentials
 from ..problem import Problem
 from ..tensors import generator, normal
-from ..updates.curvature import local_basis
+from ..updates.curvature import MOST_COORDINATES, Curvature, local_basis
 from .climb import Climb, Method
 from .guesses import Neighbourhoods, blindly, neighbourhoods, pooled
 from .moves import mergers, relocations
@@ -73,7 +73,7 @@ class Starts:
         count = len(next(iter(guesses.values())))
         states = []
         for members in torch.arange(count).split(self.problem.batch_limit):
-            point = self.problem.space.point(anchor.expand(len(members), -1))
+            point = self.problem.space.point(anchor.expand(count, -1)[members])
             rule = blindly(self.problem, guesses, members)
             states.append(self.method.m_step(self.problem.expect(point, rule)))
         return torch.cat(states)
@@ -83,11 +83,30 @@ class Starts:
         problem = self.problem
         if has_components(problem):
             guesses = {name: near.guesses(count) for name, near in self._near.items()}
-            return self.from_guesses(guesses, self.pooled)
+            if not problem.structure.gradient:
+                return self.from_guesses(guesses, self.pooled)
+            # A program may keep its components in order by positive gaps, so every other start is ready for that.
+            anchors = self.pooled.repeat(count, 1)
+            anchors[::2] = self._with_gaps_opened()
+            for name, near in self._near.items():
+                guesses[name][::2] = near.in_order(guesses[name][::2])
+            return self.from_guesses(guesses, anchors)
         vectors = self.pooled.repeat(count, 1)
         if problem.structure.gradient and count > 1:
             vectors[1:] = self._scattered(vectors[1:])
         return self.method.m_step(problem.expect(problem.space.point(vectors)))
+
+    def _with_gaps_opened(self) -> Tensor:
+        """Pooling leaves a gap too small to feel a gradient. Any such logarithm is set by the data's spread."""
+        problem = self.problem
+        coordinates = Coordinates(problem.space, self.pooled, problem.structure.gradient)
+        observed = [f.value for f in problem.structure.factors if f.is_continuous]
+        if not observed or not 0 < coordinates.size <= MOST_COORDINATES:
+            return self.pooled
+        curvature = Curvature(problem, coordinates, self.pooled, rough=True)
+        u, spread = curvature.u, observed[0][~observed[0].isnan()].std()
+        is_flat = curvature(problem.expect_at(self.pooled)).diagonal().abs() < 0.1
+        return coordinates.vector(u.maximum(spread.log()).where(is_flat & ~coordinates.has_units, u)[None])[0]
 
     def _scattered(self, vectors: Tensor) -> Tensor:
         """With no latent to guess, scatter the parameters by about the spread of a single row."""

@@ -55,6 +55,12 @@ class Search:
     def run(self, starts: int | None, may_merge: bool = False) -> Outcome:
         """Search from so many starts; by default, from as many as are cheap and then from moves."""
         count = starts or default_starts(self.sample)
+        if self.sample.structure.gradient:
+            # If the rows collapse even when pooled, so will every start, but only after many slow steps.
+            pooled = Climb(self.on_sample, self.starts.pooled[None], self.limits)
+            pooled.converged.fill_(True)
+            if grade(pooled) == Grade.COLLAPSED:
+                return Outcome(pooled, Grade.COLLAPSED)
         best = self._race(self.starts.fresh(count))
         if count > 1 and has_components(self.sample) and len(best.climb.history) < self.limits.max_iter:
             if may_merge:
@@ -65,7 +71,9 @@ class Search:
                     best = self._improve(best, FEWEST_MOVES, merging=True)
         if best.climb.converged.all():
             return best
-        finished = self._judge(best.climb.advance(), count)
+        finished = self._judge(best.climb.advance(FINAL_STEPS), count)
+        if finished.grade != Grade.COLLAPSED and not finished.climb.converged.all():
+            finished = self._judge(finished.climb.advance(), count)
         return dataclasses.replace(best, climb=finished.climb, grade=finished.grade)
 
     def _is_in_doubt(self, best: Outcome) -> bool:

@@ -41,6 +41,12 @@ class Curvature:
         matrix = self._adapt(expected) if self.steps is None else self._differences(expected, self.steps)
         return (matrix + matrix.T).nan_to_num(0, 0, 0) / 2
 
+    def kinks(self, expected: Expected, matrix: Tensor) -> Tensor:
+        """The axes along which longer steps find another curvature, as at the corner of a Laplace density."""
+        assert self.steps is not None
+        here, wider = matrix.diagonal(), self._differences(expected, 8 * self.steps).diagonal()
+        return ~((wider - here).abs() <= 0.2 * here.abs())
+
     def _differences(self, expected: Expected | None, steps: Tensor) -> Tensor:
         up, slopes = self.u + (self.frame * steps).T, []
         down = self.u[None] if self.rough else self.u - (self.frame * steps).T
@@ -58,15 +64,15 @@ class Curvature:
         has_units, sizes = self.coordinates.has_units, self.frame.inverse().abs() @ self.u.abs()
         key = ("steps", *self.coordinates.charts)
         ideal = self.problem.cache.get(key, torch.where(has_units & (sizes != 0), 1e-5 * sizes, 1e-4))
-        decades = 3 if self.rough else 2  # how far from the ideal a step may be
+        decades = 2.5 if self.rough else 1  # how far from the ideal a step may be
         for _ in range(MOST_ADAPTATIONS):
             self.steps = steps = ideal
             matrix = self._differences(expected, steps)
-            curvature = matrix.diagonal().abs()
+            curvature = matrix.diagonal().abs() / self.problem.unit_weight
             ideal = torch.minimum(1e-3 * curvature.rsqrt(), 1e4 * steps)
             ideal = ideal.where(curvature.isfinite(), steps / 1e4)
             ideal = ideal.maximum(1e-13 * sizes).where(has_units, ideal.clamp(1e-7, 1e-3))
-            if (((ideal / steps).log10() - 0.5).abs() < decades).all():
+            if ((ideal / steps).log10().abs() < decades).all():
                 break
         self.problem.cache[key] = ideal
         return matrix
