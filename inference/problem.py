@@ -148,7 +148,9 @@ class Problem:
     @cached_property
     def shortcuts(self) -> list[LinearPass | None]:
         """For each part, the linear pass, if that can serve it."""
-        return [LinearPass.over(part, self.compiles(part)) for part in self._placed]
+        conjugate = self.structure.conjugate
+        tally = None if conjugate is None else conjugate.tally[: self.space.size]
+        return [LinearPass.over(part, self.compiles(part), tally) for part in self._placed]
 
     def busy(self) -> AbstractContextManager[None]:
         """The setting in which to run many E-steps."""

@@ -59,7 +59,7 @@ class CodeFeatures(Features):
 class GaussianFeatures(Features):
     """With u = (1, standardised design and value), the upper triangle of u uᵀ at each position."""
 
-    def __init__(self, factor: Gaussian) -> None:
+    def __init__(self, factor: Gaussian, prior_tally: Tensor | None) -> None:
         value = factor.value[0]
         super().__init__(factor, value if factor.design is None else torch.cat([factor.design, value], -1))
         some = self.columns[:: max(1, len(self.columns) // 4096)]
@@ -68,6 +68,10 @@ class GaussianFeatures(Features):
         self.scale = self.scale.where(self.scale > 0, 1)
         positions, self.d = len(value), value.shape[-1]
         width = len(self.centre) // positions
+        self.prior_scatter: Tensor | float = 0.0  # digits lost beside it do no harm
+        if prior_tally is not None and factor.covariance is not None:
+            scatter = factor.covariance(prior_tally[None].to(value.device))[0].diagonal(0, -2, -1)
+            self.prior_scatter = scatter.clamp(min=0) / self.scale.view(positions, width)[:, -self.d :] ** 2
         # Without gaps the constant 1 needs no feature: it is the bias, and its sum is the count.
         self.skip = int(not factor.has_gaps)
         rows, columns = torch.triu_indices(width + 1, width + 1)
@@ -109,9 +113,11 @@ class GaussianFeatures(Features):
         count, raw = sums[..., 0], sums[..., self.triangle[1:]]
         mean = ratio(raw[..., 0], count[..., None])
         scatter = raw[..., 1:] - outer(raw[..., 0], mean)
-        cancelled = scatter.diagonal(0, -2, -1) * FARTHEST < raw[..., 1:].diagonal(0, -2, -1)
         # A design column may well be constant within a component; only the residual's digits matter.
-        cancelled = (cancelled[..., -self.d :] & (count[..., None] > 1e-6)).flatten(1).any(1)
+        left, whole = (x.diagonal(0, -2, -1)[..., -self.d :] for x in (scatter, raw[..., 1:]))
+        cancelled = (
+            (((left + self.prior_scatter) * FARTHEST < whole) & (count[..., None] > 1e-6)).flatten(1).any(1)
+        )
         if self.raw.shape[1] == self.d:
             scale = self.scale.view(-1, self.d)
             mean, scatter = residual[..., 0] + scale * mean, scatter * outer(scale, scale)
@@ -122,14 +128,14 @@ class GaussianFeatures(Features):
         return Moments(count, mean, scatter, coefficients, covariance), too_far | cancelled
 
 
-def features_of(factor: Factor) -> Features | None:
+def features_of(factor: Factor, prior_tally: Tensor | None) -> Features | None:
     """None where the parameters vary by row, the data by state, or the gaps would need a pattern each."""
     base = getattr(factor, "log_base", factor.value)
     if factor.contexts is not None or len(factor.value) > 1 or len(base) > 1 or factor.value.shape[2] == 1:
         return None
     if isinstance(factor, Gaussian):
         is_scalar = factor.design is None and factor.value.shape[-1] == 1
-        return GaussianFeatures(factor) if is_scalar or not factor.has_gaps else None
+        return GaussianFeatures(factor, prior_tally) if is_scalar or not factor.has_gaps else None
     if isinstance(factor, Categorical):
         return CodeFeatures(factor) if factor.lookup.constant.shape[2] <= MOST_CATEGORIES else None
     return CountFeatures(factor) if isinstance(factor, Counts) else None

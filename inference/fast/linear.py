@@ -62,13 +62,13 @@ class LinearPass:
         return (base * part.weights).sum()
 
     @classmethod
-    def over(cls, part: Part, compiled: bool) -> "LinearPass | None":
+    def over(cls, part: Part, compiled: bool, prior_tally: Tensor | None) -> "LinearPass | None":
         """None for a part that does not have this form."""
         varying = [factor for factor in part.factors if factor.row_tensors()]
         is_chain = isinstance(part.latents, Chain) and len(varying) == 1 and varying[0] is part.factors[-1]
         if part.is_live or not varying or not (is_chain or isinstance(part.latents, Mixture)):
             return None
-        features = [each for each in map(features_of, varying) if each is not None]
+        features = [each for factor in varying if (each := features_of(factor, prior_tally))]
         return cls(part, features, compiled) if len(features) == len(varying) else None
 
     @cached_property

@@ -85,7 +85,7 @@ class Starts:
             guesses = {name: near.guesses(count) for name, near in self._near.items()}
             if not problem.structure.gradient:
                 return self.from_guesses(guesses, self.pooled)
-            # A program may keep its components in order by positive gaps, so every other start is ready for that.
+            # A program may keep its components in order by positive gaps. Every other start suits that.
             anchors = self.pooled.repeat(count, 1)
             anchors[::2] = self._with_gaps_opened()
             for name, near in self._near.items():
@@ -97,7 +97,7 @@ class Starts:
         return self.method.m_step(problem.expect(problem.space.point(vectors)))
 
     def _with_gaps_opened(self) -> Tensor:
-        """Pooling leaves a gap too small to feel a gradient. Any such logarithm is set by the data's spread."""
+        """Pooling leaves a gap too small to feel a gradient. Set any such by the data's spread."""
         problem = self.problem
         coordinates = Coordinates(problem.space, self.pooled, problem.structure.gradient)
         observed = [f.value for f in problem.structure.factors if f.is_continuous]
