@@ -116,7 +116,7 @@ def test_what_partitions_cannot_serve_is_refused():
 
 
 def test_a_cluster_fits_more_data_than_its_workers_may_hold():
-    limit, pieces, rows, columns = 900e6, 48, 125_000, 20
+    limit, pieces, rows, columns = 1.4e9, 72, 125_000, 20
     assert pieces * rows * columns * 8 > limit
 
     def piece(block_id):
@@ -128,6 +128,11 @@ def test_a_cluster_fits_more_data_than_its_workers_may_hold():
     settings = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(memory_limit=limit, **settings) as cluster, Client(cluster):
         fit = emzoo.fit(GaussianMixture(2, "spherical"), lazy, init=start, max_iter=1)
+        small = [
+            emzoo.fit(GaussianMixture(2), x, init=START, **STEPS)
+            for x in (da.from_array(two_blobs(900), 300), two_blobs(900))
+        ]
+    assert_same(*small)
     assert fit.n_rows == pieces * rows
     np.testing.assert_allclose(fit.params["weights"], [0.75, 0.25])
     np.testing.assert_allclose(fit.params["means"], np.repeat([[0.5], [10.5]], columns, 1), atol=2e-3)
