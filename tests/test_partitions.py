@@ -1,5 +1,6 @@
 """Data larger than memory give the fit that the same data give in memory."""
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -126,7 +127,9 @@ def test_a_cluster_fits_more_data_than_its_workers_may_hold():
     lazy = da.map_blocks(piece, chunks=((rows,) * pieces, (columns,)), meta=np.empty((0, 0)))
     start = {"weights": 0.5, "means": np.repeat([[1.0], [9.0]], columns, 1), "covariances": 1}
     settings = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(memory_limit=limit, **settings) as cluster, Client(cluster):
+    # A worker past its limit is still killed. One that merely paused would hang the test.
+    no_pause = dask.config.set({"distributed.worker.memory.pause": False})
+    with no_pause, LocalCluster(memory_limit=limit, **settings) as cluster, Client(cluster):
         fit = emzoo.fit(GaussianMixture(2, "spherical"), lazy, init=start, max_iter=1)
         small = [
             emzoo.fit(GaussianMixture(2), x, init=START, **STEPS)
