@@ -155,3 +155,10 @@ def test_a_parameter_without_a_prior_is_named():
 
     with pytest.raises(emzoo.ModelError, match="'rate' has no prior"):
         emzoo.fit(program, COUNTS, method="vb")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_extrapolation_never_leaves_the_family_of_posteriors(seed):
+    blobs = emzoo.datasets.load("sheared-blobs")[["x1", "x2"]]
+    fit = emzoo.fit(models.DirichletProcessMixture(10), blobs, method="vb", starts=1, seed=seed)
+    assert np.diff(fit.history).min() > -1e-8

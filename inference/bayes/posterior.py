@@ -85,6 +85,14 @@ class Posteriors:
         by_cell[:, self.locations.cells, : roots.shape[-1]] = roots
         return Point(centre, natural, Doubt(self._log_det_gap(strength), by_cell))
 
+    def is_proper(self, state: Tensor) -> Tensor:
+        """Extrapolation can take a shape out of its range, where the formulas give finite nonsense."""
+        strength = self.split(state)[1]
+        is_proper = (strength > 0).all(1)
+        for site in self.matrices:
+            is_proper &= (strength[:, site.cells] > site.side - 1).all(1)
+        return is_proper
+
     def entropy(self, state: Tensor) -> Tensor:
         """In the coordinates of the program's own sites, as the priors are."""
         centre, strength, roots = self.split(state)

@@ -120,7 +120,8 @@ class VariationalBayes:
 
     def bound(self, state: Tensor, expected: Expected) -> Tensor:
         """The ELBO, from the E-step at `state`."""
-        return expected.objective + self.posteriors.entropy(state) - self.log_normaliser
+        bound = expected.objective + self.posteriors.entropy(state) - self.log_normaliser
+        return bound.where(self.posteriors.is_proper(state), torch.nan)
 
     def step(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """The ELBO at `state`, and a state at which it is no lower."""
