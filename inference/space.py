@@ -217,17 +217,18 @@ class Space:
         return {name: site.link.restore(site.view(vector)) for name, site in self.sites.items()}
 
     @cached_property
-    def _counted(self) -> Tensor:
-        return (self.is_chance | self.is_a["rate"]).nonzero()[:, 0]
+    def _counted(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The places in use in `Point.natural`: each one's cell, itself, and whether it holds -θ."""
+        places = (self.is_chance | self.is_a["rate"]).repeat(2).nonzero()[:, 0]
+        cells = places % max(1, self.size)
+        return cells, places, self.is_a["rate"][cells] & (places >= self.size)
 
     def point(self, vector: Tensor) -> Point:
         """A batch of vectors, with the natural parameters that follow from them."""
-        cells = self._counted
-        x = vector[:, cells]
-        second = torch.where(self.is_a["rate"][cells], -x, safe_log(1 - x))
-        natural = vector.new_zeros(len(vector), 2 * self.size + 1)
-        places = torch.cat([cells, cells + self.size])
-        return Point(vector, natural.index_copy(1, places, torch.cat([safe_log(x), second], 1)))
+        cells, places, is_exposure = self._counted
+        x = vector.index_select(1, cells)
+        logs = torch.where(is_exposure, -x, safe_log(torch.where(places < self.size, x, 1 - x)))
+        return Point(vector, vector.new_zeros(len(vector), 2 * self.size + 1).index_copy(1, places, logs))
 
     def is_valid(self, vector: Tensor) -> Tensor:
         """For each start, whether it is finite with positive-definite covariances."""

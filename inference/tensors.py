@@ -49,12 +49,12 @@ def inverse(covariance: Tensor) -> Tensor:
 
 def padded(x: Tensor) -> Tensor:
     """With a zero after the last cell. A table entry that no parameter feeds points there."""
-    return torch.nn.functional.pad(x, (0, 1))
+    return torch.constant_pad_nd(x, (0, 1))
 
 
 def outer(x: Tensor, y: Tensor) -> Tensor:
     """x yᵀ along the last axes."""
-    return x[..., :, None] * y[..., None, :]
+    return x.unsqueeze(-1) * y.unsqueeze(-2)
 
 
 def ratio(top: Tensor, bottom: Tensor) -> Tensor:

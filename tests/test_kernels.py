@@ -121,7 +121,8 @@ def apply(function, x):
 def test_exp_is_accurate_and_flushes_to_zero(rng):
     x = np.concatenate([rng.uniform(-650, 0, 4000), rng.uniform(-2, 0, 4000)])
     edges = [0, -651, -720, -1e5, IMPOSSIBLE, -1e300, -np.inf, np.nan]
-    found = apply(simd.exp, [*x, *edges])
+    exp = njit(lambda x: simd.exp_scale(x) * simd.small_exp(simd.exp_remainder(x)), inline="always")
+    found = apply(exp, [*x, *edges])
     assert_allclose(found[:-8], np.exp(x), rtol=1e-15)
     assert_array_equal(found[-8:], [1, 0, 0, 0, 0, 0, 0, np.nan])
 

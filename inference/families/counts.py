@@ -9,12 +9,14 @@ Their statistics are the expected counts. A missing cell has none, and so drops 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..space import Point
+from ..tensors import padded
 from .factor import Factor, Live, one_hot
 
 
@@ -80,15 +82,24 @@ class Counts(Tallied):
 class Categorical(Tallied):
     """The multinomial with one trial, kept as codes so that its cost does not grow with the categories."""
 
-    def _cells(self, batch: int) -> Tensor:
+    def _places(self) -> Tensor:
         """Where each code points in the flattened table. Missing codes point one past its end."""
-        states, n_contexts, n_categories = self.lookup.constant.shape
+        _, n_contexts, n_categories = self.lookup.constant.shape
         positions = torch.arange(self.value.shape[1], device=self.value.device)[:, None]
         cells = (positions if self.contexts is None else self.contexts) * n_categories + self.value[..., 0]
-        return cells.nan_to_num(n_contexts * n_categories).long().expand(batch, states, -1, -1)
+        return cells.nan_to_num(n_contexts * n_categories).long()
+
+    @cached_property
+    def _shared_places(self) -> Tensor | None:
+        """Kept only if every row has the same, as a latent's own site does."""
+        return None if self.row_tensors() else self._places()
+
+    def _cells(self, batch: int) -> Tensor:
+        places = self._places() if self._shared_places is None else self._shared_places
+        return places.expand(batch, len(self.lookup.constant), -1, -1)
 
     def log_density(self, point: Point, live: Live) -> Tensor:
-        table, cells = torch.nn.functional.pad(self.lookup(point).flatten(2), (0, 1)), self._cells(len(point))
+        table, cells = padded(self.lookup(point).flatten(2)), self._cells(len(point))
         return table.gather(2, cells.flatten(2)).view(cells.shape).sum(2)
 
     def statistics(self, point: Point, live: Live, weights: Tensor) -> Tensor:

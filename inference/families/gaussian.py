@@ -27,7 +27,8 @@ class Affine(NamedTuple):
     offset: Tensor
 
     def __call__(self, vector: Tensor) -> Tensor:
-        return torch.einsum("sgmdq,bsgq->bsgmd", self.slope, padded(vector)[:, self.cells]) + self.offset
+        moves = self.slope.flatten(2, 3) @ padded(vector).T[self.cells]
+        return moves.movedim(3, 0).unflatten(3, self.slope.shape[2:4]) + self.offset
 
 
 class Scaled(NamedTuple):

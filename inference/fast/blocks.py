@@ -1,6 +1,7 @@
 """What both kernels do with a block of data: read it into factors, and exponentiate its scores."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +9,27 @@ import numpy as np
 from .compiling import subroutine
 from .products import BLOCK, PITCH, TILE_WIDTH
 from .recipe import EQUALS, PRESENT, PRODUCT, VALUE, Recipe
-from .simd import LANES, exp, gather, lane_numbers, load, log, prefetch, splat, store, where
+from .simd import (
+    LANES,
+    exp_remainder,
+    exp_scale,
+    gather,
+    lane_numbers,
+    load,
+    log,
+    prefetch,
+    small_exp,
+    splat,
+    store,
+    where,
+)
 
 # The first rows of a block's factors. The recipe's own come after them.
 ONE, WEIGHT, RESTART = range(3)
 _RESERVED = 3
 
 # The rows of `Block.scales`.
-PEAK, TOTAL = range(2)
+PEAK, TOTAL, _REMAINDER = range(3)
 
 
 class Layout(NamedTuple):
@@ -29,7 +43,8 @@ class Layout(NamedTuple):
     pairs: np.ndarray  # [features, 2], rows of a block's factors.
 
 
-def lay_out(recipe: Recipe, extra: list[int]) -> Layout:
+@lru_cache(maxsize=16)
+def lay_out(recipe: Recipe, extra: tuple[int, ...]) -> Layout:
     """The recipe's features, then one for each reserved factor in `extra`, then padding."""
     # Any other types would have the kernels compiled again.
     centre, scale = np.array([recipe.centre, recipe.scale], dtype=np.float64)
@@ -82,7 +97,7 @@ def new_block(layout: Layout, states: int) -> Block:
     """Working memory for one thread, since a kernel allocates none."""
     factors = aligned_zeros(_RESERVED + len(layout.kind), PITCH)
     factors[ONE] = 1.0
-    return Block(factors, aligned_zeros(states, PITCH), aligned_zeros(2, PITCH))
+    return Block(factors, aligned_zeros(states, PITCH), aligned_zeros(3, PITCH))
 
 
 @subroutine
@@ -136,9 +151,14 @@ def exponentiate(scores: np.ndarray, scales: np.ndarray) -> None:
             candidate = load(scores, state, at)
             peak = where(candidate > peak, candidate, peak)
         store(scales, PEAK, at, peak)
+    # In one loop, each step would wait for the last, and too few vectors would be under way at once.
     for state in range(len(scores)):
         for at in range(0, BLOCK, LANES):
-            store(scores, state, at, exp(load(scores, state, at) - load(scales, PEAK, at)))
+            x = load(scores, state, at) - load(scales, PEAK, at)
+            store(scales, _REMAINDER, at, exp_remainder(x))
+            store(scores, state, at, exp_scale(x))
+        for at in range(0, BLOCK, LANES):
+            store(scores, state, at, load(scores, state, at) * small_exp(load(scales, _REMAINDER, at)))
 
 
 @subroutine

@@ -86,28 +86,29 @@ class GaussianFeatures(Features):
         self.first = (first[self.skip :] + offsets).flatten()
         self.second = (second[self.skip :] + offsets).flatten()
         centre, scale = self.centre.view(positions, width, 1), self.scale.view(positions, width)
-        self.raw = torch.cat([centre, torch.diag_embed(scale)], -1)  # (design, value) from u
+        raw = torch.cat([centre, torch.diag_embed(scale)], -1)
+        one = torch.eye(1, width + 1, dtype=FLOAT, device=raw.device).expand(positions, 1, -1)
+        # The matrices that take u to (1, design), and to the value.
+        self.predictors, self.observed = torch.cat([one, raw], 1).tensor_split([-self.d], 1)
 
     def natural(self, point: Point) -> tuple[Tensor, Tensor | float, Any]:
         d, coefficients = self.d, self.factor.mean(point.value)
         covariance = self.factor.covariance(point.value)
         whiten, log_det = whitener(covariance)
-        one = torch.eye(1, self.raw.shape[-1], dtype=FLOAT, device=whiten.device).expand(len(self.raw), 1, -1)
-        predictors = torch.cat([one, self.raw[:, :-d]], 1)
-        residual = self.raw[:, -d:] - coefficients.mT @ predictors
+        residual = self.observed - coefficients.mT @ self.predictors
         whitened = whiten @ residual
         form = whitened.mT @ whitened
         too_far = (form.diagonal(0, -2, -1).sum(-1) > FARTHEST).flatten(1).any(1)
         if point.doubt is not None:
-            form = form + predictors.mT @ self.factor.penalty(point.doubt, covariance) @ predictors
-        natural = form.flatten(-2)[..., self.cells] * self.halves
-        natural[..., 0] -= (log_det + d * LOG_2PI) / 2
-        bias = natural[..., 0].sum(2) if self.skip else 0.0
+            form = form + self.predictors.mT @ self.factor.penalty(point.doubt, covariance) @ self.predictors
+        natural = form.flatten(-2).index_select(-1, self.cells) * self.halves
+        constant = natural[..., 0].sub_(log_det + d * LOG_2PI, alpha=0.5)
+        bias = constant.sum(2) if self.skip else 0.0
         return natural[..., self.skip :].flatten(2), bias, (coefficients, covariance, residual, too_far)
 
     def statistics(self, kept: Any, counts: Tensor, sums: Tensor) -> tuple[Moments, Tensor]:
         coefficients, covariance, residual, too_far = kept
-        sums = sums.unflatten(2, (len(self.raw), -1))
+        sums = sums.unflatten(2, (len(self.observed), -1))
         if self.skip:
             sums = torch.cat([counts[:, :, None, None].expand(*sums.shape[:3], 1), sums], -1)
         count, raw = sums[..., 0], sums[..., self.triangle[1:]]
@@ -118,11 +119,11 @@ class GaussianFeatures(Features):
         cancelled = (
             (((left + self.prior_scatter) * FARTHEST < whole) & (count[..., None] > 1e-6)).flatten(1).any(1)
         )
-        if self.raw.shape[1] == self.d:
+        if self.factor.design is None:
             scale = self.scale.view(-1, self.d)
             mean, scatter = residual[..., 0] + scale * mean, scatter * outer(scale, scale)
         else:
-            design = self.raw[:, : -self.d].expand(*residual.shape[:3], -1, -1)
+            design = self.predictors[:, 1:].expand(*residual.shape[:3], -1, -1)
             shift, slope = torch.cat([design, residual], -2).tensor_split([1], -1)
             mean, scatter = (shift + slope @ mean[..., None])[..., 0], slope @ scatter @ slope.mT
         return Moments(count, mean, scatter, coefficients, covariance), too_far | cancelled

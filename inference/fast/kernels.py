@@ -4,7 +4,8 @@ Parameters come as a batch of B members, for K states and F features. These func
 share out the work. The kernels hold no lock and no state, so any threads may call them at once.
 """
 
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from .stretches import Chain, sum_chain
 from .threads import map_in_threads, split
 
 # Work is counted in features, for one row and one state. Less than this does not repay starting a thread.
-_WORK_PER_THREAD = 4_000_000
+_WORK_PER_THREAD = 2_000_000
 _WORK_OF_NORMALISING = 20
 _WORK_OF_RECURSIONS = 100
 
@@ -56,20 +57,20 @@ def mixture_sums(
     if weights is not None and weights.shape != (len(columns),):
         raise ValueError(f"Expected a weight for each of {len(columns)} rows, not shape {weights.shape}.")
     data = _read_only(columns)
-    layout = lay_out(recipe, extra=[ONE])
+    layout = lay_out(recipe, extra=(ONE,))
     coefficients = _coefficients(layout, natural, bias)
 
-    def sum_share(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        log_likelihood, sums = aligned_zeros(members, LANES), aligned_zeros(*coefficients.shape)
+    def call_for(rows: slice) -> tuple[Any, ...]:
         row_weights = _weight_column(None if weights is None else weights[rows])
-        block = new_block(layout, states)
-        sum_rows(data[rows], row_weights, layout, coefficients, bool(hard), block, log_likelihood, sums)
-        return log_likelihood.sum(axis=1), sums
+        results = aligned_zeros(members, LANES), aligned_zeros(*coefficients.shape)
+        return data[rows], row_weights, layout, coefficients, bool(hard), new_block(layout, states), *results
 
+    # All the calls are ready before any starts, so that no thread waits for the interpreter.
     threads = _useful_threads(threads, len(data) * members * states * (features + _WORK_OF_NORMALISING))
-    parts = map_in_threads(sum_share, split(len(data), threads, multiple=BLOCK))
-    log_likelihood, sums = (np.sum(arrays, axis=0) for arrays in zip(*parts, strict=True))
-    return MixtureSums(log_likelihood, sums[:, features].copy(), sums[:, :features].swapaxes(1, 2).copy())
+    calls = [call_for(rows) for rows in split(len(data), threads, multiple=BLOCK)]
+    map_in_threads(lambda call: sum_rows(*call), calls)
+    lanes, sums = (reduce(np.add, (call[result] for call in calls)) for result in (-2, -1))
+    return MixtureSums(lanes.sum(axis=1), sums[:, features].copy(), sums[:, :features].swapaxes(1, 2).copy())
 
 
 def chain_sums(
@@ -95,7 +96,7 @@ def chain_sums(
     restarts = np.zeros((steps + 1, 1), dtype=np.uint8)
     restarts[0] = restarts[lengths.cumsum()] = 1
     step_weights = _weight_column(None if weights is None else np.repeat(weights, lengths))
-    layout = lay_out(recipe, extra=[ONE, RESTART])
+    layout = lay_out(recipe, extra=(ONE, RESTART))
     chain = Chain(_read_only(columns), step_weights, restarts, layout)
     coefficients = _coefficients(layout, natural, bias, log_start)
     transitions = np.exp(np.where(log_transitions < EXP_FLOOR, -np.inf, log_transitions), dtype=np.float64)

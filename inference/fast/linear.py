@@ -87,7 +87,8 @@ class LinearPass:
         if len(self.columns) * sum(self.sizes) > MOST_STORED_FEATURES[self.columns.device.type]:
             return None
         x = self.columns.T
-        centre, scale, kind, first, second = (torch.from_numpy(a).to(x.device) for a in self.recipe)
+        arrays = vars(self.recipe).values()
+        centre, scale, kind, first, second = (torch.from_numpy(a).to(x.device) for a in arrays)
         v = ((x - centre[:, None]) / scale[:, None]).nan_to_num()
         table = v[first].contiguous()
         table[kind == PRODUCT] *= v[second[kind == PRODUCT]]

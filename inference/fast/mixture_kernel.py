@@ -5,7 +5,7 @@ import numpy as np
 from .blocks import PEAK, TOTAL, WEIGHT, Block, Layout, add_log_likelihood, exponentiate, read_block
 from .compiling import kernel, subroutine
 from .products import BLOCK, accumulate, score
-from .simd import LANES, load, splat, store, where
+from .simd import LANES, load, log, splat, store, where
 
 
 @subroutine
@@ -20,6 +20,32 @@ def _keep_first_maximum(scores: np.ndarray, scales: np.ndarray) -> None:
         store(scales, PEAK, at, peak)
         for state in range(len(scores)):
             store(scores, state, at, where(winner == state, 1.0, 0.0))
+
+
+@subroutine
+def _normalise(block: Block) -> None:
+    """Scale each row's scores to add up to its weight."""
+    factors, scores, scales = block
+    for at in range(0, BLOCK, LANES):
+        total = splat(0.0)
+        for state in range(len(scores)):
+            total += load(scores, state, at)
+        store(scales, TOTAL, at, total)
+        share = load(factors, WEIGHT, at) / total
+        for state in range(len(scores)):
+            store(scores, state, at, load(scores, state, at) * share)
+
+
+@subroutine
+def _add_evenly_weighted(block: Block, log_likelihood: np.ndarray, member: int) -> None:
+    """As `add_log_likelihood`, with one logarithm. Each TOTAL is from 1 to the number of states."""
+    factors, _, scales = block
+    peaks, product = splat(0.0), splat(1.0)
+    for at in range(0, BLOCK, LANES):
+        peaks += load(scales, PEAK, at)
+        product *= load(scales, TOTAL, at)
+    total = load(factors, WEIGHT, 0) * (peaks + log(product))
+    store(log_likelihood, member, 0, load(log_likelihood, member, 0) + total)
 
 
 @kernel
@@ -43,14 +69,9 @@ def sum_rows(
                 _keep_first_maximum(scores, scales)
             else:
                 exponentiate(scores, scales)
-
-            for at in range(0, BLOCK, LANES):
-                total = splat(0.0)
-                for state in range(len(scores)):
-                    total += load(scores, state, at)
-                store(scales, TOTAL, at, total)
-                share = load(factors, WEIGHT, at) / total
-                for state in range(len(scores)):
-                    store(scores, state, at, load(scores, state, at) * share)
-            add_log_likelihood(block, log_likelihood, member)
+            _normalise(block)
+            if len(weights) == 1 and first + BLOCK <= len(data):
+                _add_evenly_weighted(block, log_likelihood, member)
+            else:
+                add_log_likelihood(block, log_likelihood, member)
             accumulate(factors, layout.pairs, sums[member], scores)

@@ -1,13 +1,14 @@
 """How a row of data becomes the features T(x) in log p = natural . T(x) + bias."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 PRESENT, VALUE, PRODUCT, EQUALS = range(4)
 
 
-class Recipe(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Recipe:
     """With v = (x - centre) / scale, and 0 where x is NaN, feature f is by its `kind`:
 
     PRESENT  1 where x[first] is not NaN

@@ -10,6 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -17,6 +18,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model
+from numpy.polynomial import Chebyshev, Polynomial
 
 from .compiling import intrinsic
 
@@ -32,6 +34,7 @@ _FLAGS = ir.VectorType(ir.IntType(1), LANES)
 
 _MANTISSA_BITS = 52
 _EXPONENT_BIAS = 1023
+_ROUNDER = 1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS  # Adding so large a number rounds to an integer.
 # log 2 in two parts, the first so short that its product with an exponent is exact.
 _LOG_2_HEAD = 0.693145751953125
 _LOG_2_TAIL = 1.4286068203094173e-06
@@ -126,6 +129,7 @@ _define(operator.add, operator.add, _floats)
 _define(operator.iadd, operator.add, _floats)
 _define(operator.sub, operator.sub, _floats)
 _define(operator.mul, operator.mul, _floats)
+_define(operator.imul, operator.mul, _floats)
 _define(operator.truediv, operator.truediv, _floats)
 _define(operator.lt, lambda left, right: left.compare("<", right), _flags)
 _define(operator.gt, lambda left, right: left.compare(">", right), _flags)
@@ -144,27 +148,44 @@ def where(condition: Vector, if_true: Vector | float, if_false: Vector | float) 
     )
 
 
-def _polynomial(x: Vector, coefficients: Sequence[Vector | float]) -> Vector:
-    """By Estrin's scheme, whose chains of dependent steps are much shorter than Horner's."""
-    terms = [x * odd + even for even, odd in zip(coefficients[::2], coefficients[1::2], strict=False)]
-    if len(coefficients) == 2:
-        return terms[0]
-    return _polynomial(x * x, [*terms, *coefficients[2 * len(terms) :]])
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    """Horner's rule on the even and the odd powers side by side, so that neither waits for the other."""
+    square = x * x
+
+    def in_squares(terms: Sequence[float]) -> Vector:
+        *lower, second, top = terms
+        return reduce(lambda total, term: total * square + term, reversed(lower), square * top + second)
+
+    return in_squares(coefficients[1::2]) * x + in_squares(coefficients[::2])
+
+
+def _in_lowest_bits(x: Vector) -> Vector:
+    """The n of x = n log 2 + r, with |r| <= log(2) / 2, as a biased exponent at the end of the mantissa."""
+    return x * (1 / math.log(2)) + _ROUNDER
 
 
 @_lanewise
-def exp(x: Vector) -> Vector:
-    """For x below 700. With x = n log 2 + r and |r| <= log(2) / 2, exp(x) is 2**n times a short series."""
+def exp_remainder(x: Vector) -> Vector:
+    """The r of exp(x) = exp_scale(x) * small_exp(r), for x below 700."""
+    n = _in_lowest_bits(x) - _ROUNDER
+    return where(x.compare("<", EXP_FLOOR), 0.0, x - n * _LOG_2_HEAD - n * _LOG_2_TAIL)
+
+
+@_lanewise
+def exp_scale(x: Vector) -> Vector:
+    """The power of two nearest to exp(x); 0 below EXP_FLOOR."""
     builder = x.builder
-    vanishes = x.compare("<", EXP_FLOOR)
-    # Adding so large a number rounds to an integer, and leaves n's biased exponent in the lowest bits.
-    rounder = 1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS
-    shifted = x * (1 / math.log(2)) + rounder
-    n = shifted - rounder
-    r = x - n * _LOG_2_HEAD - n * _LOG_2_TAIL
-    bits = builder.shl(builder.bitcast(shifted.value, _INTEGERS), _INTEGERS([_MANTISSA_BITS] * LANES))
-    series = _polynomial(r, [1 / math.factorial(power) for power in range(13)])
-    return where(vanishes, 0.0, series * Vector(builder, builder.bitcast(bits, _FLOATS)))
+    exponent = builder.bitcast(_in_lowest_bits(x).value, _INTEGERS)
+    bits = builder.shl(exponent, _INTEGERS([_MANTISSA_BITS] * LANES))
+    return where(x.compare("<", EXP_FLOOR), 0.0, Vector(builder, builder.bitcast(bits, _FLOATS)))
+
+
+@_lanewise
+def small_exp(r: Vector) -> Vector:
+    """Taylor's series, less the Chebyshev polynomial that cancels its last term: as close, but shorter."""
+    taylor = Polynomial([1 / math.factorial(power) for power in range(13)])
+    ripple = Chebyshev.basis(12, [-math.log(2) / 2, math.log(2) / 2]).convert(kind=Polynomial)
+    return _polynomial(r, (taylor - ripple * (taylor.coef[-1] / ripple.coef[-1])).coef[:12].tolist())
 
 
 @_lanewise

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import pairwise
 from typing import TypeVar
 
@@ -11,6 +11,9 @@ import torch
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_SWITCHING = threading.Lock()
+_OWN = threading.local()
 
 
 def split(count: int, shares: int, multiple: int = 1) -> list[slice]:
@@ -22,16 +25,13 @@ def split(count: int, shares: int, multiple: int = 1) -> list[slice]:
 
 
 def map_in_threads(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-    """Run each task in a thread of its own, the first in the caller's."""
+    """Run the tasks side by side, the first in the caller's thread."""
     if len(tasks) < 2:
         return [function(task) for task in tasks]
-    with ThreadPoolExecutor(len(tasks)) as pool:
+    standing = getattr(_OWN, "pool", None)
+    with nullcontext(standing) if standing else ThreadPoolExecutor(len(tasks)) as pool:
         others = [pool.submit(function, task) for task in tasks[1:]]
         return [function(tasks[0]), *(future.result() for future in others)]
-
-
-_SWITCHING = threading.Lock()
-_OWN = threading.local()
 
 
 def kernel_threads() -> int:
@@ -41,21 +41,17 @@ def kernel_threads() -> int:
 
 @contextmanager
 def cores_for_kernels() -> Iterator[None]:
-    """Run this thread's torch on one core. After each tiny operation its idle workers would otherwise spin
-    for milliseconds, on the cores that the kernels need.
+    """Keep threads waiting for the kernels, and run this thread's torch on one core. After each tiny
+    operation its idle workers would otherwise spin for milliseconds, on the cores that the kernels need.
     """
-    with _SWITCHING:
-        threads = torch.get_num_threads()
-        switches = threads > 1 and torch.backends.openmp.is_available()
-        if switches:
-            torch.set_num_threads(1)
-            # That also set the default for new threads, which a thread of its own can put back.
-            with ThreadPoolExecutor(1) as other:
-                other.submit(torch.set_num_threads, threads).result()
-            _OWN.threads = threads
-    try:
+    with ExitStack() as undo:
+        with _SWITCHING:
+            threads = torch.get_num_threads()
+            if threads > 1 and torch.backends.openmp.is_available():
+                undo.callback(vars(_OWN).clear)
+                undo.callback(torch.set_num_threads, threads)
+                _OWN.threads, _OWN.pool = threads, undo.enter_context(ThreadPoolExecutor(threads - 1))
+                torch.set_num_threads(1)
+                # That also set the default for new threads, which another thread can put back.
+                _OWN.pool.submit(torch.set_num_threads, threads).result()
         yield
-    finally:
-        if switches:
-            _OWN.threads = None
-            torch.set_num_threads(threads)

@@ -83,16 +83,19 @@ def with_ridge(problem: Problem, per_column: Tensor) -> Problem:
     return dataclasses.replace(problem, ridge=ratio(total, count)[:-1])
 
 
-def _starved(problem: Problem, expected: Expected, total: Tensor) -> Tensor:
-    """The variances of columns that a component's rows all lack, which other rows' traces would collapse."""
-    rows = total.new_zeros(1, problem.space.size + 1)
-    for factor, _, counts, _ in expected.entries.values():
-        if isinstance(factor, Gaussian) and factor.covariance is not None and factor.has_gaps:
-            cells = factor.covariance.cells[..., 0, 0]
-            rows = rows.expand(len(total), -1).index_add(
-                1, cells.flatten(), counts.repeat_interleave(cells.shape[1], 1)
-            )
-    return total < (1e-3 * rows[:, :-1]).clamp(max=0.05 * problem.unit_weight)
+def _is_supported(problem: Problem, expected: Expected, total: Tensor) -> Tensor:
+    """False with no rows, or in a column that a component's rows all lack: stray traces would collapse it."""
+    gapped = [
+        (factor.covariance.cells[..., 0, 0], counts)
+        for factor, _, counts, _ in expected.entries.values()
+        if isinstance(factor, Gaussian) and factor.covariance is not None and factor.has_gaps
+    ]
+    if not gapped:
+        return total > 0
+    rows = total.new_zeros(len(total), problem.space.size + 1)
+    for cells, counts in gapped:
+        rows.index_add_(1, cells.flatten(), counts.repeat_interleave(cells.shape[1], 1))
+    return (total > 0) & (total >= (1e-3 * rows[:, :-1]).clamp(max=0.05 * problem.unit_weight))
 
 
 def closed_form(problem: Problem, vector: Tensor, expected: Expected) -> Tensor:
@@ -101,10 +104,10 @@ def closed_form(problem: Problem, vector: Tensor, expected: Expected) -> Tensor:
     vector = locations.update(vector, moments)
     first, second = tally(problem, vector, expected)
     estimate, total = shares(problem, first, second)
-    # A prior can make a count negative. The density is then unbounded, and has no mode to find.
-    unbounded = (second < 0) | ((first < 0) & ~problem.space.is_a["covariance"])
     estimate = estimate if problem.ridge is None else estimate + problem.ridge
-    estimate = estimate.where((total != 0) & ~_starved(problem, expected, total), vector).masked_fill(
-        unbounded, torch.nan
-    )
+    estimate = estimate.where(_is_supported(problem, expected, total) | total.isnan(), vector)
+    if problem.has_priors:
+        # A prior can make a count negative. The density is then unbounded, and has no mode to find.
+        unbounded = (second < 0) | ((first < 0) & ~problem.space.is_a["covariance"])
+        estimate = estimate.masked_fill(unbounded, torch.nan)
     return estimate.where(movable_cells(problem), vector)

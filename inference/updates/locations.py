@@ -97,6 +97,12 @@ class Locations:
         self.is_plain = are_all_copies and not meets_several_covariances.any()
 
     @cached_property
+    def _moving(self) -> list[Tensor | None]:
+        """Each factor's cells end to end, with `size` for those that stay; None if all do."""
+        pairs = zip(self.means, self.active, strict=True)
+        return [m.cells.where(active, self.size).flatten() if active.any() else None for m, active in pairs]
+
+    @cached_property
     def _in_slots(self) -> list[Tensor]:
         """Each factor's slope, with its last axis laid out as the slots of the group."""
         slopes = []
@@ -156,14 +162,15 @@ class Locations:
         if self.is_plain:
             # Each mean is a weighted average of its rows, whatever the covariance.
             total = change.clone()
-            for mean, active, each in zip(self.means, self.active, moments, strict=True):
-                weight = (each.count / each.covariance[..., 0, 0])[..., None] * active
-                if active.any():
-                    change.index_add_(1, mean.cells.flatten(), (weight * each.mean).flatten(1))
-                    total.index_add_(1, mean.cells.flatten(), weight.flatten(1))
-            return vector + ratio(change, total)[:, :-1]
-        precision, gradient = self.system(moments, [each.covariance for each in moments])
-        change[:, self.cells] = (self.basis @ invert(precision) @ gradient[..., None])[..., 0]
+            for cells, each in zip(self._moving, moments, strict=True):
+                if cells is not None:
+                    weight = (each.count / each.covariance[..., 0, 0]).unsqueeze(-1).expand_as(each.mean)
+                    change.index_add_(1, cells, (weight * each.mean).flatten(1))
+                    total.index_add_(1, cells, weight.flatten(1))
+            change = ratio(change, total)
+        else:
+            precision, gradient = self.system(moments, [each.covariance for each in moments])
+            change[:, self.cells] = (self.basis @ invert(precision) @ gradient[..., None])[..., 0]
         return vector + change[:, :-1]
 
 
