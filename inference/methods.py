@@ -28,11 +28,10 @@ from .tensors import own_autograd
 
 def fit_em(task: Task, options: Options, priors: bool, hard: bool = False) -> Result:
     """`em`; with `priors`, `map-em`; with `hard`, `hard-em`."""
-    found = task.survey(priors)
-    found.check_whole()
     doubts: list[Values] = []
     while True:
-        optimiser = Optimiser(task, task.pose(found, doubts), partial(EM, hard=hard), options)
+        problem = task.problem(priors, options.seed, doubts)
+        optimiser = Optimiser(task, problem, partial(EM, hard=hard), options)
         outcome = optimiser.run()
         # A closed form that the probes passed but the answer refutes is dropped, and the fit is redone.
         doubts.append(optimiser.space.restore(outcome.vector))
@@ -48,9 +47,7 @@ def fit_em(task: Task, options: Options, priors: bool, hard: bool = False) -> Re
 
 def fit_vb(task: Task, options: Options) -> Result:
     """`vb`: the mean-field posterior, with its mean as the estimate."""
-    found = task.survey(priors=True)
-    found.check_whole()
-    problem = task.pose(found)
+    problem = task.problem(priors=True, seed=options.seed)
     check_conjugate(problem.structure, "vb")
     optimiser = Optimiser(task, problem, VariationalBayes, options)
     climb = optimiser.run().climb
@@ -157,4 +154,4 @@ def shared_start(task: Task, options: Options, names: list[str]) -> tuple[dict[s
 @own_autograd()
 def maximum_likelihood(task: Task, options: Options) -> float:
     """EM's optimum alone, with no ordering and no findings: for the many fits of a bootstrap."""
-    return Optimiser(task, task.pose(task.survey(priors=False)), EM, options).run().objective
+    return Optimiser(task, task.problem(priors=False, any_program=True), EM, options).run().objective

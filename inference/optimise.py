@@ -41,14 +41,14 @@ class Optimiser:
         if options.ridge is not None:
             rows = with_ridge(rows, options.ridge)
         self.task, self.rows, self.options = task, rows, options
-        self.problem, self.space = task.whole(rows), rows.space
+        self.problem, self.space = rows.compact(), rows.space
         self.method = method(self.problem)
         self.init = given_values(self.space.sites, options.init, "init")
 
     @cached_property
     def sample(self) -> Problem:
-        in_memory = self.problem if self.task.partitions is None else self.rows.compact()
-        return subsample(in_memory, generator(self.options.seed))
+        held = self.problem.held
+        return subsample(held if held is self.problem else held.compact(), generator(self.options.seed))
 
     @cached_property
     def ordering(self) -> Ordering:

@@ -65,6 +65,7 @@ class Part:
     factors: list[Factor]
     weights: Tensor | None = None  # per unit
     labels: Potentials = field(default_factory=dict)
+    numbers: Tensor | None = None  # where only some units are here: each one's place in the data
 
     @property
     def is_live(self) -> bool:
@@ -106,6 +107,11 @@ class Part:
         labels = {name: take_rows(x, index, 2) for name, x in self.labels.items()}
         factors = [factor.take(index) for factor in self.factors]
         return Part(self.role, self.latents.resized(units), factors, weights, labels)
+
+    def select(self, rows: Tensor, weights: Tensor | None = None) -> "Part":
+        """As `take`, but the rows keep their numbers."""
+        numbers = rows if self.numbers is None else self.numbers[rows]
+        return dataclasses.replace(self.take(rows, weights), numbers=numbers)
 
     def labels_of(self, rows: Tensor) -> Potentials:
         """The known labels of these rows."""
@@ -165,7 +171,7 @@ class Part:
             return self
         part = dataclasses.replace(self, factors=_merge_columns(self.factors))
         if part.weights is not None and (part.weights == 0).any():
-            part = part.take(part.weights.nonzero()[:, 0])
+            part = part.select(part.weights.nonzero()[:, 0])
         if not part._has_repeats():
             return part
         first, codes = distinct(fingerprints(part._columns()))
@@ -174,7 +180,7 @@ class Part:
         if not all(same(x, x[first][codes]) for x in part._columns()):  # two rows share a fingerprint
             return part
         weights = torch.ones(len(codes), dtype=FLOAT) if part.weights is None else part.weights
-        return part.take(first, torch.zeros(len(first), dtype=FLOAT).index_add_(0, codes, weights))
+        return part.select(first, torch.zeros(len(first), dtype=FLOAT).index_add_(0, codes, weights))
 
     def _columns(self) -> Iterator[Tensor]:
         """Everything that varies by row, as vectors over the rows."""

@@ -15,11 +15,14 @@ from .tensors import FLOAT
 
 UNKNOWN = -1
 
+Labels = Tensor | Mapping[str, Tensor] | None
+"""A known value or UNKNOWN for each row: of the only latent, or by site."""
+
 
 def pose(
     structure: Structure,
     weights: Tensor | None = None,
-    labels: Tensor | Mapping[str, Tensor] | None = None,
+    labels: Labels = None,
     device: torch.device = CPU,
 ) -> Problem:
     """A problem with parts of its own, so that the structure can be posed again."""

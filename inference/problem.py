@@ -1,11 +1,12 @@
 """A structure together with the rows to fit it to: the E-step, and the gradient that follows from it."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -23,6 +24,10 @@ from .tensors import FLOAT, map_tensors
 CPU = torch.device("cpu")
 BATCH_CELLS = 2**21
 """About how many numbers a batch of starts may hold at once."""
+LIVE_OVERHEAD = 8
+"""Autograd keeps about so many times more of a density that the program evaluates."""
+
+Answer = TypeVar("Answer")
 
 
 class Entry(NamedTuple):
@@ -34,7 +39,7 @@ class Entry(NamedTuple):
     weights: Tensor | None  # the responsibilities, for a factor that the program must evaluate
 
 
-@dataclass
+@dataclass(frozen=True)
 class Expected:
     """What an E-step found, for a batch of starts."""
 
@@ -57,6 +62,10 @@ class Expected:
         return Expected(log_likelihood, log_prior, entries, self.point.take(members), self.rule)
 
 
+def _is_same(point: Point, other: Point) -> bool:
+    return point.value.equal(other.value) and point.natural.equal(other.natural)
+
+
 @dataclass
 class Problem:
     """A program as it was read, with its rows, their weights and labels, and where to compute."""
@@ -66,6 +75,7 @@ class Problem:
     device: torch.device = CPU
     compiled: bool | None = None  # None: decide by each part's size
     ridge: Tensor | None = None  # added to the parameters after each M-step
+    first_row: int = 0  # of a partition
     cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -119,7 +129,8 @@ class Problem:
 
     def batch_limit_for(self, cost: int) -> int:
         """How many parameter vectors fit in a batch, if each takes so many numbers beside its own."""
-        return max(1, BATCH_CELLS // max(cost, 8 * self.space.size))
+        overhead = LIVE_OVERHEAD if any(part.is_live for part in self.data) else 1
+        return max(1, BATCH_CELLS // max(overhead * cost, 8 * self.space.size))
 
     def part_with(self, latent: str) -> Part:
         """The part that holds this latent."""
@@ -127,12 +138,40 @@ class Problem:
 
     def compiles(self, part: Part) -> bool:
         """Whether numba's kernels serve this part."""
-        wanted = is_worth_compiling(part) if self.compiled is None else self.compiled
+        wanted = is_worth_compiling(part, part.rows) if self.compiled is None else self.compiled
         return wanted and self.device == CPU and part.role == "data"
 
     def with_parts(self, parts: list[Part]) -> "Problem":
         """The same program and settings over other rows."""
-        return Problem(self.structure, parts, self.device, self.compiled, self.ridge)
+        return Problem(self.structure, parts, self.device, self.compiled, self.ridge, self.first_row)
+
+    def only(self, parts: list[Part], priors: bool) -> "Problem":
+        """The share of the objective that some of its parts make up, with or without the conjugate priors."""
+        conjugate = self.structure.conjugate if priors else None
+        structure = dataclasses.replace(self.structure, parts=parts, conjugate=conjugate, matches={})
+        return dataclasses.replace(self.with_parts(parts), structure=structure)
+
+    @property
+    def held(self) -> "Problem":
+        """The problem over the rows that are in memory: all, or a sample that stands for the partitions."""
+        return self
+
+    @property
+    def examinable(self) -> "Problem":
+        """Where to look at components. With no statistics to go by, that takes the rows themselves."""
+        return self.held if any(part.is_live for part in self.data) else self
+
+    def each(self, function: Callable[["Problem"], Answer]) -> Iterable[Answer]:
+        """The function, which pickles, of every partition as a problem; with no partitions, of this one."""
+        return [function(self)]
+
+    def numbered(self, rows: Tensor, among: int | None = None) -> Tensor:
+        """The user's numbers for some units; or for some rows `among` so many, which the units share."""
+        part = self.data[0]
+        each = 1 if among is None else max(1, among // part.latents.units)
+        if part.numbers is not None:
+            rows = part.numbers[rows // each] * each + rows % each
+        return self.first_row * each + rows
 
     def compact(self) -> "Problem":
         """The same objective with less work. Its rows are no longer the user's."""
@@ -159,6 +198,17 @@ class Problem:
 
     def expect(self, point: Point, rule: Rule = SOFT, live: Live | None = None) -> Expected:
         """The E-step, for a batch of starts. `live` saves a run of the program that was already made."""
+        if len(point) > 1 or point.doubt is not None or rule.guesses is not None or live is not None:
+            return self._expect(point, rule, live)
+        # A fit's last step is asked for again by its grade, its census and its result.
+        last = self.cache.get("expected")
+        if last is None or last.rule != rule or not _is_same(last.point, point):
+            self.cache["expected"] = last = self._expect(
+                Point(point.value.clone(), point.natural), rule, None
+            )
+        return last
+
+    def _expect(self, point: Point, rule: Rule, live: Live | None) -> Expected:
         live = self.structure.live(point.value) if live is None else live
         log_likelihood, log_prior = torch.zeros(2, len(point), dtype=FLOAT)
         entries = {}
@@ -209,7 +259,7 @@ class Problem:
         """The answers at one parameter vector, as a batch of one."""
         return self.answers(self.space.point(vector[None]))
 
-    def live_term(self, point: Point, live: Live, expected: Expected) -> Tensor | float:
+    def _live_term(self, point: Point, live: Live, expected: Expected) -> Tensor | float:
         """The expected log density of the factors that have no statistics."""
         return sum(
             (factor.log_density(point, live).where(weights != 0, 0) * weights).sum((1, 2))
@@ -234,7 +284,7 @@ class Problem:
                 with torch.no_grad():
                     detached = map_tensors(Tensor.detach, live)
                     anchor = self.expect(self.space.point(vector.detach()), live=detached)
-            total = self.live_term(point, live, anchor) + 0 * u.sum(1)  # in the graph even if constant
+            total = self._live_term(point, live, anchor) + 0 * u.sum(1)  # in the graph even if constant
             for factor, statistics, *_ in anchor.entries.values():
                 if statistics is not None and not factor.is_live:
                     total = total + factor.expected(point, statistics)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -100,21 +101,21 @@ class Fixed:
         return torch.stack(ahead[1:], 1)
 
 
-def _posed(task: Task, priors: bool, values: Values) -> tuple[Problem, Tensor]:
+def _posed(read: Callable[..., Problem], values: Values) -> tuple[Problem, Tensor]:
     """The problem, read so that its tables hold at the first of the values; and their vectors."""
-    found = task.survey(priors)
-    problem = task.pose(found, any_sites=True)
+    problem = read(doubts=())
     vectors = problem.space.store(values)
     first = problem.space.restore(vectors.flatten(0, -2)[0] if vectors.dim() > 1 else vectors)
     if not problem.structure.holds_at(first):
-        problem = task.pose(found, [first])
+        problem = read(doubts=[first])
     return problem, problem.space.store(values)
 
 
 @own_autograd()
 def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
     """[chain, draw, unit], with the latents summed out."""
-    problem, vectors = _posed(dataclasses.replace(task, fixed=None), False, draws)
+    found = dataclasses.replace(task, fixed=None).survey(priors=False)
+    problem, vectors = _posed(partial(task.pose, found, any_sites=True), draws)
     logs = [problem.answers(point).log_marginal for point in problem.in_batches(vectors.flatten(0, 1))]
     return torch.cat(logs).unflatten(0, vectors.shape[:2])
 
@@ -122,21 +123,21 @@ def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
 @own_autograd()
 def standard_errors(task: Task, params: Values, priors: bool, derive: Callable[[Values], Values]) -> Values:
     """From the observed information at `params`, for the sites and what `derive` makes of them."""
-    problem, vector = _posed(task, priors, params)
-    return Information(task.whole(problem), vector).standard_errors(derive)
+    problem, vector = _posed(partial(task.problem, priors, any_program=True), params)
+    return Information(problem.compact(), vector).standard_errors(derive)
 
 
 @own_autograd()
 def classification_log_likelihood(task: Task, params: Values) -> float:
     """log p(x, z) at the most probable z."""
-    problem, vector = _posed(task, False, params)
-    return float(task.whole(problem).expect_at(vector, Rule(hard=True)).log_likelihood)
+    problem, vector = _posed(partial(task.problem, False, any_program=True), params)
+    return float(problem.compact().expect_at(vector, Rule(hard=True)).log_likelihood)
 
 
 @own_autograd()
 def relabelled(task: Task, values: Values, reference: Values) -> Values:
     """A batch of estimates, relabelled alike so that the first matches the reference."""
-    problem, vectors = _posed(task, False, values)
-    ordering = Ordering(problem, subsample(problem.compact(), generator(0)), problem.labels)
+    problem, vectors = _posed(partial(task.problem, False, any_program=True), values)
+    ordering = Ordering(problem, subsample(problem.held.compact(), generator(0)), problem.labels)
     moved = ordering.matched(vectors, problem.space.store(reference))
     return values if moved.equal(vectors) else problem.space.restore(moved)

@@ -52,6 +52,5 @@ def posterior_result(
         mean = space.pin(space.store({name: x.mean((0, 1)) for name, x in values.items()}))
     result = _result(optimiser, mean, course, None)
     result.draws = values
-    if optimiser.task.partitions is None:
-        result.findings += from_rows(optimiser, mean, take_census(optimiser.problem, mean), Grade.SOUND)
+    result.findings += from_rows(optimiser, mean, take_census(optimiser.problem, mean), Grade.SOUND)
     return result

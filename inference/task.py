@@ -9,24 +9,26 @@ import torch
 from torch import Tensor
 
 from .diagnosis.findings import Finding
-from .posing import pose
+from .posing import Labels, pose
 from .problem import CPU, Problem
 from .reading.matching import Values
 from .reading.structure import Survey, survey
 from .reading.tracing import Program
 from .search.climb import Course, Limits
-from .streaming import Partitions, Streamed
+from .streaming.blocks import in_blocks
+from .streaming.opening import stream
+from .streaming.partitions import Partition, Partitions
 
 
 @dataclass(frozen=True)
 class Task:
-    """A program and its data. With `partitions`, `args` are only a sample of the rows."""
+    """A program and its data. With `partitions`, `args` are only some rows to read it on."""
 
     program: Program
     args: Sequence[Any]
     fixed: Mapping[str, Any] | None = None
     weights: Tensor | None = None
-    labels: Tensor | Mapping[str, Tensor] | None = None
+    labels: Labels = None
     device: torch.device = CPU
     columns: Sequence[str] = ()
     """The names of the observed columns, for messages."""
@@ -41,11 +43,27 @@ class Task:
         structure = found.unread() if any_sites and found.runner.layout.local else found.read(doubts)
         return pose(structure, self.weights, self.labels, self.device)
 
-    def whole(self, problem: Problem) -> Problem:
-        """The problem over all the rows, in the form that is quickest to pass over."""
-        if self.partitions is None:
-            return problem.compact()
-        return Streamed(problem.structure, problem.parts, ridge=problem.ridge, partitions=self.partitions)
+    def problem(
+        self, priors: bool, seed: int = 0, doubts: Sequence[Values] = (), any_program: bool = False
+    ) -> Problem:
+        """Over all the rows, in partitions if they are many. `seed` draws the sample that is then held.
+
+        Without `any_program`, a subsampled plate or a continuous latent per row is refused.
+        """
+
+        def survey_on(args: Sequence[Any]) -> Survey:
+            found = survey(self.program, args, self.fixed, priors)
+            if not any_program:
+                found.check_whole()
+            return found
+
+        if self.partitions is not None:
+            return stream(survey_on(self.args).read(doubts), self.partitions, seed)
+        rows = Partition(self.args, self.weights, self.labels)
+        cut = (
+            in_blocks(survey_on, lambda found: found.read(doubts), rows, seed) if self.device == CPU else None
+        )
+        return cut or self.pose(survey_on(self.args), doubts, any_program)
 
 
 @dataclass(frozen=True)

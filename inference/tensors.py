@@ -117,6 +117,20 @@ def map_tensors(function: Any, record: Record, *others: Any) -> Record:
     return item
 
 
+def bytes_beside(record: Any, given: Any) -> int:
+    """The memory that the tensors of a nest hold, other than what they share with those of another."""
+
+    def storages(nest: Any) -> dict[int, int]:
+        sizes: dict[int, int] = {}
+        map_tensors(
+            lambda x: sizes.update({x.untyped_storage().data_ptr(): x.untyped_storage().nbytes()}), nest
+        )
+        return sizes
+
+    shared = storages(given)
+    return sum(size for address, size in storages(record).items() if address not in shared)
+
+
 def merge_members(batch: Record, members: Tensor, replacements: Record) -> Record:
     """Replace some members of a batch, in every tensor of a nest."""
     return map_tensors(lambda old, new: old.index_copy(0, members, new), batch, replacements)

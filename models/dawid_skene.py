@@ -23,6 +23,7 @@ from .tables import categories_of, codes_of, frame
 
 MOST_CELLS = 50_000_000
 MOST_RATERS = 20_000
+BLOCK_ROWS = 2**18
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,8 +60,8 @@ class DawidSkene(Model):
     def encode(self, *data: Any) -> tuple[Tensor, ...]:
         """Raters and ratings as [item, turn], the ratings padded with -1."""
         table, items = frame(data[0], self.names, 3), self.units(*data)
-        turns = pd.Series(items).groupby(items).cumcount().to_numpy().copy()
-        shape, k = (items.max() + 1, turns.max() + 1), len(self.categories)
+        counts = np.bincount(items)
+        shape, k = (len(counts), int(counts.max())), len(self.categories)
         if max(shape[0] * shape[1], len(self.raters)) * k * k > MOST_CELLS:
             raise DataError(
                 f"{shape[0]:,} items with up to {shape[1]:,} ratings in {k} categories pass the limit of "
@@ -68,10 +69,15 @@ class DawidSkene(Model):
                 "rated items."
             )
         raters, ratings = torch.zeros(shape, dtype=torch.long), torch.full(shape, -1)
-        raters[items, turns] = codes_of(table.iloc[:, 1], self.raters, "of raters").long()
-        ratings[items, turns] = (
-            codes_of(table.iloc[:, 2], self.categories, "of ratings").nan_to_num(-1).long()
-        )
+        filled = np.zeros_like(counts)
+        for start in range(0, len(items), BLOCK_ROWS):
+            block, own = table.iloc[start : start + BLOCK_ROWS], items[start : start + BLOCK_ROWS]
+            turns = filled[own] + pd.Series(own).groupby(own).cumcount().to_numpy()
+            np.add.at(filled, own, 1)
+            raters[own, turns] = codes_of(block.iloc[:, 1], self.raters, "of raters").long()
+            ratings[own, turns] = (
+                codes_of(block.iloc[:, 2], self.categories, "of ratings").nan_to_num(-1).long()
+            )
         return raters, ratings
 
     def blank(self, n: int, *covariates: Any) -> tuple[Tensor, ...]:

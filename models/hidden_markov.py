@@ -76,7 +76,9 @@ class HiddenMarkov(GaussianComponents):
             symbols = pd.concat([frame(each, width=1).iloc[:, 0] for each in sequences])
             return found | {"categories": categories_of(symbols, "of symbols")}
         x, lengths = self.encode(*data, names=found["names"])
-        weights = row_weights(sample_weight, len(lengths)).repeat(lengths.numpy())
+        weights = sample_weight
+        if weights is not None:
+            weights = row_weights(weights, len(lengths)).repeat(lengths.numpy())
         if self.emission == "poisson":
             return found | rate_prior(x[:, None], weights)
         return found | self.learn_components(x, self.k, weights, found["names"])

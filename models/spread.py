@@ -22,7 +22,7 @@ def stride_for(rows: int) -> int:
 
 def row_weights(weights: Any, rows: int) -> np.ndarray:
     """Weights of the wrong shape are left for the fit to refuse."""
-    return np.ones(rows) if np.shape(weights) != (rows,) else np.asarray(weights, dtype=float)
+    return np.broadcast_to(np.asarray(weights if np.shape(weights) == (rows,) else 1, dtype=float), rows)
 
 
 class Spread(NamedTuple):

@@ -13,10 +13,25 @@ from distributed import Client, LocalCluster
 
 import emzoo
 from emzoo import partitions
-from emzoo.models import GaussianMixture, HiddenMarkov, LatentClass, RegressionMixture, StudentMixture
+from emzoo.inference.streaming import opening
+from emzoo.models import (
+    DawidSkene,
+    GaussianMixture,
+    HiddenMarkov,
+    LatentClass,
+    PoissonMixture,
+    RegressionMixture,
+    StudentMixture,
+)
 
 START = {"weights": [0.5, 0.5], "means": [[1.0, 0.0], [2.0, 3.0]], "covariances": np.eye(2)}
 STEPS = {"max_iter": 4, "tol": 0, "accelerate": False}
+
+
+@pytest.fixture(autouse=True)
+def small_samples(monkeypatch):
+    """Otherwise the sample would hold all of such short data, and no pass would go over partitions."""
+    monkeypatch.setattr(opening, "sample_size", lambda part: 15)
 
 
 def two_blobs(rows, seed=0):
@@ -114,6 +129,39 @@ def test_what_partitions_cannot_serve_is_refused():
             emzoo.fit(model, lazy)
     with pytest.raises(emzoo.ModelError, match="larger than memory"):
         emzoo.fit(GaussianMixture(2), lazy, method="nuts")
+
+
+def test_ratings_are_refused_since_an_item_may_span_partitions():
+    ratings = pd.DataFrame(
+        {"item": np.arange(900) % 300, "rater": np.arange(900) // 300, "rating": np.arange(900) % 2}
+    )
+    with pytest.raises(emzoo.ModelError, match="independent rows"):
+        emzoo.fit(DawidSkene(), dd.from_pandas(ratings, npartitions=3))
+
+
+def test_a_prior_taken_from_the_rows_is_refused():
+    def empirical(x):
+        mean = pyro.sample("mean", dist.Normal(x.mean(), 0.01))
+        with pyro.plate("rows", len(x)):
+            pyro.sample("x", dist.Normal(mean, 1.0), obs=x)
+
+    with pytest.raises(emzoo.ModelError, match="all its rows at once"):
+        emzoo.fit(empirical, da.from_array(two_blobs(900)[:, 0], 300), method="map-em")
+
+
+def test_a_bad_row_is_placed_by_its_partition():
+    counts = np.arange(30_000.0) % 7
+    counts[20_005] = -1
+    with pytest.raises(emzoo.DataError, match="Counting from row 20,000 of the data: Row 5 "):
+        emzoo.fit(PoissonMixture(2), da.from_array(counts, 10_000))
+
+
+def test_the_search_finds_a_cluster_of_a_few_rows_in_one_partition():
+    x = two_blobs(60_000)
+    x[40_001:40_041:2] += 60  # between the evenly spaced rows that the priors are taken from
+    fit = emzoo.fit(GaussianMixture(3), da.from_array(x, 20_000))
+    assert fit.params["weights"][2] == pytest.approx(20 / 60_000)
+    np.testing.assert_allclose(fit.params["means"][2], x[40_001:40_041:2].mean(0))
 
 
 def test_a_cluster_fits_more_data_than_its_workers_may_hold():

@@ -1,6 +1,7 @@
 """When there is no answer to give, find out why from the data, and say what to do."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -35,17 +36,20 @@ def _names(factor: Factor, columns: Sequence[str]) -> list[str]:
     return [f"'{factor.name}'"] if width == 1 else [f"{i} of '{factor.name}'" for i in range(width)]
 
 
-def _counts(problem: Problem) -> tuple[int, int, int]:
-    """The numbers of components, rows and distinct rows."""
+def _counts(problem: Problem) -> tuple[int, int, str]:
+    """The numbers of components and of distinct rows, and how many rows there are in words."""
     part = max(problem.data, key=lambda part: part.rows)
     tables = [_table(f) for f in part.factors if f.is_observed and f.value.shape[2] == part.rows]
     distinct = len(fingerprints(column for table in tables for column in table.T).unique())
-    return part.states, part.rows, distinct
+    if problem.held is not problem:
+        return part.states, distinct, f"{problem.n_observations:.0f} rows (judged by a sample of them)"
+    rows = part.rows if part.numbers is None else round(problem.n_observations)
+    return part.states, distinct, f"{rows} rows ({distinct} distinct)"
 
 
 def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) -> str | None:
     x, names = _table(factor), _names(factor, columns)
-    k, rows, distinct = _counts(problem)
+    k, distinct, rows = _counts(problem)
     d = factor.value.shape[3]
     z = Standardiser(x)(x)
     constant = [name for name, column in zip(names, z.T, strict=True) if not column.any()]
@@ -56,7 +60,7 @@ def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) ->
         listed = ", ".join(names if len(names) <= 3 else [*names[:3], "…"])
         return (
             f"{k} component(s) over {len(names)} column(s) need at least {k * (d + 1)} distinct rows, but "
-            f"the data have {rows} rows, {distinct} of them distinct (in {listed}). "
+            f"the data have {rows} in {listed}. "
             f"Use fewer components or columns, or {PRIOR}."
         )
     complete = x[~x.isnan().any(1)]
@@ -72,9 +76,10 @@ def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) ->
     return None
 
 
-def _where(factor: Factor, marginals: dict[str, Tensor]) -> str:
+def _where(problem: Problem, factor: Factor, vector: Tensor) -> str:
     """The rows of the component that is flattest in some direction."""
     x = factor.features().transpose(0, 1).flatten(1)
+    marginals = problem.answers_at(vector).marginals
     responsibilities = next((r[0] for r in marginals.values() if r.shape[2] == len(x)), None)
     if responsibilities is None or not responsibilities.isfinite().all():
         return ""
@@ -88,7 +93,8 @@ def _where(factor: Factor, marginals: dict[str, Tensor]) -> str:
 
     rows = min(held, key=least_spread)
     first = ", ".join(f"{value:g}" for value in _table(factor)[rows[0], :4])
-    return f" onto {list_rows(rows)} ({'the first' if len(rows) > 1 else 'it'} holds {first})"
+    listed = list_rows(problem.numbered(rows, len(x)))
+    return f" onto {listed} ({'the first' if len(rows) > 1 else 'it'} holds {first})"
 
 
 def _with_unbounded_prior(problem: Problem) -> str | None:
@@ -111,39 +117,43 @@ def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], fro
     for factor in continuous:
         if cause := _in_the_columns(problem, factor, columns):
             return DataError(cause)
-    k, rows, distinct = _counts(problem)
+    k, _, rows = _counts(problem)
     if not continuous:
         return ModelError(
             "The likelihood is not finite at any start. Check the model's arguments, or give init."
         )
     if k == 1:
         return DataError(
-            f"The model fits the {rows} rows exactly, so its variance is 0. Drop a column that the others "
+            f"The model fits the {rows} exactly, so its variance is 0. Drop a column that the others "
             f"determine, or use {PRIOR}."
         )
-    where = _where(continuous[0], problem.answers_at(vector).marginals)
+    where = _where(problem, continuous[0], vector)
     start = "The fit from init collapses" if from_init else "Every start collapses"
     return DataError(
         f"{start}: a component shrinks{where}, where the likelihood has no maximum. There are {k} "
-        f"component(s) for {rows} rows, {distinct} of them distinct. Use fewer components, correct any stray "
+        f"component(s) for {rows}. Use fewer components, correct any stray "
         f"value, or use {PRIOR}."
     )
 
 
 def duplicate_error(problem: Problem) -> DataError:
     """For a search whose best fit has two identical components."""
-    k, rows, distinct = _counts(problem)
+    k, _, rows = _counts(problem)
     return DataError(
-        f"Every start collapses or ends with identical components: the {rows} rows ({distinct} distinct) do "
+        f"Every start collapses or ends with identical components: the {rows} do "
         f"not support {k} components. Use fewer components, or method='map-em'."
     )
+
+
+def _impossible_rows(vector: Tensor, problem: Problem) -> Tensor:
+    return problem.numbered((problem.answers_at(vector).log_marginal[0] < ALL_BUT_IMPOSSIBLE).nonzero()[:, 0])
 
 
 def check_possible(problem: Problem, vector: Tensor, objective: float) -> None:
     """Refuse a fit under which some row cannot happen, and name that row."""
     if objective > ALL_BUT_IMPOSSIBLE:
         return
-    rows = (problem.answers_at(vector).log_marginal[0] < ALL_BUT_IMPOSSIBLE).nonzero()[:, 0]
+    rows = torch.cat(list(problem.each(partial(_impossible_rows, vector))))
     raise DataError(
         f"The model gives probability 0 to {list_rows(rows) if len(rows) else 'its own parameters'}. "
         "Check the zeros in init and fixed, and any labels."

@@ -34,11 +34,11 @@ def settle(
 def from_rows(
     optimiser: Optimiser, vector: Tensor, census: dict[str, Census], its_grade: Grade
 ) -> list[Finding]:
-    """The findings that name rows, which data in partitions have no numbers for."""
-    if not census or optimiser.task.partitions is not None:
+    """The findings that name rows. A sample of partitions holds their outlying rows, so it will do."""
+    if not census:
         return []
-    thin = findings.thin_components(optimiser.rows, vector, its_grade, census)
-    return thin or findings.stray_rows(optimiser.rows, vector)
+    rows = optimiser.rows.held
+    return findings.thin_components(rows, vector, its_grade, census) or findings.stray_rows(rows, vector)
 
 
 def _from_curvature(optimiser: Optimiser, vector: Tensor) -> list[Finding]:
@@ -47,7 +47,7 @@ def _from_curvature(optimiser: Optimiser, vector: Tensor) -> list[Finding]:
         return []  # neither ends where the gradient is 0
     if optimiser.init and twins(optimiser.rows, vector[None]).any() and _gains_by_parting(optimiser, vector):
         return [findings.SADDLE]
-    if optimiser.task.partitions is None and findings.can_examine(problem, n_params):
+    if problem.held is problem and findings.can_examine(problem, n_params):
         return findings.from_information(problem, vector)
     if not optimiser.init and findings.can_examine(optimiser.sample, n_params, allowance=5):
         return _from_sample(optimiser.sample, vector)

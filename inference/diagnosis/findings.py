@@ -94,7 +94,7 @@ def thin_components(
         own = problem.answers_at(vector).marginals[name][0, k]
         if own.max() < 0.9 and grade != Grade.THIN:
             continue
-        rows = list_rows((own >= min(0.5, float(own.max()))).nonzero()[:, 0])
+        rows = list_rows(problem.numbered((own >= min(0.5, float(own.max()))).nonzero()[:, 0], len(own)))
         advice = "It may be an accident of the data: check them, or use fewer components."
         message = f"Component {k} has a count of only {counts[k]:.1f}, from {rows}. {advice}"
         found.append(Finding("thin-component", message))
@@ -133,7 +133,7 @@ def stray_rows(problem: Problem, vector: Tensor) -> list[Finding]:
             counts = problem.expect_at(vector).entries[factor.name].counts[0, state]
             weights = torch.ones(x.shape[1]) if part.weights is None or not part.splits else part.weights
             is_stray = (ratios * weights[rows] > 0.9 * counts) & (counts >= FEWEST_AROUND_A_STRAY)
-            found += rows[is_stray].tolist()
+            found += problem.numbered(rows[is_stray], x.shape[1]).tolist()
     advice = "Check it: if it is a code for a missing value, write NaN."
     return [
         Finding("thin-component", f"A component owes its spread almost wholly to row {row}. {advice}")

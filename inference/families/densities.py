@@ -45,7 +45,7 @@ def log_density(distribution: Any, value: Tensor, mask: Any = None, complete: bo
         value, gaps = hide(value, mask, len(base.event_shape)), True
     logs = (_log_prob_with_gaps if gaps else _log_prob)(base, value).clamp(min=IMPOSSIBLE)
     if type(base) in _SHAPES:
-        logs = logs.where(getattr(base, _SHAPES[type(base)]) < LARGEST_SHAPE, math.nan)
+        logs = logs.where(unbroadcast(getattr(base, _SHAPES[type(base)])) < LARGEST_SHAPE, math.nan)
     if isinstance(base, dist.Pareto):
         logs = logs.where(~(value < base.scale), IMPOSSIBLE)
     logs = logs if mask is None else logs.where(mask, 0)
@@ -58,6 +58,8 @@ def log_density(distribution: Any, value: Tensor, mask: Any = None, complete: bo
 def _log_prob(base: Any, value: Tensor) -> Tensor:
     if isinstance(base, HiddenChain | dist.DiscreteHMM):
         return _chain(base, value)
+    if type(base) is dist.MultivariateStudentT:
+        return _student(base, value)
     family = family_of(base)
     if family is None or family.form == "gaussian":
         return base.log_prob(value.to(FLOAT) if family or not is_discrete(base) else value)
@@ -117,6 +119,19 @@ def _elliptical(base: Any, value: Tensor) -> Tensor:
     distance, d = (whiten * residual[..., None, :]).sum(-1).square().sum(-1), seen.sum(-1, dtype=FLOAT)
     if type(base) is dist.MultivariateNormal:
         return -0.5 * (distance + log_det + d * LOG_2PI)
-    df = base.df
+    return _student_at(unbroadcast(base.df), d, log_det, distance)
+
+
+def _student(base: Any, value: Tensor) -> Tensor:
+    """Pyro would solve a system, and take the log gammas, once for every row."""
+    factor = unbroadcast(base.scale_tril, 2)
+    whiten = torch.linalg.solve_triangular(factor, torch.eye(factor.shape[-1], dtype=FLOAT), upper=False)
+    whitened = torch.einsum("...ij,...j->...i", whiten, value - unbroadcast(base.loc, 1))
+    log_det = 2 * factor.diagonal(0, -2, -1).log().sum(-1)
+    return _student_at(unbroadcast(base.df), factor.shape[-1], log_det, (whitened * whitened).sum(-1))
+
+
+def _student_at(df: Tensor, d: Tensor | int, log_det: Tensor, distance: Tensor) -> Tensor:
+    """The log density at a squared Mahalanobis distance."""
     normaliser = ((df + d) / 2).lgamma() - (df / 2).lgamma() - (d * (df * math.pi).log() + log_det) / 2
     return normaliser - (df + d) / 2 * (distance / df).log1p()

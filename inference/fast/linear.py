@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -22,11 +22,11 @@ FEWEST_COMPILED_STEPS = 3_000
 MOST_STORED_FEATURES = {"cpu": 2**23, "cuda": 2**29}
 
 
-def is_worth_compiling(part: Part) -> bool:
+def is_worth_compiling(part: Part, rows: int) -> bool:
     """Small problems never wait for the compiler. EMZOO_COMPILED=always or never overrides the choice."""
     choice = os.environ.get("EMZOO_COMPILED", "auto")
     fewest = FEWEST_COMPILED_STEPS if isinstance(part.latents, Chain) else FEWEST_COMPILED_ROWS
-    return choice == "always" or (choice != "never" and part.rows >= fewest)
+    return choice == "always" or (choice != "never" and rows >= fewest)
 
 
 class _Pass(NamedTuple):
@@ -97,12 +97,26 @@ class LinearPass:
         return table
 
     def _has_kernel_for(self, rule: Rule) -> bool:
-        """The kernels know no guesses, labels or Viterbi paths."""
-        is_viterbi = rule.hard and isinstance(self.part.latents, Chain)
-        return self.compiled and not (rule.guesses or rule.blind or self.part.labels or is_viterbi)
+        """The kernels know no guesses, and along a chain no labels or Viterbi paths."""
+        is_too_much = isinstance(self.part.latents, Chain) and (rule.hard or self.part.labels)
+        return self.compiled and not (rule.guesses or rule.blind or is_too_much)
+
+    @cached_property
+    def _by_label(self) -> tuple["LinearPass", list[Part]]:
+        """This pass with no weight on the labelled rows; and those rows, if there are any."""
+        part = self.part
+        is_labelled = torch.stack([x[0].amin(0) < 0 for x in part.labels.values()]).any(0)
+        weights = (~is_labelled).to(FLOAT) * (1 if part.weights is None else part.weights)
+        others = LinearPass(
+            dataclasses.replace(part, labels={}, weights=weights), self.features, compiled=True
+        )
+        return others, [part.take(is_labelled.nonzero()[:, 0])] if is_labelled.any() else []
 
     def sums(self, point: Point, rule: Rule) -> Sums:
         """As `Part.sums`, to which it hands the members whose digits the raw moments would lose."""
+        if self._has_kernel_for(rule) and self.part.labels:
+            others, labelled = self._by_label
+            return reduce(Sums.plus, (x.sums(point, {}, rule) for x in labelled), others.sums(point, rule))
         if self._has_kernel_for(rule):
             run = self._chain if isinstance(self.part.latents, Chain) else self._mixture
         elif self.stored is not None:

@@ -41,5 +41,5 @@ def _of_latent(part: Part, name: str, expected: Expected) -> Census:
 
 def take_census(problem: Problem, vector: Tensor) -> dict[str, Census]:
     """The census of every latent, for one pass over the rows."""
-    expected = problem.expect_at(vector)
+    expected = problem.examinable.expect_at(vector)
     return {name: _of_latent(part, name, expected) for part in problem.data for name in part.latents.latents}

@@ -42,7 +42,7 @@ def _early_point(optimiser: Optimiser, outcome: Outcome) -> tuple[Tensor, int]:
 def early_start(task: Task, options: Options, priors: bool, bayesian: bool = False) -> Start:
     """A Bayesian method starts from `vb` where it can, since a posterior need not have a mode."""
     found = task.survey(priors)
-    problem = task.pose(found, any_sites=bayesian)
+    problem = task.problem(priors, options.seed) if task.partitions else task.pose(found, any_sites=bayesian)
     uses_vb = bayesian and not_conjugate(problem.structure) is None
     searching = Options(options.init, options.starts, seed=options.seed, on_step=options.on_step)
     optimiser = Optimiser(task, problem, VariationalBayes if uses_vb else EM, searching)

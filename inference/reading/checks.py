@@ -69,10 +69,11 @@ def signature(trace: Trace) -> dict[str, Any]:
 def _form(site: Statement) -> tuple[Any, ...] | None:
     if site.distribution is None:
         return None
-    return site.role, type(unwrap(site.distribution)[0]), site.batch_shape, _bounds(site)
+    return site.role, type(unwrap(site.distribution)[0]), site.batch_shape, bounds(site)
 
 
-def _bounds(site: Any) -> list[Any]:
+def bounds(site: Any) -> list[Any]:
+    """The lower and upper ends of a site's support, with 0 for an end that it lacks."""
     support = getattr(site.support, "base_constraint", site.support)
     return [torch.as_tensor(getattr(support, side, 0)).tolist() for side in ("lower_bound", "upper_bound")]
 

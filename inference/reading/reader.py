@@ -93,7 +93,10 @@ class Reader:
             plain = term.family.form == "gaussian" and term.base.support.check(-term.value.abs() - 1).all()
             return bool(plain) and not term.seen().isnan().any()
         # A value computed from the parameters is no observation.
-        return not self.free or all(map(same, term.cells(), self.probes[1].terms[name].cells()))
+        other = self.probes[1].terms[name]
+        if hasattr(term.base, "total_count"):  # the trials are data too
+            return not self.free or all(map(same, term.cells(), other.cells()))
+        return not self.free or same(term.raw(), other.raw())
 
     def _match_argument(
         self, matcher: Matcher, name: str, kind: str, runs: list[Arguments], allowed: dict[str, list[Link]]

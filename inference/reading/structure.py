@@ -257,7 +257,7 @@ class Reading:
             raise ModelError(_CHANGING_PARAMETERS)
         sites = {name: dataclasses.replace(site, link=self._link_of(site)) for name, site in sites.items()}
         structure = found.read(links={name: self._allowed_links(site) for name, site in sites.items()})
-        if not set(structure.gradient) <= set(self.gradient):
+        if not (set(structure.gradient) <= set(self.gradient) and structure.used <= self.used):
             raise ModelError(_CHANGING_PARAMETERS)
         space = pin(sites, found.fixed)
         return dataclasses.replace(structure, space=space, gradient=self.gradient, used=self.used)

@@ -56,6 +56,7 @@ def pull_back(problem: Problem, vector: Tensor) -> Tensor:
     ways_home = torch.diag(home - u)[far][:MOST_PULLED]
     moves = (torch.tensor(SHARES_OF_THE_WAY, dtype=u.dtype)[:, None, None] * ways_home).flatten(0, 1)
     trials = coordinates.vector(torch.cat([u[None], u + moves]))
-    objective = problem.objectives(trials)
-    best = objective.nan_to_num(-torch.inf).argmax()
-    return trials[best] if objective[best] > objective[0] + 1e-5 else vector
+    objective = problem.held.objectives(trials)
+    best = int(objective.nan_to_num(-torch.inf).argmax())
+    here, there = objective[[0, best]] if problem.held is problem else problem.objectives(trials[[0, best]])
+    return trials[best] if there > here + 1e-5 else vector

@@ -72,7 +72,11 @@ class Climb:
     def __init__(self, method: Method, origin: Tensor, limits: Limits) -> None:
         self.method, self.limits = method, limits
         self.origin = self.state = origin
-        self.objective, self.ahead = method.step(origin)
+        if self._by_gradient and method.problem.held is not method.problem:
+            # Over partitions a numerical M-step takes many passes, and L-BFGS is about to do better.
+            self.objective, self.ahead = method.e_step(origin).objective, origin
+        else:
+            self.objective, self.ahead = method.step(origin)
         self.objective = self.objective.nan_to_num(-math.inf, -math.inf, -math.inf)
         self.units = Units(method.problem, origin)
         self.converged = torch.zeros(len(origin), dtype=torch.bool)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ CELLS = 32
 WINDOW = 100
 """The steps in each stretch of a sampled chain."""
 FEWEST_WINDOWS = 30
+BLOCK_ROWS = 2**16
 
 
 def sample_size(part: Part) -> int:
@@ -56,24 +58,27 @@ def _cells(part: Part, weights: Tensor, random: torch.Generator) -> tuple[Tensor
 
 
 def _importance(part: Part, random: torch.Generator) -> Tensor:
-    """A share for each row: larger in a thinly populated cell, or far from every cell."""
+    """A share for each row: larger in a thinly populated cell, far from every cell, or with a label."""
     weights = torch.ones(1, dtype=torch.float32).expand(part.rows)
     if part.weights is not None:
         weights = part.latents.per_row(part.weights, next(iter(part.latents.latents))).float()
     cells, distances = _cells(part, weights, random)
     distances.div_(distances.max())
-    crowds = cells.bincount(weights).clamp(min=1e-30)
+    blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, part.rows, BLOCK_ROWS)]
+    crowds = reduce(torch.add, (cells[rows].bincount(weights[rows], CELLS) for rows in blocks))
+    rarity = crowds.clamp(min=1e-30).reciprocal().float()
 
-    def normalised(leaning: Tensor) -> Tensor:
-        """In place, since each of these is as long as the data."""
-        return leaning.mul_(weights).div_(leaning.sum().clamp(min=1e-30))
+    def leanings(rows: slice) -> Tensor:
+        """[leaning, row]. Two go by weight alone; and labels may be all that tells components apart."""
+        far, allowed = distances[rows], [x[0, :, rows] == 0 for x in part.labels.values()]
+        each = [*torch.ones(2, len(far), dtype=far.dtype), rarity[cells[rows].int()], far, far**3]
+        return torch.cat([torch.stack(each), *(x & ~x.all(0) for x in allowed)]) * weights[rows]
 
-    # Of five parts, two go by weight alone.
-    shares = weights * (2 / weights.sum())
-    shares += normalised((1 / crowds).float()[cells.int()])
-    shares += normalised(distances.clone())
-    shares += normalised(distances.pow_(3))
-    return shares.div_(5)
+    totals = reduce(torch.add, (leanings(rows).sum(1) for rows in blocks))
+    scales = totals.reciprocal().where(totals > 1e-30, 0) / (totals > 1e-30).sum()
+    for rows in blocks:  # in place, since this is as long as the data
+        distances[rows] = scales @ leanings(rows)
+    return distances
 
 
 def _choose(shares: Tensor, count: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -83,28 +88,35 @@ def _choose(shares: Tensor, count: int, random: torch.Generator) -> tuple[Tensor
     return chosen, 1 / chances[chosen].to(FLOAT)
 
 
-def _rows(part: Part, random: torch.Generator) -> tuple[Tensor, Tensor]:
-    if part.latents.latents:
+def choose_units(part: Part, count: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
+    """About so many of a part's units, with weights that make them stand for all."""
+    units = part.latents.units
+    if part.latents.latents and part.rows == units:
         shares = _importance(part, random)
     else:
-        shares = torch.full((part.rows,), 1 / part.rows, dtype=torch.float32)
-    rows, weights = _choose(shares, sample_size(part), random)
+        shares = torch.full((units,), 1 / units, dtype=torch.float32)
+    rows, weights = _choose(shares, count, random)
     return rows, weights if part.weights is None else weights * part.weights[rows]
+
+
+def _places_within(lengths: Tensor) -> Tensor:
+    """0, 1, 2, ... along each of several runs, end to end."""
+    return torch.arange(int(lengths.sum())) - (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
 
 
 def _windows(part: Part, chain: Chain, random: torch.Generator) -> Part:
     """Stretches of the sequences, each treated as a sequence of its own."""
-    offsets = torch.arange(part.rows) - chain.firsts.repeat_interleave(chain.lengths)
-    window = (offsets % WINDOW == 0).cumsum(0) - 1
-    shares = window.bincount(_importance(part, random))
-    lengths = window.bincount()
-    chosen, weights = _choose(
-        shares, max(FEWEST_WINDOWS, sample_size(part) * len(shares) // part.rows), random
-    )
-    rows, firsts = torch.isin(window, chosen).nonzero()[:, 0], (lengths.cumsum(0) - lengths)[chosen]
-    sequence = torch.searchsorted(chain.firsts, firsts, right=True) - 1
+    counts = -(-chain.lengths // WINDOW)
+    sequence = torch.repeat_interleave(counts)
+    offsets = _places_within(counts) * WINDOW
+    firsts, lengths = chain.firsts[sequence] + offsets, (chain.lengths[sequence] - offsets).clamp(max=WINDOW)
+    shares = torch.segment_reduce(_importance(part, random), "sum", lengths=lengths)
+    count = max(FEWEST_WINDOWS, sample_size(part) * len(shares) // part.rows)
+    chosen, weights = _choose(shares, count, random)
+    sequence, lengths = sequence[chosen], lengths[chosen]
+    rows = firsts[chosen].repeat_interleave(lengths) + _places_within(lengths)
     weights = weights if part.weights is None else weights * part.weights[sequence]
-    latents = Chain({chain.name: Latent(part.states, len(rows))}, len(chosen), lengths[chosen])
+    latents = Chain({chain.name: Latent(part.states, len(rows))}, len(chosen), lengths)
     factors = [part.factors[0].take(sequence), *(factor.take(rows) for factor in part.factors[1:])]
     return Part(part.role, latents, factors, weights, part.labels_of(rows))
 
@@ -141,11 +153,11 @@ def subsample(problem: Problem, random: torch.Generator) -> Problem:
         if part.role != "data" or part.rows <= 2 * sample_size(part):
             parts.append(part)
         elif part.splits:
-            parts.append(part.take(*_rows(part, random)))
+            parts.append(part.take(*choose_units(part, sample_size(part), random)))
         elif isinstance(part.latents, Chain) and not part.is_live:
             parts.append(_windows(part, part.latents, random))
         elif part.rows == part.latents.units:
-            return rerun_on(problem, *_rows(part, random)) or problem
+            return rerun_on(problem, *choose_units(part, sample_size(part), random)) or problem
         else:
             return problem
     if all(new is old for new, old in zip(parts, problem.parts, strict=True)):

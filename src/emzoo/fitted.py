@@ -18,7 +18,7 @@ from .errors import ModelError
 from .inference import queries
 from .inference.diagnosis.findings import Finding
 from .inference.methods import METHODS
-from .inference.streaming import Partition
+from .inference.streaming.partitions import Partition
 from .inference.task import Result, Task
 from .inference.tensors import own_autograd
 from .inputs import Binding, as_weights, name_of
@@ -195,9 +195,9 @@ class Fit:
         device = self.task.device if self.task else torch.device("cpu")
         ask = partial(_ask, self.binding.program, self.values, device, question)
         source = partitioned(data)
-        if source is not None and source.suits(self.binding.program, self.binding.encode, self.values):
+        if source is not None and source.suits(self.binding, self.values):
             return source.encoded(self.binding.encode, as_weights).per_row(ask)
-        return ask(Partition(self.task_for(data).args, None))
+        return ask(Partition(self.task_for(data).args))
 
     def predict(self, *data: Any, site: str | None = None) -> np.ndarray:
         """The most probable component of each row or item; for a chain, Viterbi's path."""

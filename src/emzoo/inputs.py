@@ -63,6 +63,10 @@ class Binding:
             )
         return tuple(as_argument(by_name(each, names)) for each, names in zip(data, self.names, strict=True))
 
+    def groups_rows(self, *data: Any) -> bool:
+        """Whether the model gathers several rows into one unit, as an item's ratings are."""
+        return isinstance(self.model, Model) and self.model.units(*self.model.check_inputs(data)) is not None
+
     def derived(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
         """What a zoo model reports beside its sites."""
         return self.model.derived(values) if isinstance(self.model, Model) else {}
@@ -158,11 +162,11 @@ def prepare(
             "Dask data take neither labels nor a device. Leave those out, or call .compute() first."
         )
     if source is not None:
-        for_priors, for_search = source.samples(every_label=getattr(model, "takes_labels", False))
-        binding = Binding.of(model, for_priors.data, as_weights(for_priors.weights))
-        if source.suits(binding.program, binding.encode):
-            # From here on, a sample stands in for the data.
-            model, data, sample_weight = binding.model, for_search.data, for_search.weights
+        sample = source.sample(every_label=getattr(model, "takes_labels", False))
+        binding = Binding.of(model, sample.data, as_weights(sample.weights))
+        if source.suits(binding):
+            # From here on, the sample stands in for the data.
+            model, data, sample_weight = binding.model, sample.data, None
             source = source.encoded(binding.encode, as_weights)
         else:
             source = None

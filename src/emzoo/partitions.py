@@ -5,26 +5,27 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .errors import DataError, ModelError
-from .inference.streaming import Partition, has_independent_rows
+from .inference.streaming.partitions import Partition, has_independent_rows
 from .models.spread import stride_for
 from .models.tables import MOST_CATEGORIES
 
+if TYPE_CHECKING:
+    from .inputs import Binding
+
 BLOCK_BYTES = 2**25
 """A memory-mapped array is read in blocks of this size, as float64. One that fills no two is read whole."""
-SEARCH_CELLS = 2_000_000
-FEWEST_SEARCH_ROWS, MOST_SEARCH_ROWS = 10_000, 200_000
 HEAD_ROWS = 200
 """On so many rows, a model is tested for treating them independently."""
 
 
 class Sample(NamedTuple):
-    """Some rows of every input, and how many rows each stands for."""
+    """Some rows of every input, with their weights."""
 
     data: list[Any]
     weights: np.ndarray
@@ -56,20 +57,14 @@ def _first_of_each_label(table: Any) -> np.ndarray:
     return found
 
 
-def _sample(strides: tuple[int, int], every_label: bool, offset: int, *chunks: Any) -> list[Sample]:
+def _sample(stride: int, every_label: bool, offset: int, *chunks: Any) -> Sample:
     """Evenly spaced rows of one partition. Rows with labels not yet among them are added at no weight."""
     *data, weights = chunks
     size = len(next(filter(_by_row, data)))
     weights = np.ones(size) if weights is None else np.asarray(weights, dtype=float)
-    is_needed = _first_of_each_label(data[0]) if every_label else False
-    samples = []
-    # The priors take their rows as they come. The search needs its rows to stand for all the data.
-    for stride, worth in zip(strides, (1, strides[1]), strict=True):
-        is_spaced = (offset + np.arange(size)) % stride == 0
-        chosen = is_spaced | is_needed
-        rows = [_rows(x, chosen) if _by_row(x) else x for x in data]
-        samples.append(Sample(rows, (weights * is_spaced * worth)[chosen]))
-    return samples
+    is_spaced = (offset + np.arange(size)) % stride == 0
+    chosen = is_spaced | (_first_of_each_label(data[0]) if every_label else False)
+    return Sample([_rows(x, chosen) if _by_row(x) else x for x in data], (weights * is_spaced)[chosen])
 
 
 def _head(offset: int, *chunks: Any) -> list[Any]:
@@ -77,7 +72,7 @@ def _head(offset: int, *chunks: Any) -> list[Any]:
 
 
 def _encoded(function: Callable[[Partition], Any], encode: Any, weigh: Any, offset: int, *chunks: Any) -> Any:
-    return function(Partition(encode(*chunks[:-1]), weigh(chunks[-1])))
+    return function(Partition(encode(*chunks[:-1]), weigh(chunks[-1]), first=offset))
 
 
 @dataclass
@@ -87,7 +82,6 @@ class Source:
     chunks: list[tuple[Any, ...]]  # per partition: each input's piece, then the weights
     lengths: list[int]
     is_lazy: bool
-    width: int
     encoders: tuple[Any, ...] = ()
 
     def _calls(self, function: Callable[..., Any]) -> Iterable[Any]:
@@ -106,22 +100,19 @@ class Source:
 
         return dask.compute(*self._calls(function))
 
-    def samples(self, every_label: bool) -> list[Sample]:
-        """The rows that the priors would be taken from in memory, and more rows to search on."""
-        total = sum(self.lengths)
-        search_rows = max(FEWEST_SEARCH_ROWS, min(MOST_SEARCH_ROWS, SEARCH_CELLS // self.width))
-        strides = stride_for(total), max(1, total // search_rows)
-        joined = []
-        for pieces in zip(*self._run(partial(_sample, strides, every_label)), strict=True):
-            inputs = zip(*(piece.data for piece in pieces), strict=True)
-            data = [_concatenate(each) if _by_row(each[0]) else each[0] for each in inputs]
-            joined.append(Sample(data, np.concatenate([piece.weights for piece in pieces])))
-        return joined
+    def sample(self, every_label: bool) -> Sample:
+        """The rows that the priors would be taken from in memory."""
+        pieces = list(self._run(partial(_sample, stride_for(sum(self.lengths)), every_label)))
+        inputs = zip(*(piece.data for piece in pieces), strict=True)
+        data = [_concatenate(each) if _by_row(each[0]) else each[0] for each in inputs]
+        return Sample(data, np.concatenate([piece.weights for piece in pieces]))
 
-    def suits(self, program: Any, encode: Any, values: Any = None) -> bool:
+    def suits(self, binding: "Binding", values: Any = None) -> bool:
         """Whether the model's rows are independent. If not, a memory map can still be read whole."""
         (head,) = dataclasses.replace(self, chunks=self.chunks[:1])._run(_head)
-        if has_independent_rows(program, encode(*head), values):
+        if not binding.groups_rows(*head) and has_independent_rows(
+            binding.program, binding.encode(*head), values
+        ):
             return True
         if self.is_lazy:
             raise ModelError(
@@ -193,9 +184,9 @@ def _is_large_map(data: Any) -> bool:
     return isinstance(data, np.memmap) and data.ndim > 0 and data.size * 8 >= 2 * BLOCK_BYTES
 
 
-def _blocks(mapped: np.ndarray, width: int) -> tuple[list[Any], list[int]]:
+def _blocks(mapped: np.ndarray) -> tuple[list[Any], list[int]]:
     """A memory-mapped array's blocks, and their lengths."""
-    size = max(1, BLOCK_BYTES // (8 * width))
+    size = max(1, BLOCK_BYTES // (8 * mapped[0].size))
     pieces = [np.asarray(mapped[start : start + size]) for start in range(0, len(mapped), size)]
     return pieces, [len(piece) for piece in pieces]
 
@@ -207,11 +198,10 @@ def partitioned(data: Sequence[Any], weights: Any = None, may_map: bool = True) 
         leader = next(filter(_is_large_map, data), None)
     if leader is None:
         return None
-    width = int(np.prod(leader.shape[1:]))
-    pieces, lengths = _pieces(leader) if is_dask(leader) else _blocks(leader, width)
+    pieces, lengths = _pieces(leader) if is_dask(leader) else _blocks(leader)
     pieces = [piece for piece, length in zip(pieces, lengths, strict=True) if length]
     lengths = [length for length in lengths if length]
     if not lengths:
         raise DataError("The data have no rows. Pass some.")
     inputs = [pieces if x is leader else _cut_like(x, lengths) for x in (*data, weights)]
-    return Source(list(zip(*inputs, strict=True)), lengths, is_dask(leader), width)
+    return Source(list(zip(*inputs, strict=True)), lengths, is_dask(leader))

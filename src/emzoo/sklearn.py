@@ -204,7 +204,7 @@ class GaussianMixture(mixture.GaussianMixture):
     @own_autograd()
     def _iterate(self, task: Task, options: Options) -> _Run:
         """Textbook EM from `options.init`, stopped by scikit-learn's rule."""
-        optimiser = Optimiser(task, task.pose(task.survey(priors=False)), EM, options)
+        optimiser = Optimiser(task, task.problem(priors=False), EM, options)
         state, tol = optimiser.given_start()[None], SMALLEST_GAIN if self.tol is None else self.tol
         bounds, converged = [self.lower_bound_ if self._resumes else -math.inf], False
         for _ in range(0 if self.max_iter == 0 else options.limits.max_iter):
