@@ -15,6 +15,7 @@ from .coordinates import Coordinates
 from .families.factor import Factor, Live
 from .fast.linear import LinearPass, is_worth_compiling, with_compiled_scan
 from .fast.threads import cores_for_kernels
+from .latents.graph import Graph
 from .latents.mixture import Latent, Posterior
 from .parts import SOFT, Part, Rule
 from .reading.structure import Structure
@@ -24,8 +25,8 @@ from .tensors import FLOAT, map_tensors
 CPU = torch.device("cpu")
 BATCH_CELLS = 2**21
 """About how many numbers a batch of starts may hold at once."""
-LIVE_OVERHEAD = 8
-"""Autograd keeps about so many times more of a density that the program evaluates."""
+AUTOGRAD_OVERHEAD = 8
+"""A pass holds about so many times more where autograd follows it."""
 
 Answer = TypeVar("Answer")
 
@@ -129,7 +130,8 @@ class Problem:
 
     def batch_limit_for(self, cost: int) -> int:
         """How many parameter vectors fit in a batch, if each takes so many numbers beside its own."""
-        overhead = LIVE_OVERHEAD if any(part.is_live for part in self.data) else 1
+        uses_autograd = any(part.is_live or isinstance(part.latents, Graph) for part in self.data)
+        overhead = AUTOGRAD_OVERHEAD if uses_autograd else 1
         return max(1, BATCH_CELLS // max(overhead * cost, 8 * self.space.size))
 
     def part_with(self, latent: str) -> Part:
@@ -166,12 +168,17 @@ class Problem:
         return [function(self)]
 
     def numbered(self, rows: Tensor, among: int | None = None) -> Tensor:
-        """The user's numbers for some units; or for some rows `among` so many, which the units share."""
+        """The user's numbers for some units, or for some of a latent's rows, `among` so many.
+
+        A sample knows only its units' numbers, so there a row goes by that of its group or sequence.
+        """
         part = self.data[0]
-        each = 1 if among is None else max(1, among // part.latents.units)
-        if part.numbers is not None:
-            rows = part.numbers[rows // each] * each + rows % each
-        return self.first_row * each + rows
+        if part.numbers is None:
+            return self.first_row + rows
+        name = next((name for name, latent in part.latents.latents.items() if latent.rows == among), None)
+        if name is not None:
+            return self.first_row + part.latents.per_row(part.numbers, name)[rows].unique()
+        return self.first_row + part.numbers[rows * len(part.numbers) // (among or len(part.numbers))]
 
     def compact(self) -> "Problem":
         """The same objective with less work. Its rows are no longer the user's."""

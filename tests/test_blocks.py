@@ -90,6 +90,26 @@ def test_nested_latents_are_cut_by_group(in_blocks):
     assert fit.log_likelihood == pytest.approx(np.log(members.prod(1) @ fit.params["kinds"]).sum(), rel=1e-12)
 
 
+def test_a_search_on_some_groups_keeps_a_rare_kind():
+    random = np.random.default_rng(0)
+    is_rare = np.arange(4000) % 1000 == 999
+    x = random.normal(size=(4000, 6)) + 50.0 * (is_rare[:, None] & (random.random((4000, 6)) < 0.8))
+    fit = emzoo.fit(nested, x)
+    np.testing.assert_allclose(np.sort(fit.params["means"]), [x[x < 25].mean(), x[x > 25].mean()])
+    assert fit.params["kinds"].min() == pytest.approx(is_rare.mean(), rel=0.01)
+
+
+def test_a_closed_form_that_the_answer_refutes_is_dropped_in_every_block(in_blocks):
+    def notched(y):
+        mean = pyro.param("mean", torch.tensor(0.0))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("y", dist.Normal(mean + 0.5 * (1 - (mean - 40).abs()).clamp(min=0), 1.0), obs=y)
+
+    y = blobs()[:, 0] + 38.2
+    fit, was_cut = in_blocks(notched, y)
+    assert was_cut and fit.log_likelihood == pytest.approx(stats.norm.logpdf(y, y.mean()).sum())
+
+
 def regression(prior=lambda y: (0.0, 1.0), covariate=lambda y: 1.0, support=lambda y: (-99.0, 99.0)):
     def program(y):
         slope = pyro.sample("slope", dist.Normal(*prior(y)))

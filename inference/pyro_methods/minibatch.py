@@ -21,7 +21,8 @@ class Minibatches:
         self.part, self.args = problem.data[0], problem.structure.runner.args
         self.size = min(size, self.part.latents.units)
         rows = torch.arange(self.part.latents.units)[-self.size :]
-        smaller = None if problem.structure.runner.layout.local else rerun_on(problem, rows, None)
+        is_flat = self.part.rows == self.part.latents.units and not problem.structure.runner.layout.local
+        smaller = rerun_on(problem, rows, None) if is_flat else None
         if smaller is None:
             raise ModelError(
                 "Minibatches need independent rows with no continuous latent each. Leave out batch_size."

@@ -52,6 +52,8 @@ class Structure:
     used: set[str]
     """The sites that the likelihood depends on."""
     matches: dict[str, dict[str, Match]] = field(default_factory=dict)
+    doubts: Sequence[Values] = ()
+    """The further points at which the closed forms were tried."""
     _vectorises: bool = True
 
     @property
@@ -71,7 +73,8 @@ class Structure:
         free = {name: site.view(self.space.free) for name, site in sites.items()}
         fixed = {name: values[name].where(~free[name], torch.nan) for name in sites if not free[name].all()}
         links = {name: (site.shape, (site.link.kind, site.link.name)) for name, site in sites.items()}
-        return Reading(self.runner.program, self.runner.priors, fixed, links, self.gradient, self.used)
+        runner = self.runner
+        return Reading(runner.program, runner.priors, fixed, links, self.gradient, self.used, self.doubts)
 
     def holds_at(self, values: Values) -> bool:
         """Whether the tables agree with the program itself at these values."""
@@ -204,7 +207,9 @@ class Survey:
         }
         conjugate = reader.conjugate if self.runner.priors else None
         typical = space.pin(space.store(self.values))
-        return Structure(self.runner, space, typical, parts, conjugate, reader.gradient, reader.used, matches)
+        return Structure(
+            self.runner, space, typical, parts, conjugate, reader.gradient, reader.used, matches, [*doubts]
+        )
 
     def unread(self) -> Structure:
         """Every density left to the program: slower, but it asks nothing of the continuous sites."""
@@ -248,6 +253,7 @@ class Reading:
     sites: dict[str, tuple[torch.Size, tuple[Any, ...]]]  # each one's shape, and its link's kind and name
     gradient: dict[str, str]
     used: set[str]
+    doubts: Sequence[Values]
 
     def on(self, args: Sequence[Any]) -> Structure:
         """The program's structure on these arguments, with every site stored as it was before."""
@@ -256,7 +262,7 @@ class Reading:
         if [(n, s.shape) for n, s in sites.items()] != [(n, shape) for n, (shape, _) in self.sites.items()]:
             raise ModelError(_CHANGING_PARAMETERS)
         sites = {name: dataclasses.replace(site, link=self._link_of(site)) for name, site in sites.items()}
-        structure = found.read(links={name: self._allowed_links(site) for name, site in sites.items()})
+        structure = found.read(self.doubts, {name: self._allowed_links(site) for name, site in sites.items()})
         if not (set(structure.gradient) <= set(self.gradient) and structure.used <= self.used):
             raise ModelError(_CHANGING_PARAMETERS)
         space = pin(sites, found.fixed)

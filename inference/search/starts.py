@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..coordinates import Coordinates
 from ..latents.chain import Chain
+from ..latents.graph import Graph
 from ..latents.mixture import Potentials
 from ..problem import Problem
 from ..tensors import generator, normal
@@ -48,7 +49,9 @@ def default_starts(problem: Problem) -> int:
     if problem.structure.gradient:
         affordable = WORK / 10 / _work(problem)
         return int(min(MOST_GRADIENT_STARTS, max(FEWEST_GRADIENT_STARTS, affordable)))
-    in_memory = MOST_RESPONSIBILITIES / sum(part.rows * part.states for part in problem.parts)
+    copies = [2 if isinstance(part.latents, Graph) else 1 for part in problem.parts]  # autograd's own
+    held = sum(n * part.rows * part.states for n, part in zip(copies, problem.parts, strict=True))
+    in_memory = MOST_RESPONSIBILITIES / held
     affordable = min(in_memory, WORK / _work(problem))
     return int(min(MOST_STARTS, max(FEWEST_STARTS, affordable)))
 

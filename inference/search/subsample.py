@@ -23,6 +23,7 @@ CELLS = 32
 WINDOW = 100
 """The steps in each stretch of a sampled chain."""
 FEWEST_WINDOWS = 30
+FEWEST_GROUPS = 300
 BLOCK_ROWS = 2**16
 
 
@@ -36,11 +37,16 @@ def sample_size(part: Part) -> int:
 def _cells(part: Part, weights: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
     """A coarse clustering by k-means++ seeds: each row's cell, and its squared distance from the seed."""
 
+    rows = len(weights)
+    by_group = None if rows == part.rows else features(part, rows)
+
     def features_of(index: slice | Tensor) -> Tensor:
+        if by_group is not None:
+            return by_group[index]
         taken = dataclasses.replace(part, factors=[factor.take(index) for factor in part.factors])
         return features(taken, len(weights[index]))
 
-    chosen = torch.randint(part.rows, (FEWEST_ROWS,), generator=random)
+    chosen = torch.randint(rows, (FEWEST_ROWS,), generator=random)
     standardise = Standardiser(features_of(chosen), weights[chosen])
     x = standardise(features_of(chosen))
     seeds, nearest = [x[0]], (x - x[0]).square().sum(1)
@@ -48,36 +54,35 @@ def _cells(part: Part, weights: Tensor, random: torch.Generator) -> tuple[Tensor
         seeds.append(x[torch.multinomial(nearest + 1e-300, 1, generator=random)[0]])
         nearest = (x - seeds[-1]).square().sum(1).minimum(nearest)
     centres = torch.stack(seeds).float()
-    cells, distances = torch.empty(part.rows, dtype=torch.uint8), torch.empty(part.rows, dtype=torch.float32)
+    cells, distances = torch.empty(rows, dtype=torch.uint8), torch.empty(rows, dtype=torch.float32)
     size = max(256, 2**20 // (CELLS + x.shape[1]))
-    for block in (slice(start, start + size) for start in range(0, part.rows, size)):
+    for block in (slice(start, start + size) for start in range(0, rows, size)):
         x = standardise(features_of(block)).float().clamp_(-1e9, 1e9)
         closest, cells[block] = torch.addmm(centres.square().sum(1), x, centres.T, alpha=-2).min(1)
         distances[block] = closest + x.square().sum(1)
     return cells, distances.clamp_(min=1e-9)
 
 
-def _importance(part: Part, random: torch.Generator) -> Tensor:
-    """A share for each row: larger in a thinly populated cell, far from every cell, or with a label."""
-    weights = torch.ones(1, dtype=torch.float32).expand(part.rows)
-    if part.weights is not None:
-        weights = part.latents.per_row(part.weights, next(iter(part.latents.latents))).float()
+def _importance(part: Part, weights: Tensor | None, rows: int, random: torch.Generator) -> Tensor:
+    """Each row's or group's share: larger in a thinly populated cell, far from all, or with a label."""
+    weights = torch.ones(1, dtype=torch.float32).expand(rows) if weights is None else weights.float()
+    labels = part.labels.values() if rows == part.rows else ()
     cells, distances = _cells(part, weights, random)
     distances.div_(distances.max())
-    blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, part.rows, BLOCK_ROWS)]
-    crowds = reduce(torch.add, (cells[rows].bincount(weights[rows], CELLS) for rows in blocks))
+    blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, rows, BLOCK_ROWS)]
+    crowds = reduce(torch.add, (cells[block].bincount(weights[block], CELLS) for block in blocks))
     rarity = crowds.clamp(min=1e-30).reciprocal().float()
 
-    def leanings(rows: slice) -> Tensor:
+    def leanings(block: slice) -> Tensor:
         """[leaning, row]. Two go by weight alone; and labels may be all that tells components apart."""
-        far, allowed = distances[rows], [x[0, :, rows] == 0 for x in part.labels.values()]
-        each = [*torch.ones(2, len(far), dtype=far.dtype), rarity[cells[rows].int()], far, far**3]
-        return torch.cat([torch.stack(each), *(x & ~x.all(0) for x in allowed)]) * weights[rows]
+        far, allowed = distances[block], [x[0, :, block] == 0 for x in labels]
+        each = [*torch.ones(2, len(far), dtype=far.dtype), rarity[cells[block].int()], far, far**3]
+        return torch.cat([torch.stack(each), *(x & ~x.all(0) for x in allowed)]) * weights[block]
 
-    totals = reduce(torch.add, (leanings(rows).sum(1) for rows in blocks))
+    totals = reduce(torch.add, (leanings(block).sum(1) for block in blocks))
     scales = totals.reciprocal().where(totals > 1e-30, 0) / (totals > 1e-30).sum()
-    for rows in blocks:  # in place, since this is as long as the data
-        distances[rows] = scales @ leanings(rows)
+    for block in blocks:  # in place, since this is as long as the data
+        distances[block] = scales @ leanings(block)
     return distances
 
 
@@ -91,8 +96,8 @@ def _choose(shares: Tensor, count: int, random: torch.Generator) -> tuple[Tensor
 def choose_units(part: Part, count: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
     """About so many of a part's units, with weights that make them stand for all."""
     units = part.latents.units
-    if part.latents.latents and part.rows == units:
-        shares = _importance(part, random)
+    if part.latents.latents:
+        shares = _importance(part, part.weights, units, random)
     else:
         shares = torch.full((units,), 1 / units, dtype=torch.float32)
     rows, weights = _choose(shares, count, random)
@@ -110,7 +115,8 @@ def _windows(part: Part, chain: Chain, random: torch.Generator) -> Part:
     sequence = torch.repeat_interleave(counts)
     offsets = _places_within(counts) * WINDOW
     firsts, lengths = chain.firsts[sequence] + offsets, (chain.lengths[sequence] - offsets).clamp(max=WINDOW)
-    shares = torch.segment_reduce(_importance(part, random), "sum", lengths=lengths)
+    by_step = None if part.weights is None else chain.per_row(part.weights.float(), chain.name)
+    shares = torch.segment_reduce(_importance(part, by_step, part.rows, random), "sum", lengths=lengths)
     count = max(FEWEST_WINDOWS, sample_size(part) * len(shares) // part.rows)
     chosen, weights = _choose(shares, count, random)
     sequence, lengths = sequence[chosen], lengths[chosen]
@@ -130,7 +136,7 @@ def rerun_on(problem: Problem, rows: Tensor, weights: Tensor | None) -> Problem 
     """The problem from running the program on some units alone; None if rows depend on each other."""
     part, *others = problem.data
     structure, units = problem.structure, part.latents.units
-    if others or any(latent.rows != units for latent in part.latents.latents.values()):
+    if others or any(x.shape[2] != units for x in part.labels.values()):
         return None
     try:
         smaller = structure.reading.on(slice_rows(structure.runner.args, rows, units))
@@ -156,10 +162,10 @@ def subsample(problem: Problem, random: torch.Generator) -> Problem:
             parts.append(part.take(*choose_units(part, sample_size(part), random)))
         elif isinstance(part.latents, Chain) and not part.is_live:
             parts.append(_windows(part, part.latents, random))
-        elif part.rows == part.latents.units:
-            return rerun_on(problem, *choose_units(part, sample_size(part), random)) or problem
         else:
-            return problem
+            count = max(FEWEST_GROUPS, sample_size(part) * part.latents.units // part.rows)
+            is_long = part.latents.units > 2 * count
+            return (rerun_on(problem, *choose_units(part, count, random)) if is_long else None) or problem
     if all(new is old for new, old in zip(parts, problem.parts, strict=True)):
         return problem
     return dataclasses.replace(problem.with_parts(parts), compiled=any(map(problem.compiles, problem.parts)))

@@ -66,7 +66,7 @@ def _spaced(args: Sequence[Any], count: int) -> list[Any]:
 def _may_be_costly(head: Survey, rows: int) -> bool:
     """False where the rows would fit even if the program had to evaluate them all. It needs no probing."""
     cells = sum(
-        term.counts[0] * term.value.numel() for term in head.terms.values() if term.role == "observed"
+        term.counts[0] * term.raw().numel() for term in head.terms.values() if term.role == "observed"
     )
     return rows * cells / count_rows(head.runner.args) * PER_LIVE_CELL / 2 > WHOLE_BYTES
 
@@ -76,10 +76,10 @@ def _can_be_cut(structure: Structure, whole: Partition) -> bool:
     data = [part for part in structure.parts if part.role == "data"]
     if [part.latents.units for part in data] != [count_rows(structure.runner.args)]:
         return False
-    latents, shapes = data[0].latents, set[tuple[int, ...]]()
+    shapes: set[tuple[int, ...]] = set()
     map_tensors(lambda x: shapes.add(x.shape), (whole.weights, whole.labels))
-    has_steps = isinstance(latents, Chain) or any(latent.steps for latent in latents.latents.values())
-    return not has_steps and shapes <= {(count_rows(whole.args),)}
+    has_kernel = isinstance(data[0].latents, Chain) and not data[0].is_live
+    return not has_kernel and shapes <= {(count_rows(whole.args),)}
 
 
 def _bytes_per_row(head: Survey, structure: Structure, is_labelled: bool) -> float:

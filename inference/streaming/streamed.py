@@ -105,7 +105,7 @@ class Streamed(Problem):
         """From the statistics where they suffice. Otherwise each partition finds its own gradient."""
         if not self.data[0].is_live:
             return super().slope(coordinates, u, expected, rest)
-        anchor = expected and (expected.point, expected.rule)
+        anchor = None if expected is None else (expected.point, expected.rule)
         rest = (coordinates.anchor if rest is None else rest).expand(len(u), -1)
         function = partial(_slope, coordinates, u, anchor, rest)
         of_priors = anchor and self._priors.expect(*anchor)
