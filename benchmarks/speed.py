@@ -91,7 +91,7 @@ def whole_fits() -> None:
         "≤ 1.2",
         "",
     )
-    for columns, k in ((2, 4), (10, 10)):
+    for columns, k in ((2, 4), (5, 5), (10, 10)):
         x, start = blobs(100_000, columns, k)
         ours, fit = timed(partial(emzoo.fit, GaussianMixture(k), x, method="map-em", init=start))
         theirs, peer = timed(partial(emzoo.fit, GaussianMixture(k), x, method="map", init=start), 1)
@@ -108,11 +108,11 @@ def whole_fits() -> None:
 
 _MEASURE = """
 import sys, time, warnings, numpy as np, emzoo
-from emzoo.models import GaussianMixture, HiddenMarkov
+from emzoo import models
 warnings.simplefilter("ignore")
 def megabytes(key):
     return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(key)) / 1e3
-x, model = np.load(sys.argv[1]), {model}
+x, model = np.load(sys.argv[1]), models.{model}
 emzoo.fit(model, x[:25_000], starts=1, max_iter=2)
 open("/proc/self/clear_refs", "w").write("5")
 before, began = megabytes("VmRSS"), time.perf_counter()
@@ -131,9 +131,18 @@ def _in_new_process(code: str, *args: str, **environment: str) -> list[float]:
 def memory() -> None:
     """Linux only: it reads the peak resident size from /proc."""
     heading("default fit", "rows", "data", "time", "extra memory", "limit")
+    random = np.random.default_rng(0)
+    lines = random.normal(size=(3_000_000, 6))
+    lines[:, -1] += (lines[:, :-1] * random.choice(random.normal(0, 3, (3, 5)), len(lines))).sum(1)
     for model, x in (
         ("GaussianMixture(10)", blobs(5_000_000, 10, 10)[0]),
-        ("HiddenMarkov(3)", np.sort(blobs(1_000_000, 1, 3)[0].reshape(-1, 50)).reshape(-1, 1)),
+        ("PoissonMixture(3)", random.poisson(random.choice([1, 6, 20], 10_000_000))),
+        ("RegressionMixture(3)", lines),
+        (
+            "StudentMixture(3)",
+            random.standard_t(4, (1_000_000, 2)) + random.choice([0, 6, 12], (1_000_000, 1)),
+        ),
+        ("HiddenMarkov(3)", np.sort(blobs(10_000_000, 1, 3)[0].reshape(-1, 50)).reshape(-1, 1)),
     ):
         for data in (x[: len(x) // 10], x):
             with tempfile.NamedTemporaryFile(suffix=".npy") as file:
