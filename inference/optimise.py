@@ -47,8 +47,8 @@ class Optimiser:
 
     @cached_property
     def sample(self) -> Problem:
-        held = self.problem.held
-        return subsample(held if held is self.problem else held.compact(), generator(self.options.seed))
+        held = self.problem.held.compact() if self.problem.is_streamed else self.problem
+        return subsample(held, generator(self.options.seed))
 
     @cached_property
     def ordering(self) -> Ordering:

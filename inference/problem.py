@@ -159,26 +159,17 @@ class Problem:
         return self
 
     @property
-    def examinable(self) -> "Problem":
-        """Where to look at components. With no statistics to go by, that takes the rows themselves."""
-        return self.held if any(part.is_live for part in self.data) else self
+    def is_streamed(self) -> bool:
+        return self.held is not self
+
+    @property
+    def lacks_responsibilities(self) -> bool:
+        """Whether an E-step tells nothing of some factor: it has no statistics, and its rows are not kept."""
+        return self.is_streamed and any(part.is_live for part in self.data)
 
     def each(self, function: Callable[["Problem"], Answer]) -> Iterable[Answer]:
         """The function, which pickles, of every partition as a problem; with no partitions, of this one."""
         return [function(self)]
-
-    def numbered(self, rows: Tensor, among: int | None = None) -> Tensor:
-        """The user's numbers for some units, or for some of a latent's rows, `among` so many.
-
-        A sample knows only its units' numbers, so there a row goes by that of its group or sequence.
-        """
-        part = self.data[0]
-        if part.numbers is None:
-            return self.first_row + rows
-        name = next((name for name, latent in part.latents.latents.items() if latent.rows == among), None)
-        if name is not None:
-            return self.first_row + part.latents.per_row(part.numbers, name)[rows].unique()
-        return self.first_row + part.numbers[rows * len(part.numbers) // (among or len(part.numbers))]
 
     def compact(self) -> "Problem":
         """The same objective with less work. Its rows are no longer the user's."""

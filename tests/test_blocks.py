@@ -6,13 +6,12 @@ import pyro.distributions as dist
 import pytest
 import torch
 from scipy import stats
-from scipy.special import logsumexp
 from zoo_rows import ROWS, assert_same_params
 
 import emzoo
 from emzoo.inference.streaming import blocks, opening
 from emzoo.inputs import prepare
-from emzoo.models import GaussianMixture, HiddenMarkov, PoissonMixture
+from emzoo.models import GaussianMixture, HiddenMarkov, PoissonMixture, StudentMixture
 
 UNITS = 1500
 STEPS = {"max_iter": 3, "tol": 0, "accelerate": False}
@@ -132,9 +131,11 @@ def regression(prior=lambda y: (0.0, 1.0), covariate=lambda y: 1.0, support=lamb
         (regression(covariate=lambda y: y.mean()), False),
         (regression(covariate=lambda y: torch.arange(len(y)) / 100), False),
         (regression(covariate=lambda y: torch.arange(UNITS) / 100), False),
+        (regression(covariate=lambda y: y.where(y.abs() > 1e-2, y.mean())), False),
+        (regression(covariate=lambda y: {UNITS: 1.0}[len(y)]), False),
         (regression(support=lambda y: (0, y.std() / 2)), False),
     ],
-    ids=["plain", "prior", "length", "lag", "mean", "trend", "closure", "bound"],
+    ids=["plain", "prior", "length", "lag", "mean", "trend", "closure", "a few rows", "any error", "bound"],
 )
 def test_a_program_that_looks_at_all_its_rows_is_read_whole(program, can_be_cut, in_blocks):
     y = blobs()[:, 0]
@@ -157,25 +158,25 @@ def test_messages_name_the_users_rows(in_blocks):
         in_blocks(GaussianMixture(2), np.arange(UNITS) * (np.arange(UNITS) % 2), init={"means": [[0], [700]]})
 
 
+def test_merged_rows_are_not_named_as_one(in_blocks):
+    with pytest.raises(emzoo.DataError, match="probability 0 to row 1234 and others like it"):
+        in_blocks(PoissonMixture(1), 1.0 * (np.arange(UNITS) >= 1234), fixed={"rates": [0.0]})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_all_the_rows_order_components_that_have_no_statistics(seed, in_blocks):
+    half = np.random.default_rng(0).standard_t(5, (UNITS // 2, 2))
+    x = np.concatenate([half + [0.01, -30], half])
+    fit, was_cut = in_blocks(StudentMixture(2), x, seed=seed, starts=8)
+    assert was_cut and fit.params["means"][:, 1] == pytest.approx([0, -30], abs=0.2)
+
+
 def test_long_counts_shrink_to_their_distinct_values():
     counts = np.random.default_rng(0).poisson(4, 1_500_000)
     (part,) = prepare(PoissonMixture(2), (counts,))[1].problem(priors=False).compact().data
     values = part.factors[-1].value[0, 0, :, 0].long()
     np.testing.assert_array_equal(part.weights[values.argsort()], np.unique(counts, return_counts=True)[1])
     np.testing.assert_array_equal(counts[part.numbers], values)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_few_labels_among_many_rows_name_the_components(seed, both_passes):
-    rows = np.arange(30_000)
-    x = np.random.default_rng(seed).normal(size=len(rows)) + 8.0 * (rows % 3)
-    labels = np.where(rows < 3, np.roll([2, 0, 1], seed)[rows % 3], -1)
-    fit = emzoo.fit(GaussianMixture(3), x, labels=labels, seed=seed)
-    means, spreads = fit.params["means"][:, 0], fit.params["covariances"][:, 0, 0] ** 0.5
-    np.testing.assert_allclose(means[labels[:3]], [0, 8, 16], atol=0.05)
-    joint = np.log(fit.params["weights"]) + stats.norm.logpdf(x[:, None], means, spreads)
-    expected = joint[rows[:3], labels[:3]].sum() + logsumexp(joint[3:], axis=1).sum()
-    assert fit.log_likelihood == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -149,11 +149,21 @@ def test_a_prior_taken_from_the_rows_is_refused():
         emzoo.fit(empirical, da.from_array(two_blobs(900)[:, 0], 300), method="map-em")
 
 
-def test_a_bad_row_is_placed_by_its_partition():
+@pytest.mark.parametrize("row", [20_001, 20_005], ids=["among the evenly spaced rows", "between them"])
+@pytest.mark.parametrize("value", [-1, np.inf])
+def test_a_bad_row_is_named_by_its_place_in_the_data(row, value):
     counts = np.arange(30_000.0) % 7
-    counts[20_005] = -1
-    with pytest.raises(emzoo.DataError, match="Counting from row 20,000 of the data: Row 5 "):
+    counts[row] = value
+    with pytest.raises(emzoo.DataError, match=rf"[Rr]ow {row}\b"):
         emzoo.fit(PoissonMixture(2), da.from_array(counts, 10_000))
+
+
+def test_weights_that_are_0_on_every_evenly_spaced_row():
+    x, weights = two_blobs(20_000), np.arange(20_000) % 2
+    fit = emzoo.fit(GaussianMixture(2), da.from_array(x, 5000), sample_weight=weights, init=START, **STEPS)
+    assert_same(fit, emzoo.fit(GaussianMixture(2), x[1::2], init=START, **STEPS))
+    with pytest.raises(emzoo.DataError, match="Every sample_weight is 0"):
+        emzoo.fit(GaussianMixture(2), da.from_array(x, 5000), sample_weight=0 * weights)
 
 
 def test_the_search_finds_a_cluster_of_a_few_rows_in_one_partition():

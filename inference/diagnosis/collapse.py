@@ -12,17 +12,9 @@ from ..parts import ALL_BUT_IMPOSSIBLE
 from ..problem import Problem
 from ..search.guesses import Standardiser
 from ..tensors import fingerprints
+from .naming import Rows, named
 
 PRIOR = "method='map-em', whose prior keeps every variance positive"
-MOST_LISTED_ROWS = 8
-
-
-def list_rows(rows: Tensor) -> str:
-    """Row numbers for a message, cut short if there are many."""
-    shown = ", ".join(map(str, rows[:MOST_LISTED_ROWS].tolist()))
-    if len(rows) > MOST_LISTED_ROWS:
-        return f"rows {shown} and {len(rows) - MOST_LISTED_ROWS} more"
-    return f"row {shown}" if len(rows) == 1 else f"rows {shown}"
 
 
 def _table(factor: Factor) -> Tensor:
@@ -41,7 +33,7 @@ def _counts(problem: Problem) -> tuple[int, int, str]:
     part = max(problem.data, key=lambda part: part.rows)
     tables = [_table(f) for f in part.factors if f.is_observed and f.value.shape[2] == part.rows]
     distinct = len(fingerprints(column for table in tables for column in table.T).unique())
-    if problem.held is not problem:
+    if problem.is_streamed:
         return part.states, distinct, f"{problem.n_observations:.0f} rows (judged by a sample of them)"
     rows = part.rows if part.numbers is None else round(problem.n_observations)
     return part.states, distinct, f"{rows} rows ({distinct} distinct)"
@@ -93,7 +85,7 @@ def _where(problem: Problem, factor: Factor, vector: Tensor) -> str:
 
     rows = min(held, key=least_spread)
     first = ", ".join(f"{value:g}" for value in _table(factor)[rows[0], :4])
-    listed = list_rows(problem.numbered(rows, len(x)))
+    listed = named(problem, rows, len(x))
     return f" onto {listed} ({'the first' if len(rows) > 1 else 'it'} holds {first})"
 
 
@@ -145,16 +137,18 @@ def duplicate_error(problem: Problem) -> DataError:
     )
 
 
-def _impossible_rows(vector: Tensor, problem: Problem) -> Tensor:
-    return problem.numbered((problem.answers_at(vector).log_marginal[0] < ALL_BUT_IMPOSSIBLE).nonzero()[:, 0])
+def _impossible_rows(vector: Tensor, problem: Problem) -> Rows:
+    logs = problem.answers_at(vector).log_marginal[0]
+    return named(problem, (logs < ALL_BUT_IMPOSSIBLE).nonzero()[:, 0], len(logs))
 
 
 def check_possible(problem: Problem, vector: Tensor, objective: float) -> None:
     """Refuse a fit under which some row cannot happen, and name that row."""
     if objective > ALL_BUT_IMPOSSIBLE:
         return
-    rows = torch.cat(list(problem.each(partial(_impossible_rows, vector))))
+    numbers, stand_for_more = zip(*problem.each(partial(_impossible_rows, vector)), strict=True)
+    rows = Rows(torch.cat(numbers), any(stand_for_more))
     raise DataError(
-        f"The model gives probability 0 to {list_rows(rows) if len(rows) else 'its own parameters'}. "
+        f"The model gives probability 0 to {rows if len(rows.numbers) else 'its own parameters'}. "
         "Check the zeros in init and fixed, and any labels."
     )

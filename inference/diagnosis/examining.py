@@ -13,6 +13,9 @@ from ..search.tournament import Search
 from . import findings
 from .findings import Finding
 
+CONFIRMING_ALLOWANCE = 100
+"""How many times the usual work may go into checking a suspicion."""
+
 
 def settle(
     optimiser: Optimiser, vector: Tensor, outcome: Outcome | None, converged: bool
@@ -47,11 +50,22 @@ def _from_curvature(optimiser: Optimiser, vector: Tensor) -> list[Finding]:
         return []  # neither ends where the gradient is 0
     if optimiser.init and twins(optimiser.rows, vector[None]).any() and _gains_by_parting(optimiser, vector):
         return [findings.SADDLE]
-    if problem.held is problem and findings.can_examine(problem, n_params):
+    if not problem.is_streamed and findings.can_examine(problem, n_params):
         return findings.from_information(problem, vector)
     if not optimiser.init and findings.can_examine(optimiser.sample, n_params, allowance=5):
-        return _from_sample(optimiser.sample, vector)
+        return _confirmed(optimiser, vector, _from_sample(optimiser.sample, vector))
     return []
+
+
+def _confirmed(optimiser: Optimiser, vector: Tensor, suspected: list[Finding]) -> list[Finding]:
+    """A sample may lack the very rows that identify a parameter, so all the rows decide if they can."""
+    sample = optimiser.sample
+    if not suspected:
+        return []
+    share = min(1, sum(part.rows for part in sample.data) / optimiser.problem.n_observations)
+    if findings.can_examine(sample, optimiser.n_params, allowance=CONFIRMING_ALLOWANCE * share):
+        return findings.from_information(optimiser.problem, vector)
+    return [Finding(each.code, f"Judged by a sample of the rows: {each.message}") for each in suspected]
 
 
 def _gains_by_parting(optimiser: Optimiser, vector: Tensor) -> bool:

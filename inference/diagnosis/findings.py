@@ -10,8 +10,8 @@ from ..order.census import Census
 from ..problem import Problem
 from ..search.judging import Outcome
 from ..search.soundness import Grade, flaws
-from .collapse import list_rows
 from .information import Information
+from .naming import named
 
 INFORMATION_WORK = 1e7
 """Past this many parameters times numbers per pass, a fit does not examine its information unasked."""
@@ -94,7 +94,7 @@ def thin_components(
         own = problem.answers_at(vector).marginals[name][0, k]
         if own.max() < 0.9 and grade != Grade.THIN:
             continue
-        rows = list_rows(problem.numbered((own >= min(0.5, float(own.max()))).nonzero()[:, 0], len(own)))
+        rows = named(problem, (own >= min(0.5, float(own.max()))).nonzero()[:, 0], len(own))
         advice = "It may be an accident of the data: check them, or use fewer components."
         message = f"Component {k} has a count of only {counts[k]:.1f}, from {rows}. {advice}"
         found.append(Finding("thin-component", message))
@@ -133,7 +133,7 @@ def stray_rows(problem: Problem, vector: Tensor) -> list[Finding]:
             counts = problem.expect_at(vector).entries[factor.name].counts[0, state]
             weights = torch.ones(x.shape[1]) if part.weights is None or not part.splits else part.weights
             is_stray = (ratios * weights[rows] > 0.9 * counts) & (counts >= FEWEST_AROUND_A_STRAY)
-            found += problem.numbered(rows[is_stray], x.shape[1]).tolist()
+            found += named(problem, rows[is_stray], x.shape[1]).numbers.tolist()
     advice = "Check it: if it is a code for a missing value, write NaN."
     return [
         Finding("thin-component", f"A component owes its spread almost wholly to row {row}. {advice}")

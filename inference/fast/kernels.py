@@ -5,7 +5,7 @@ share out the work. The kernels hold no lock and no state, so any threads may ca
 """
 
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,16 +60,15 @@ def mixture_sums(
     layout = lay_out(recipe, extra=(ONE,))
     coefficients = _coefficients(layout, natural, bias)
 
-    def call_for(rows: slice) -> tuple[Any, ...]:
-        row_weights = _weight_column(None if weights is None else weights[rows])
-        results = aligned_zeros(members, LANES), aligned_zeros(*coefficients.shape)
-        return data[rows], row_weights, layout, coefficients, bool(hard), new_block(layout, states), *results
-
     # All the calls are ready before any starts, so that no thread waits for the interpreter.
     threads = _useful_threads(threads, len(data) * members * states * (features + _WORK_OF_NORMALISING))
-    calls = [call_for(rows) for rows in split(len(data), threads, multiple=BLOCK)]
+    calls, results = [], []
+    for rows in split(len(data), threads, multiple=BLOCK):
+        results.append((aligned_zeros(members, LANES), aligned_zeros(*coefficients.shape)))
+        own = data[rows], _weight_column(None if weights is None else weights[rows])
+        calls.append((*own, layout, coefficients, bool(hard), new_block(layout, states), *results[-1]))
     map_in_threads(lambda call: sum_rows(*call), calls)
-    lanes, sums = (reduce(np.add, (call[result] for call in calls)) for result in (-2, -1))
+    lanes, sums = (reduce(np.add, each) for each in zip(*results, strict=True))
     return MixtureSums(lanes.sum(axis=1), sums[:, features].copy(), sums[:, :features].swapaxes(1, 2).copy())
 
 

@@ -103,7 +103,7 @@ class LinearPass:
 
     @cached_property
     def _by_label(self) -> tuple["LinearPass", list[Part]]:
-        """This pass with no weight on the labelled rows; and those rows, if there are any."""
+        """A pass for the kernel, in which labelled rows weigh 0, and a part that holds just those, if any."""
         part = self.part
         is_labelled = torch.stack([x[0].amin(0) < 0 for x in part.labels.values()]).any(0)
         weights = (~is_labelled).to(FLOAT) * (1 if part.weights is None else part.weights)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..coordinates import Coordinates
+from ..parts import ALL_BUT_IMPOSSIBLE
 from ..problem import Problem
 from ..space import Space
 
@@ -17,6 +18,7 @@ LARGEST_LOGIT = 50
 """A real number past this is taken to be in the data's units."""
 SHARES_OF_THE_WAY = (0.25, 0.5, 0.7, 0.85, 1.0)
 MOST_PULLED = 100
+RETREATS = (1e-1, 1e-2, 1e-4, 0.0)
 
 
 def into_support(space: Space, state: Tensor, safe: Tensor) -> Tensor:
@@ -45,6 +47,30 @@ def at_boundary(space: Space, vector: Tensor, margin: float) -> Tensor:
     return is_near & space.is_chance & space.free
 
 
+def beyond_the_sample(problem: Problem, vectors: Tensor) -> Tensor:
+    """Starts for all the rows, from a sample's optima. Those put whatever it lacks on a boundary."""
+    space = problem.space
+    vectors = lift(space, vectors, at_boundary(space, vectors, LIFTED))
+    for site in space.having("rate"):
+        rates = vectors[:, site.cells]
+        top = rates.amax(1, keepdim=True)
+        rates.clamp_(min=LIFTED * rates.where(rates > TINY * top, top).amin(1, keepdim=True))
+    vectors = space.pin(vectors)
+    if not problem.structure.gradient:
+        return vectors
+    # A coefficient may have run so far that some rows are impossible, and these give no gradient.
+    coordinates = Coordinates(space, vectors[0], problem.structure.gradient)
+    u, home = coordinates.locate(vectors), coordinates.locate(problem.structure.typical[None])
+    is_lost = ~(problem.objectives(vectors) > ALL_BUT_IMPOSSIBLE)
+    for share in RETREATS:
+        if not is_lost.any():
+            break
+        nearer = coordinates.vector(home + share * (u - home), vectors)
+        is_saved = is_lost & (problem.objectives(nearer) > ALL_BUT_IMPOSSIBLE)
+        vectors, is_lost = nearer.where(is_saved[:, None], vectors), is_lost & ~is_saved
+    return vectors
+
+
 def pull_back(problem: Problem, vector: Tensor) -> Tensor:
     """A shape or logit that has run off to infinity feels no gradient. Try each part of the way home."""
     space, structure = problem.space, problem.structure
@@ -58,5 +84,5 @@ def pull_back(problem: Problem, vector: Tensor) -> Tensor:
     trials = coordinates.vector(torch.cat([u[None], u + moves]))
     objective = problem.held.objectives(trials)
     best = int(objective.nan_to_num(-torch.inf).argmax())
-    here, there = objective[[0, best]] if problem.held is problem else problem.objectives(trials[[0, best]])
+    here, there = problem.objectives(trials[[0, best]]) if problem.is_streamed else objective[[0, best]]
     return trials[best] if there > here + 1e-5 else vector

@@ -72,7 +72,7 @@ class Climb:
     def __init__(self, method: Method, origin: Tensor, limits: Limits) -> None:
         self.method, self.limits = method, limits
         self.origin = self.state = origin
-        if self._by_gradient and method.problem.held is not method.problem:
+        if self._by_gradient and method.problem.is_streamed:
             # Over partitions a numerical M-step takes many passes, and L-BFGS is about to do better.
             self.objective, self.ahead = method.e_step(origin).objective, origin
         else:

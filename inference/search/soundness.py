@@ -106,8 +106,8 @@ def _opaque_flaws(factor: Opaque, logs: Tensor, weights: Tensor, settled: Tensor
 
 def flaws(problem: Problem, expected: Expected, settled: Tensor) -> dict[str, Flaws]:
     """For each continuous observed factor. `settled` marks the members that have converged."""
-    if problem.examinable is not problem:
-        problem, expected = problem.examinable, problem.examinable.expect(expected.point, expected.rule)
+    if problem.lacks_responsibilities:
+        problem, expected = problem.held, problem.held.expect(expected.point, expected.rule)
     support = tally(problem, expected.point.value, expected)[1]
     found, live = {}, None
     for key, (factor, *_, weights) in expected.entries.items():

@@ -1,7 +1,7 @@
 """A small weighted sample of a large problem, to search on. Unusual rows are over-represented, not lost."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -34,21 +34,38 @@ def sample_size(part: Part) -> int:
     return max(fewest, part.states * min(1000, max(150, 12 * columns)))
 
 
-def _cells(part: Part, weights: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
-    """A coarse clustering by k-means++ seeds: each row's cell, and its squared distance from the seed."""
+def _describer(part: Part, rows: int, args: Sequence[Any]) -> Callable[[slice | Tensor], Tensor]:
+    """From some of so many rows or groups to their features."""
+    if rows != part.rows:
+        return features(part, rows).__getitem__
+    # A live factor does not say what it depends on, so take every column that the program is given.
+    given = [x for x in args if part.is_live and isinstance(x, Tensor) and x.shape[:1] == (rows,)]
+    counter = torch.zeros(1).expand(rows)
 
-    rows = len(weights)
-    by_group = None if rows == part.rows else features(part, rows)
-
-    def features_of(index: slice | Tensor) -> Tensor:
-        if by_group is not None:
-            return by_group[index]
+    def describe(index: slice | Tensor) -> Tensor:
+        count = len(counter[index])
         taken = dataclasses.replace(part, factors=[factor.take(index) for factor in part.factors])
-        return features(taken, len(weights[index]))
+        return torch.cat([features(taken, count), *(x[index].reshape(count, -1) for x in given)], 1)
 
+    return describe
+
+
+def _cells(
+    describe: Callable[..., Tensor], weights: Tensor, random: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """A coarse clustering by k-means++ seeds: each row's cell, and its squared distance from the seed."""
+    rows = len(weights)
     chosen = torch.randint(rows, (FEWEST_ROWS,), generator=random)
-    standardise = Standardiser(features_of(chosen), weights[chosen])
-    x = standardise(features_of(chosen))
+    scaled = Standardiser(describe(chosen), weights[chosen])
+    flat = scaled.spread.isinf().nonzero()[:, 0]
+
+    def standardise(x: Tensor) -> Tensor:
+        """In a column that seemed constant, any other value lies as far out as one seen once would."""
+        z, level = scaled(x), scaled.mean[flat]
+        z[:, flat] = ((x[:, flat] - level).abs() > 1e-12 * level.abs()).to(FLOAT) * FEWEST_ROWS**0.5
+        return z
+
+    x = standardise(describe(chosen))
     seeds, nearest = [x[0]], (x - x[0]).square().sum(1)
     for _ in range(CELLS - 1):
         seeds.append(x[torch.multinomial(nearest + 1e-300, 1, generator=random)[0]])
@@ -57,17 +74,19 @@ def _cells(part: Part, weights: Tensor, random: torch.Generator) -> tuple[Tensor
     cells, distances = torch.empty(rows, dtype=torch.uint8), torch.empty(rows, dtype=torch.float32)
     size = max(256, 2**20 // (CELLS + x.shape[1]))
     for block in (slice(start, start + size) for start in range(0, rows, size)):
-        x = standardise(features_of(block)).float().clamp_(-1e9, 1e9)
+        x = standardise(describe(block)).float().clamp_(-1e9, 1e9)
         closest, cells[block] = torch.addmm(centres.square().sum(1), x, centres.T, alpha=-2).min(1)
         distances[block] = closest + x.square().sum(1)
     return cells, distances.clamp_(min=1e-9)
 
 
-def _importance(part: Part, weights: Tensor | None, rows: int, random: torch.Generator) -> Tensor:
+def _importance(
+    part: Part, weights: Tensor | None, rows: int, args: Sequence[Any], random: torch.Generator
+) -> Tensor:
     """Each row's or group's share: larger in a thinly populated cell, far from all, or with a label."""
-    weights = torch.ones(1, dtype=torch.float32).expand(rows) if weights is None else weights.float()
+    weights = torch.ones(1).float().expand(rows) if weights is None else (weights / weights.max()).float()
     labels = part.labels.values() if rows == part.rows else ()
-    cells, distances = _cells(part, weights, random)
+    cells, distances = _cells(_describer(part, rows, args), weights, random)
     distances.div_(distances.max())
     blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, rows, BLOCK_ROWS)]
     crowds = reduce(torch.add, (cells[block].bincount(weights[block], CELLS) for block in blocks))
@@ -93,14 +112,11 @@ def _choose(shares: Tensor, count: int, random: torch.Generator) -> tuple[Tensor
     return chosen, 1 / chances[chosen].to(FLOAT)
 
 
-def choose_units(part: Part, count: int, random: torch.Generator) -> tuple[Tensor, Tensor]:
+def choose_units(
+    part: Part, count: int, args: Sequence[Any], random: torch.Generator
+) -> tuple[Tensor, Tensor]:
     """About so many of a part's units, with weights that make them stand for all."""
-    units = part.latents.units
-    if part.latents.latents:
-        shares = _importance(part, part.weights, units, random)
-    else:
-        shares = torch.full((units,), 1 / units, dtype=torch.float32)
-    rows, weights = _choose(shares, count, random)
+    rows, weights = _choose(_importance(part, part.weights, part.latents.units, args, random), count, random)
     return rows, weights if part.weights is None else weights * part.weights[rows]
 
 
@@ -115,8 +131,8 @@ def _windows(part: Part, chain: Chain, random: torch.Generator) -> Part:
     sequence = torch.repeat_interleave(counts)
     offsets = _places_within(counts) * WINDOW
     firsts, lengths = chain.firsts[sequence] + offsets, (chain.lengths[sequence] - offsets).clamp(max=WINDOW)
-    by_step = None if part.weights is None else chain.per_row(part.weights.float(), chain.name)
-    shares = torch.segment_reduce(_importance(part, by_step, part.rows, random), "sum", lengths=lengths)
+    by_step = None if part.weights is None else chain.per_row(part.weights, chain.name)
+    shares = torch.segment_reduce(_importance(part, by_step, part.rows, (), random), "sum", lengths=lengths)
     count = max(FEWEST_WINDOWS, sample_size(part) * len(shares) // part.rows)
     chosen, weights = _choose(shares, count, random)
     sequence, lengths = sequence[chosen], lengths[chosen]
@@ -154,18 +170,20 @@ def rerun_on(problem: Problem, rows: Tensor, weights: Tensor | None) -> Problem 
 
 def subsample(problem: Problem, random: torch.Generator) -> Problem:
     """The problem itself, if it is small or cannot be cut."""
-    parts = []
+    parts, args = [], problem.structure.runner.args
     for part in problem.parts:
         if part.role != "data" or part.rows <= 2 * sample_size(part):
             parts.append(part)
         elif part.splits:
-            parts.append(part.take(*choose_units(part, sample_size(part), random)))
+            parts.append(part.take(*choose_units(part, sample_size(part), args, random)))
         elif isinstance(part.latents, Chain) and not part.is_live:
             parts.append(_windows(part, part.latents, random))
         else:
             count = max(FEWEST_GROUPS, sample_size(part) * part.latents.units // part.rows)
             is_long = part.latents.units > 2 * count
-            return (rerun_on(problem, *choose_units(part, count, random)) if is_long else None) or problem
+            return (
+                rerun_on(problem, *choose_units(part, count, args, random)) if is_long else None
+            ) or problem
     if all(new is old for new, old in zip(parts, problem.parts, strict=True)):
         return problem
     return dataclasses.replace(problem.with_parts(parts), compiled=any(map(problem.compiles, problem.parts)))

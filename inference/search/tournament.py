@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ..em import EM
 from ..problem import Problem
+from .boundary import beyond_the_sample
 from .climb import Climb, Limits, Method
 from .judging import SAME_OPTIMUM, Outcome, grade, judge, keep_best, ranked
 from .soundness import Grade
@@ -144,7 +146,9 @@ class Search:
         if rival and not len(contenders):
             return rival
         climb = climb.keep(contenders)
-        whole = Climb(self.method, climb.state, self.limits)
+        is_em = isinstance(self.method, EM)  # a posterior is never on a boundary
+        state = beyond_the_sample(self.method.problem, climb.state) if is_em else climb.state
+        whole = Climb(self.method, state, self.limits)
         whole.origin = climb.origin
         if rival or len(whole) > 1:
             to_beat = rival.objective if rival else -math.inf

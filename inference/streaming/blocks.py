@@ -9,7 +9,6 @@ from torch import Tensor
 from ..latents.chain import Chain
 from ..posing import pose
 from ..problem import Answer, Problem
-from ..reading.probes import FAILURES
 from ..reading.structure import Structure, Survey
 from ..search.subsample import slice_rows
 from ..tensors import bytes_beside, map_tensors
@@ -114,5 +113,5 @@ def in_blocks(
         structure = read(survey_on(_spaced(whole.args, min(size, READING_ROWS))))
         room = SPARE_BYTES + sum(x.nbytes for x in whole.args if isinstance(x, Tensor))
         return stream(structure, Blocks(whole, size), seed, room)
-    except (*FAILURES, IndexError, TypeError):
-        return None  # if the fault is the user's, reading the whole names it, by the right row
+    except Exception:  # a program may raise anything on rows that it was not written for
+        return None  # if the fault lies in the data, reading the whole will name it

@@ -1,4 +1,4 @@
-"""The opening pass over partitions: draw a sample to search on, and prove that cutting changed nothing."""
+"""The opening pass over partitions: draw a sample to search on, and check that cutting changed nothing."""
 
 import dataclasses
 from functools import partial
@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...errors import DataError, ModelError
+from ...errors import ModelError
 from ..fast.linear import is_worth_compiling
 from ..parts import Part
 from ..posing import pose
 from ..problem import Problem
 from ..reading.checks import bounds
-from ..reading.structure import Structure
+from ..reading.structure import Structure, survey
 from ..search.subsample import choose_units, sample_size, slice_rows
 from ..search.units import jitter
 from ..space import Point
-from ..tensors import FLOAT, generator, map_tensors, own_autograd
+from ..tensors import FLOAT, bytes_beside, generator, map_tensors, own_autograd
 from .partitions import Loader, Partition, Partitions, count_rows
 from .streamed import Streamed
 
@@ -52,6 +52,22 @@ def _log_marginal(problem: Problem, point: Point, rows: Tensor) -> Tensor:
     return problem.answers(point).log_marginal[0, rows]
 
 
+def _halves_agree(problem: Problem, point: Point) -> bool:
+    """Whether each row has the same density in half of the partition. The sample would not show a
+    dependence that touches few rows, as filling gaps with the mean does.
+    """
+    (part,), runner, length = problem.data, problem.structure.runner, problem.data[0].latents.units
+    is_as_given = not part.is_live and not bytes_beside([f.row_tensors() for f in part.factors], runner.args)
+    if is_as_given or length < 4:
+        return True
+    values, logs = problem.space.restore(point.value[0]), []
+    for half in slice(length // 2), slice(length // 2, None):
+        structure = survey(runner.program, slice_rows(runner.args, half, length), values).read()
+        logs.append(pose(structure).answers_at(structure.typical).log_marginal)
+    whole = pose(problem.structure).answers(point).log_marginal
+    return torch.allclose(torch.cat(logs, 1), whole, 1e-7, equal_nan=True)
+
+
 def _dependence() -> ModelError:
     return ModelError(
         "The program depends on all its rows at once (through a mean, a length or a lag, perhaps), so it "
@@ -63,7 +79,7 @@ def _dependence() -> ModelError:
 def _draw(loader: Loader, point: Point, share: float, seed: int, partition: Partition) -> _Draw | None:
     """About this share of the rows; or all that are distinct, if they are few. None if none has weight."""
     problem, length = loader.read(partition), count_rows(partition.args)
-    if [part.latents.units for part in problem.data] != [length]:
+    if [part.latents.units for part in problem.data] != [length] or not _halves_agree(problem, point):
         raise _dependence()
     if partition.weights is not None and not partition.weights.any():
         return None
@@ -72,7 +88,9 @@ def _draw(loader: Loader, point: Point, share: float, seed: int, partition: Part
     (part,), count = problem.data, max(FEWEST_CHOSEN, round(share * length))
     chosen, weights = torch.arange(part.latents.units), part.weights
     if part.latents.units > 2 * count:
-        chosen, weights = choose_units(part, count, generator((seed + partition.first) % 2**63))
+        chosen, weights = choose_units(
+            part, count, partition.args, generator((seed + partition.first) % 2**63)
+        )
     rows = chosen if part.numbers is None else part.numbers[chosen]
     labels = map_tensors(lambda x: x[rows], partition.labels)
     weights = torch.ones(len(rows), dtype=FLOAT) if weights is None else weights
@@ -110,8 +128,6 @@ def stream(structure: Structure, partitions: Partitions, seed: int, room: int = 
     point = head.space.point(jitter(head, structure.typical)[None])
     share = _wanted(head.data[0], head.space.size, max(partitions.lengths)) / total
     draws = [draw for draw in partitions.map(partial(_draw, loader, point, share, seed)) if draw]
-    if not draws:
-        raise DataError("Every sample_weight is 0, so there are no rows to fit. Give some rows a weight.")
     args = structure.runner.args
     rows = _joined(draws, [isinstance(x, Tensor) and x.shape[:1] == (count_rows(args),) for x in args])
     sample = dataclasses.replace(loader.read(rows), compiled=None)

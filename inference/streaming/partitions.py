@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from ...errors import DataError
 from ..latents.mixture import Mixture
 from ..posing import Labels, pose
 from ..problem import Answer, Problem
@@ -66,10 +65,7 @@ class Loader:
 
     def read(self, partition: Partition) -> Problem:
         """The whole program on the partition, priors included."""
-        try:
-            problem = pose(self.reading.on(partition.args), partition.weights, partition.labels)
-        except DataError as error:
-            raise DataError(f"Counting from row {partition.first:,} of the data: {error}") from error
+        problem = pose(self.reading.on(partition.args), partition.weights, partition.labels)
         return dataclasses.replace(problem, compiled=self.compiled, first_row=partition.first)
 
     def keep(self, partition: Partition, problem: Problem) -> None:

@@ -112,7 +112,7 @@ def local_basis(
     """The basis that whitens the curvature at `vector`. With `diagonal`, it only rescales the axes."""
     if not 0 < coordinates.size <= MOST_COORDINATES:
         return Basis(torch.ones(coordinates.size, dtype=FLOAT))
-    if problem.held is not problem:  # a sample's curvature guides the steps about as well
+    if problem.is_streamed:  # a sample's curvature guides the steps about as well
         problem, expected = problem.held, expected and problem.held.expect(expected.point, expected.rule)
     curvature = Curvature(problem, coordinates, vector, rough=True)
     matrix = curvature(expected)

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from .inference.task import Task
 from .inference.tensors import own_autograd
 from .models import Model
 from .models.tables import as_numbers, by_name, column_names, shared_tensor
-from .partitions import partitioned
+from .partitions import NO_WEIGHT, partitioned, renumbered
 
 Names = Sequence[str] | None
 
@@ -141,6 +141,11 @@ def as_device(device: Any) -> torch.device:
     return torch.device("cpu") if chosen.type == "cpu" else chosen
 
 
+def _task(binding: Binding, data: Sequence[Any], fixed: Mapping[str, Any] | None) -> Task:
+    sites = binding.sites_only(fixed) if fixed else None
+    return Task(binding.program, binding.encode(*data), sites, columns=binding.columns)
+
+
 @own_autograd()
 def prepare(
     model: Any,
@@ -163,24 +168,18 @@ def prepare(
         )
     if source is not None:
         sample = source.sample(every_label=getattr(model, "takes_labels", False))
-        binding = Binding.of(model, sample.data, as_weights(sample.weights))
+        with renumbered(lambda row: sample.numbers[row]):
+            binding = Binding.of(model, sample.data, as_weights(sample.weights))
         if source.suits(binding):
             # From here on, the sample stands in for the data.
-            model, data, sample_weight = binding.model, sample.data, None
-            source = source.encoded(binding.encode, as_weights)
-        else:
-            source = None
+            with renumbered(lambda row: sample.numbers[row]):
+                task = _task(binding, sample.data, fixed)
+                task.survey(priors=False)
+            return binding, replace(task, partitions=source.encoded(binding.encode, as_weights))
     weights = as_weights(sample_weight)
     if weights is not None and not weights.any():
-        raise DataError("Every sample_weight is 0, so there are no rows to fit. Give some rows a weight.")
+        raise DataError(NO_WEIGHT)
     binding = Binding.of(model, data, weights)
-    return binding, Task(
-        binding.program,
-        binding.encode(*data),
-        fixed=binding.sites_only(fixed) if fixed else None,
-        weights=weights,
-        labels=as_labels(labels),
-        device=place,
-        columns=binding.columns,
-        partitions=source,
+    return binding, replace(
+        _task(binding, data, fixed), weights=weights, labels=as_labels(labels), device=place
     )

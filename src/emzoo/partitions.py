@@ -1,7 +1,9 @@
 """Memory-mapped arrays and Dask collections, as partitions that are loaded one at a time."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -20,15 +22,29 @@ if TYPE_CHECKING:
 
 BLOCK_BYTES = 2**25
 """A memory-mapped array is read in blocks of this size, as float64. One that fills no two is read whole."""
+NO_WEIGHT = "Every sample_weight is 0, so there are no rows to fit. Give some rows a weight."
 HEAD_ROWS = 200
 """On so many rows, a model is tested for treating them independently."""
 
 
 class Sample(NamedTuple):
-    """Some rows of every input, with their weights."""
+    """Some rows of every input, with their weights and their numbers."""
 
     data: list[Any]
     weights: np.ndarray
+    numbers: np.ndarray
+
+
+@contextmanager
+def renumbered(number: Callable[[int], Any]) -> Iterator[None]:
+    """Let an error about some of the rows name its row as the whole data would."""
+    try:
+        yield
+    except DataError as error:
+        message = re.sub(
+            r"(^Row |in row |of row )(\d+)", lambda m: f"{m[1]}{number(int(m[2]))}", str(error), count=1
+        )
+        raise DataError(message) from None
 
 
 def is_dask(data: Any) -> bool:
@@ -57,14 +73,18 @@ def _first_of_each_label(table: Any) -> np.ndarray:
     return found
 
 
-def _sample(stride: int, every_label: bool, offset: int, *chunks: Any) -> Sample:
+def _sample(stride: int, every_label: bool, skips_weightless: bool, offset: int, *chunks: Any) -> Sample:
     """Evenly spaced rows of one partition. Rows with labels not yet among them are added at no weight."""
     *data, weights = chunks
     size = len(next(filter(_by_row, data)))
     weights = np.ones(size) if weights is None else np.asarray(weights, dtype=float)
-    is_spaced = (offset + np.arange(size)) % stride == 0
+    numbers = offset + np.arange(size)
+    is_spaced = ((weights > 0).cumsum() - 1 if skips_weightless else numbers) % stride == 0
+    is_spaced &= weights > 0 if skips_weightless else True
     chosen = is_spaced | (_first_of_each_label(data[0]) if every_label else False)
-    return Sample([_rows(x, chosen) if _by_row(x) else x for x in data], (weights * is_spaced)[chosen])
+    return Sample(
+        [_rows(x, chosen) if _by_row(x) else x for x in data], (weights * is_spaced)[chosen], numbers[chosen]
+    )
 
 
 def _head(offset: int, *chunks: Any) -> list[Any]:
@@ -72,7 +92,8 @@ def _head(offset: int, *chunks: Any) -> list[Any]:
 
 
 def _encoded(function: Callable[[Partition], Any], encode: Any, weigh: Any, offset: int, *chunks: Any) -> Any:
-    return function(Partition(encode(*chunks[:-1]), weigh(chunks[-1]), first=offset))
+    with renumbered(lambda row: offset + row):
+        return function(Partition(encode(*chunks[:-1]), weigh(chunks[-1]), first=offset))
 
 
 @dataclass
@@ -102,10 +123,13 @@ class Source:
 
     def sample(self, every_label: bool) -> Sample:
         """The rows that the priors would be taken from in memory."""
-        pieces = list(self._run(partial(_sample, stride_for(sum(self.lengths)), every_label)))
-        inputs = zip(*(piece.data for piece in pieces), strict=True)
-        data = [_concatenate(each) if _by_row(each[0]) else each[0] for each in inputs]
-        return Sample(data, np.concatenate([piece.weights for piece in pieces]))
+        for skips_weightless in False, True:  # the second only if the stride meets no row that has weight
+            take = partial(_sample, stride_for(sum(self.lengths)), every_label, skips_weightless)
+            pieces, weights, numbers = zip(*self._run(take), strict=True)
+            if any(each.any() for each in weights):
+                data = [_concatenate(x) if _by_row(x[0]) else x[0] for x in zip(*pieces, strict=True)]
+                return Sample(data, np.concatenate(weights), np.concatenate(numbers))
+        raise DataError(NO_WEIGHT)
 
     def suits(self, binding: "Binding", values: Any = None) -> bool:
         """Whether the model's rows are independent. If not, a memory map can still be read whole."""
