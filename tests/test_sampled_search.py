@@ -28,11 +28,11 @@ def test_a_few_labels_among_many_rows_name_the_components(seed, both_passes):
 
 
 def test_a_confusion_that_the_sample_lacks_does_not_stay_at_0():
-    random, items, raters = np.random.default_rng(0), 8000, 150
-    item = np.arange(items).repeat(4)
-    rating = np.where(random.random(len(item)) < 0.7, item % 3, random.integers(3, size=len(item)))
+    random, items, raters = np.random.default_rng(0), 20_000, 300
+    item = np.arange(items).repeat(5)
+    rating = np.where(random.random(len(item)) < 0.6, item % 4, random.integers(4, size=len(item)))
     table = pd.DataFrame({"item": item, "rater": random.integers(raters, size=len(item)), "rating": rating})
-    truth = {"weights": 1 / 3, "confusion": np.tile(0.1 + 0.7 * np.eye(3), (raters, 1, 1))}
+    truth = {"weights": 1 / 4, "confusion": np.tile(0.1 + 0.6 * np.eye(4), (raters, 1, 1))}
     best = emzoo.fit(DawidSkene(), table, init=truth).log_likelihood
     assert emzoo.fit(DawidSkene(), table).log_likelihood == pytest.approx(best, abs=0.01)
 

@@ -62,12 +62,17 @@ def _spaced(args: Sequence[Any], count: int) -> list[Any]:
     return slice_rows(args, slice(None, None, max(1, rows // count)), rows)
 
 
+def _argument_bytes(head: Survey) -> int:
+    """What probing takes for the arguments that vary by row."""
+    arguments = [x for term in head.terms.values() if term.family for x in term.arguments().values()]
+    return PER_ARGUMENT * sum(x.numel() for x in arguments if x.shape[2] > 1)
+
+
 def _may_be_costly(head: Survey, rows: int) -> bool:
-    """False where the rows would fit even if the program had to evaluate them all. It needs no probing."""
-    cells = sum(
-        term.counts[0] * term.raw().numel() for term in head.terms.values() if term.role == "observed"
-    )
-    return rows * cells / count_rows(head.runner.args) * PER_LIVE_CELL / 2 > WHOLE_BYTES
+    """False where the rows would about fit even if the program had to evaluate them. It needs no probing."""
+    observed = [term for term in head.terms.values() if term.role == "observed"]
+    if_live = PER_LIVE_CELL * sum(term.counts[0] * term.raw().numel() for term in observed)
+    return (if_live / 2 + _argument_bytes(head)) * rows / count_rows(head.runner.args) > WHOLE_BYTES
 
 
 def _can_be_cut(structure: Structure, whole: Partition) -> bool:
@@ -83,8 +88,7 @@ def _can_be_cut(structure: Structure, whole: Partition) -> bool:
 
 def _bytes_per_row(head: Survey, structure: Structure, is_labelled: bool) -> float:
     (part,), args = pose(structure).data, head.runner.args
-    arguments = [x for term in head.terms.values() if term.family for x in term.arguments().values()]
-    total = PER_ARGUMENT * sum(x.numel() for x in arguments if x.shape[2] > 1)
+    total = _argument_bytes(head)
     total += PER_STORED_BYTE * bytes_beside([factor.row_tensors() for factor in part.factors], args)
     if not part.splits:
         total += PER_LIVE_CELL * part.cost
