@@ -23,6 +23,7 @@ ITERATIONS = {
     "latent class, 200,000 rows, 20 items, 5 classes": (partial(latent_class, 200_000, 20, 4, 5), 20),
     "Baum-Welch, 500,000 steps, 5 states": (partial(chain, 500_000, 5), 3),
 }
+WHOLE_FIT = ("whole fit", "emzoo", "other", "ratio", "target", "our log likelihood less theirs")
 
 
 def per_iteration(run: Runner, extra: int, repeats: int = 3) -> tuple[float, float]:
@@ -66,7 +67,7 @@ def iterations() -> None:
 def whole_fits() -> None:
     from sklearn.mixture import GaussianMixture as Sklearn
 
-    heading("whole fit", "emzoo", "other", "ratio", "target", "our log likelihood less theirs")
+    heading(*WHOLE_FIT)
     x, start = blobs(500_000, 10, 10)
     textbook(GaussianMixture(10), x, start)(1)
     ours, fit = timed(lambda: emzoo.fit(GaussianMixture(10), x), 2)
@@ -91,7 +92,17 @@ def whole_fits() -> None:
         "≤ 1.2",
         "",
     )
-    for columns, k in ((2, 4), (5, 5), (10, 10)):
+    _against_map((2, 4), (5, 5), (10, 10))
+
+
+def widest_map() -> None:
+    """Only on request, since Pyro's `map` takes many minutes here."""
+    heading(*WHOLE_FIT)
+    _against_map((50, 16))
+
+
+def _against_map(*shapes: tuple[int, int]) -> None:
+    for columns, k in shapes:
         x, start = blobs(100_000, columns, k)
         ours, fit = timed(partial(emzoo.fit, GaussianMixture(k), x, method="map-em", init=start))
         theirs, peer = timed(partial(emzoo.fit, GaussianMixture(k), x, method="map", init=start), 1)
@@ -187,6 +198,6 @@ def compiling() -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with on_threads():
-        for section in (iterations, whole_fits, memory, compiling):
-            if section.__name__ in sys.argv or len(sys.argv) == 1:
+        for section in (iterations, whole_fits, widest_map, memory, compiling):
+            if section.__name__ in sys.argv or (len(sys.argv) == 1 and section is not widest_map):
                 section()
