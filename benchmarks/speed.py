@@ -23,7 +23,6 @@ ITERATIONS = {
     "latent class, 200,000 rows, 20 items, 5 classes": (partial(latent_class, 200_000, 20, 4, 5), 20),
     "Baum-Welch, 500,000 steps, 5 states": (partial(chain, 500_000, 5), 3),
 }
-WHOLE_FIT = ("whole fit", "emzoo", "other", "ratio", "target", "our log likelihood less theirs")
 
 
 def per_iteration(run: Runner, extra: int, repeats: int = 3) -> tuple[float, float]:
@@ -32,16 +31,15 @@ def per_iteration(run: Runner, extra: int, repeats: int = 3) -> tuple[float, flo
     return (long - short) / extra, short - (long - short) / extra
 
 
+def matmul_rate() -> float:
+    """The best FLOP/s of NumPy and torch. It takes many runs, since the first ones find the machine cold."""
+    square = np.random.default_rng(0).normal(size=(3000, 3000))
+    seconds = min(timed(lambda x=x: x @ x, 10)[0] for x in (square, torch.from_numpy(square)))
+    return 2 * len(square) ** 3 / seconds
+
+
 def iterations() -> None:
-    square = np.random.default_rng(0).normal(size=(2000, 2000))
-    peak = (
-        2
-        * 2000**3
-        / min(
-            timed(lambda: square @ square)[0],
-            timed(lambda: torch.from_numpy(square).mm(torch.from_numpy(square)))[0],
-        )
-    )
+    peak = matmul_rate()
     print(f"\nMatrix multiplication reaches {peak / 1e9:.0f} GFLOP/s on {THREADS} threads.")
     heading("one iteration", "emzoo", "its set-up", "peers", "faster by", "target", "share of matmul rate")
     for name, (make, target) in ITERATIONS.items():
@@ -67,7 +65,7 @@ def iterations() -> None:
 def whole_fits() -> None:
     from sklearn.mixture import GaussianMixture as Sklearn
 
-    heading(*WHOLE_FIT)
+    heading("whole fit", "emzoo", "other", "ratio", "target", "our objective less theirs")
     x, start = blobs(500_000, 10, 10)
     textbook(GaussianMixture(10), x, start)(1)
     ours, fit = timed(lambda: emzoo.fit(GaussianMixture(10), x), 2)
@@ -92,29 +90,26 @@ def whole_fits() -> None:
         "≤ 1.2",
         "",
     )
-    _against_map((2, 4), (5, 5), (10, 10))
+    for columns, k in (2, 4), (5, 5), (10, 10):
+        _against_map(columns, k)
+    _against_map(50, 16, most_steps=40)  # left to converge, it takes over half an hour
 
 
-def widest_map() -> None:
-    """Only on request, since Pyro's `map` takes many minutes here."""
-    heading(*WHOLE_FIT)
-    _against_map((50, 16))
-
-
-def _against_map(*shapes: tuple[int, int]) -> None:
-    for columns, k in shapes:
-        x, start = blobs(100_000, columns, k)
-        ours, fit = timed(partial(emzoo.fit, GaussianMixture(k), x, method="map-em", init=start))
-        theirs, peer = timed(partial(emzoo.fit, GaussianMixture(k), x, method="map", init=start), 1)
-        gain = fit.objective[1] - peer.objective[1]
-        row(
-            f"one start, 100,000 × {columns}, {k} components",
-            f"{ours:.2f} s",
-            f"Pyro's map {theirs:.1f} s",
-            f"{theirs / ours:.0f}",
-            50,
-            f"{gain:.4f}",
-        )
+def _against_map(columns: int, k: int, most_steps: int | None = None) -> None:
+    """Where `map` is stopped short of the optimum, the ratio is a lower bound."""
+    x, start = blobs(100_000, columns, k)
+    from_start = partial(emzoo.fit, GaussianMixture(k), x, init=start)
+    ours, fit = timed(partial(from_start, method="map-em"))
+    theirs, peer = timed(partial(from_start, method="map", max_iter=most_steps), 1)
+    assert fit.converged
+    row(
+        f"one start, 100,000 × {columns}, {k} components",
+        f"{ours:.2f} s",
+        f"Pyro's map {theirs:.1f} s" + ("" if peer.converged else f", stopped at step {peer.n_iter}"),
+        ("" if peer.converged else "over ") + f"{theirs / ours:.0f}",
+        50,
+        f"{fit.objective[1] - peer.objective[1]:z.4f}",
+    )
 
 
 _MEASURE = """
@@ -198,6 +193,6 @@ def compiling() -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with on_threads():
-        for section in (iterations, whole_fits, widest_map, memory, compiling):
-            if section.__name__ in sys.argv or (len(sys.argv) == 1 and section is not widest_map):
+        for section in (iterations, whole_fits, memory, compiling):
+            if section.__name__ in sys.argv or len(sys.argv) == 1:
                 section()

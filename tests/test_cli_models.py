@@ -138,6 +138,11 @@ def test_predict_takes_other_names_and_an_empty_column(run):
     assert predicted(run, "m.fit new.csv --columns length,gap")["component"].tolist() == [0, 1]
 
 
+def test_predict_says_which_columns_the_fit_does_not_use(run):
+    run(f"fit gaussian faithful --columns waiting -k 2 {QUICK}")
+    assert "Left out: eruptions (not used by the fit)" in run("predict m.fit faithful").err
+
+
 def test_a_function_from_a_file_takes_k(run):
     Path("own.py").write_text(OWN)
     found = run("select own.py:counts earthquakes -k 1..2 --starts 2 --json --save m.fit").json

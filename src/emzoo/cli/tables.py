@@ -156,7 +156,8 @@ def take_rows(
         table, requested, allow_text=allow_text, reserved=reserved, allow_empty=bool(expected)
     )
     frame = choice.frame.join(choice.reserved[[tidy(last)] if last else []])
-    _announce(name, choice, frame, roles, by_default=not options.columns)
+    unasked = "not used by the fit" if expected else "not among the usual columns"
+    _announce(name, choice, frame, roles, "not requested" if options.columns else unasked)
     if is_count:
         frame[unused_name("trials", frame.columns)] = float(options.trials or 0)
     if expected and len(expected) != frame.shape[1]:
@@ -190,17 +191,14 @@ def _some(names: Sequence[str]) -> str:
     return f"{shown} and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else shown
 
 
-def _announce(
-    name: str, choice: Choice, frame: pd.DataFrame, roles: dict[str, str], by_default: bool
-) -> None:
+def _announce(name: str, choice: Choice, frame: pd.DataFrame, roles: dict[str, str], unasked: str) -> None:
     source = f"the bundled data set {name}" if is_bundled(name) else name
     jobs = "".join(f" {role.capitalize()}: {column}." for role, column in roles.items() if role != "last")
     say(f"Read {len(frame):,} rows of {source}. Columns used: {_some(list(frame))}.{jobs}")
     reasons: dict[str, list[str]] = {}
     for column, reason in choice.left_out.items():
         if column.casefold() not in _folded(list(roles.values())):
-            is_unasked = by_default and reason == "not requested"
-            reasons.setdefault("not among the usual columns" if is_unasked else reason, []).append(column)
+            reasons.setdefault(unasked if reason == "not requested" else reason, []).append(column)
     if reasons:
         say(f"Left out: {'; '.join(f'{_some(names)} ({reason})' for reason, names in reasons.items())}.")
     for note in choice.notes:
