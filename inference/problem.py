@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .coordinates import Coordinates
 from .families.factor import Factor, Live
+from .fast.gaps import GappedPass
 from .fast.linear import LinearPass, is_worth_compiling, with_compiled_scan
 from .fast.threads import cores_for_kernels
 from .latents.graph import Graph
@@ -187,7 +188,8 @@ class Problem:
         """For each part, the linear pass, if that can serve it."""
         conjugate = self.structure.conjugate
         tally = None if conjugate is None else conjugate.tally[: self.space.size]
-        return [LinearPass.over(part, self.compiles(part), tally) for part in self._placed]
+        settings = [(part, self.compiles(part), tally) for part in self._placed]
+        return [LinearPass.over(*each) or GappedPass.over(*each) for each in settings]
 
     def busy(self) -> AbstractContextManager[None]:
         """The setting in which to run many E-steps."""

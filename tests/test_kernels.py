@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 from emzoo.inference.fast import kernels, simd
 from emzoo.inference.fast.chain_kernel import sum_stretches
 from emzoo.inference.fast.compiling import kernel
-from emzoo.inference.fast.kernels import chain_sums, log_messages, mixture_sums
+from emzoo.inference.fast.kernels import best_path, chain_sums, log_messages, mixture_sums
 from emzoo.inference.fast.mixture_kernel import sum_rows
 from emzoo.inference.fast.recipe import EQUALS, PRESENT, PRODUCT, VALUE, Recipe
 
@@ -281,6 +281,19 @@ def test_log_messages_match_enumeration(rng, hard, reduce):
         assert_allclose(found[member, step], reduce(scores.reshape(-1, 3), axis=0), rtol=1e-13)
 
 
+def test_best_path_matches_enumeration(rng):
+    first, log_transitions = random_dynamics(rng, 3)
+    log_transitions[0, 1, 0], log_transitions[1, :, 2] = IMPOSSIBLE, -np.inf
+    log_emissions, restarts = rng.normal(size=(2, 11, 3)), np.arange(11) % 5 == 0
+    messages = log_messages(first, log_transitions, log_emissions, restarts, True)
+    found = best_path(messages, log_transitions, restarts)
+    for member, steps in itertools.product(range(2), np.split(np.arange(11), [5, 10])):
+        paths = np.array(list(itertools.product(range(3), repeat=len(steps))))
+        scores = first[member, paths[:, 0]] + log_emissions[member, steps, paths].sum(axis=1)
+        scores += log_transitions[member, paths[:, :-1], paths[:, 1:]].sum(axis=1)
+        assert found[member, steps].tolist() == paths[scores.argmax()].tolist()
+
+
 def test_mismatched_shapes_are_refused(rng):
     columns, recipe, natural, bias = random_problem(rng, 10, 2, 4)
     with pytest.raises(ValueError, match="features"):
@@ -329,7 +342,8 @@ problem = matrix, recipe.Recipe(vector, vector, *np.zeros((3, 1), dtype=int)), c
 kernels.mixture_sums(*problem, None, False, 1)
 kernels.chain_sums(*problem, matrix, cube, lengths, None, 1)
 kernels.log_messages(matrix, cube, cube, lengths == 1, False)
-compiled = mixture_kernel.sum_rows, chain_kernel.sum_stretches, log_kernel.fill_messages
+kernels.best_path(cube, cube, lengths == 1)
+compiled = mixture_kernel.sum_rows, chain_kernel.sum_stretches, log_kernel.fill_messages, log_kernel.fill_path
 """
 
 

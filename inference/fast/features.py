@@ -99,12 +99,17 @@ class GaussianFeatures(Features):
         whitened = whiten @ residual
         form = whitened.mT @ whitened
         too_far = (form.diagonal(0, -2, -1).sum(-1) > FARTHEST).flatten(1).any(1)
+        natural = self.expanded(form, log_det + d * LOG_2PI, point, covariance)
+        bias = natural[..., 0].sum(2) if self.skip else 0.0
+        return natural[..., self.skip :].flatten(2), bias, (coefficients, covariance, residual, too_far)
+
+    def expanded(self, form: Tensor, log_norm: Tensor, point: Point, covariance: Tensor) -> Tensor:
+        """The coefficients of -(uᵀ form u + log_norm) / 2, with what uncertain parameters add to it."""
         if point.doubt is not None:
             form = form + self.predictors.mT @ self.factor.penalty(point.doubt, covariance) @ self.predictors
         natural = form.flatten(-2).index_select(-1, self.cells) * self.halves
-        constant = natural[..., 0].sub_(log_det + d * LOG_2PI, alpha=0.5)
-        bias = constant.sum(2) if self.skip else 0.0
-        return natural[..., self.skip :].flatten(2), bias, (coefficients, covariance, residual, too_far)
+        natural[..., 0].sub_(log_norm, alpha=0.5)
+        return natural
 
     def statistics(self, kept: Any, counts: Tensor, sums: Tensor) -> tuple[Moments, Tensor]:
         coefficients, covariance, residual, too_far = kept
@@ -129,10 +134,15 @@ class GaussianFeatures(Features):
         return Moments(count, mean, scatter, coefficients, covariance), too_far | cancelled
 
 
-def features_of(factor: Factor, prior_tally: Tensor | None) -> Features | None:
-    """None where the parameters vary by row, the data by state, or the gaps would need a pattern each."""
+def has_one_table(factor: Factor) -> bool:
+    """Whether all its rows share their parameters, and all states their data."""
     base = getattr(factor, "log_base", factor.value)
-    if factor.contexts is not None or len(factor.value) > 1 or len(base) > 1 or factor.value.shape[2] == 1:
+    return factor.contexts is None and len(factor.value) == len(base) == 1 and factor.value.shape[2] > 1
+
+
+def features_of(factor: Factor, prior_tally: Tensor | None) -> Features | None:
+    """None without one table, and where the gaps would need a pattern each."""
+    if not has_one_table(factor):
         return None
     if isinstance(factor, Gaussian):
         is_scalar = factor.design is None and factor.value.shape[-1] == 1

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .blocks import ONE, RESTART, Layout, aligned_zeros, lay_out, new_block
-from .log_kernel import fill_messages
+from .log_kernel import fill_messages, fill_path
 from .mixture_kernel import sum_rows
 from .products import BLOCK
 from .recipe import PRODUCT, Recipe
@@ -47,25 +47,28 @@ def mixture_sums(
     weights: np.ndarray | None,
     hard: bool,
     threads: int,
+    bounds: np.ndarray | None = None,
 ) -> MixtureSums:
     """The weighted sums, over independent rows, of the log likelihood, responsibilities, and those times T.
 
-    With `hard`, each row belongs wholly to its first most probable state.
+    With `hard`, each row belongs wholly to its first most probable state. With `bounds`, which rise from 0 to
+    the number of rows, each run of rows between two of them is for its own equal share of the members.
     """
     members, states, features = natural.shape
     _check_shapes(columns, recipe, features)
     if weights is not None and weights.shape != (len(columns),):
         raise ValueError(f"Expected a weight for each of {len(columns)} rows, not shape {weights.shape}.")
-    data = _read_only(columns)
+    data, weights = _read_only(columns), _weight_column(weights)
+    bounds = np.array([0, len(data)]) if bounds is None else bounds
     layout = lay_out(recipe, extra=(ONE,))
     coefficients = _coefficients(layout, natural, bias)
 
     # All the calls are ready before any starts, so that no thread waits for the interpreter.
-    threads = _useful_threads(threads, len(data) * members * states * (features + _WORK_OF_NORMALISING))
+    work = len(data) * (members // (len(bounds) - 1)) * states * (features + _WORK_OF_NORMALISING)
     calls, results = [], []
-    for rows in split(len(data), threads, multiple=BLOCK):
+    for rows in split(len(data), _useful_threads(threads, work), multiple=BLOCK):
         results.append((aligned_zeros(members, LANES), aligned_zeros(*coefficients.shape)))
-        own = data[rows], _weight_column(None if weights is None else weights[rows])
+        own = data, weights, bounds.clip(rows.start, rows.stop)
         calls.append((*own, layout, coefficients, bool(hard), new_block(layout, states), *results[-1]))
     map_in_threads(lambda call: sum_rows(*call), calls)
     lanes, sums = (reduce(np.add, each) for each in zip(*results, strict=True))
@@ -131,6 +134,15 @@ def log_messages(
         messages,
     )
     return messages
+
+
+def best_path(messages: np.ndarray, log_transitions: np.ndarray, restarts: np.ndarray) -> np.ndarray:
+    """The states [B, steps] that Viterbi's messages lead back through; of equals, the lowest."""
+    members, steps, states = messages.shape
+    path = np.empty((members, steps), dtype=np.int64)
+    transitions = _read_only(np.broadcast_to(log_transitions, (members, states, states)))
+    fill_path(_read_only(messages), transitions, _read_only(np.broadcast_to(restarts, steps), np.bool_), path)
+    return path
 
 
 def _check_shapes(columns: np.ndarray, recipe: Recipe, features: int) -> None:

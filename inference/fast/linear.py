@@ -29,8 +29,8 @@ def is_worth_compiling(part: Part, rows: int) -> bool:
     return choice == "always" or (choice != "never" and rows >= fewest)
 
 
-class _Pass(NamedTuple):
-    """What each of the three ways over the rows returns."""
+class Totals(NamedTuple):
+    """What each of the ways over the rows returns."""
 
     log_likelihood: Tensor  # [batch], without the base measure
     weights: list[Tensor]  # per constant factor, [batch, state, row or 1]
@@ -71,6 +71,11 @@ class LinearPass:
         features = [each for factor in varying if (each := features_of(factor, prior_tally))]
         return cls(part, features, compiled) if len(features) == len(varying) else None
 
+    @property
+    def work(self) -> float:
+        """About how many multiplications a pass takes for one start."""
+        return self.part.rows * self.part.states * (20 + sum(self.sizes))
+
     @cached_property
     def recipe(self) -> Recipe:
         """How to make T from the columns, for all the factors together."""
@@ -107,9 +112,7 @@ class LinearPass:
         part = self.part
         is_labelled = torch.stack([x[0].amin(0) < 0 for x in part.labels.values()]).any(0)
         weights = (~is_labelled).to(FLOAT) * (1 if part.weights is None else part.weights)
-        others = LinearPass(
-            dataclasses.replace(part, labels={}, weights=weights), self.features, compiled=True
-        )
+        others = type(self)(dataclasses.replace(part, labels={}, weights=weights), self.features, True)
         return others, [part.take(is_labelled.nonzero()[:, 0])] if is_labelled.any() else []
 
     def sums(self, point: Point, rule: Rule) -> Sums:
@@ -117,24 +120,28 @@ class LinearPass:
         if self._has_kernel_for(rule) and self.part.labels:
             others, labelled = self._by_label
             return reduce(Sums.plus, (x.sums(point, {}, rule) for x in labelled), others.sums(point, rule))
-        if self._has_kernel_for(rule):
-            run = self._chain if isinstance(self.part.latents, Chain) else self._mixture
-        elif self.stored is not None:
-            run = self._torch
-        else:
+        if not self._has_kernel_for(rule) and self.stored is None:
             return self.part.sums(point, {}, rule)
-        naturals, biases, kept = zip(*(each.natural(point) for each in self.features), strict=True)
-        natural = torch.cat(naturals, 2)
-        bias = sum(biases, natural.new_zeros(natural.shape[:2]))
-        found = run([factor.log_density(point, {}) for factor in self.constant], natural, bias, rule)
-        sums, lossy = self._by_factor(point, found, kept)
+        sums, lossy = self._by_factor(point, *self._totals(point, rule))
         if not lossy.any():
             return sums
         members = lossy.nonzero()[:, 0]
         rule = rule._replace(guesses=map_tensors(lambda x: x[members % len(x)], rule.guesses))
         return merge_members(sums, members, self.part.sums(point.take(members), {}, rule))
 
-    def _by_factor(self, point: Point, found: _Pass, kept: tuple[Any, ...]) -> tuple[Sums, Tensor]:
+    def _constant_logs(self, point: Point) -> list[Tensor]:
+        return [factor.log_density(point, {}) for factor in self.constant]
+
+    def _totals(self, point: Point, rule: Rule) -> tuple[Totals, tuple[Any, ...]]:
+        """The sums over the rows, and what each factor's features need to make statistics of them."""
+        naturals, biases, kept = zip(*(each.natural(point) for each in self.features), strict=True)
+        natural = torch.cat(naturals, 2)
+        bias = sum(biases, natural.new_zeros(natural.shape[:2]))
+        kernel = self._chain if isinstance(self.part.latents, Chain) else self._mixture
+        run = kernel if self._has_kernel_for(rule) else self._torch
+        return run(self._constant_logs(point), natural, bias, rule), kept
+
+    def _by_factor(self, point: Point, found: Totals, kept: tuple[Any, ...]) -> tuple[Sums, Tensor]:
         """Each factor's own statistics, and which members lost too many digits on the way."""
         statistics, counts = {}, {}
         lossy = (
@@ -151,14 +158,14 @@ class LinearPass:
         log_likelihood = found.log_likelihood + self.log_base
         return Sums(log_likelihood, [statistics[n] for n in names], [counts[n] for n in names], None), lossy
 
-    def _torch(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> _Pass:
+    def _torch(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> Totals:
         assert self.stored is not None
         emissions = torch.addmm(bias.view(-1, 1), natural.flatten(0, 1), self.stored).view(*bias.shape, -1)
         posterior = self.part.posterior([*logs, emissions], rule)
         *others, weights = posterior.weights
         counts = weights.sum(2)
         others = [counts[..., None] if each is weights else each for each in others]
-        return _Pass(self.part.total(posterior.log_marginal), others, counts, weights @ self.stored.T)
+        return Totals(self.part.total(posterior.log_marginal), others, counts, weights @ self.stored.T)
 
     def _arrays(self, natural: Tensor, bias: Tensor) -> tuple[Any, Recipe, Any, Any]:
         return self.columns.numpy(), self.recipe, natural.numpy(), bias.numpy()
@@ -167,15 +174,15 @@ class LinearPass:
     def _weights(self) -> Any:
         return None if self.part.weights is None else self.part.weights.numpy()
 
-    def _mixture(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> _Pass:
+    def _mixture(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> Totals:
         from .kernels import mixture_sums
 
         arrays = self._arrays(natural, sum((x[..., 0] for x in logs), bias))
         found = mixture_sums(*arrays, self._weights, rule.hard, kernel_threads())
         total, counts, sums = map(torch.from_numpy, found)
-        return _Pass(total, [counts[..., None]] * len(logs), counts, sums)
+        return Totals(total, [counts[..., None]] * len(logs), counts, sums)
 
-    def _chain(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> _Pass:
+    def _chain(self, logs: list[Tensor], natural: Tensor, bias: Tensor, rule: Rule) -> Totals:
         from .kernels import chain_sums
 
         assert isinstance(self.part.latents, Chain)
@@ -185,7 +192,7 @@ class LinearPass:
         total, counts, sums, starts, moved, exact = map(torch.from_numpy, found)
         is_valid = (natural.sum((1, 2)) + bias.sum(1) + logs[1].sum((1, 2))).isfinite()
         weights = [starts[..., None], moved.view(len(moved), -1, 1)]
-        return _Pass(total, weights, counts, sums, lossy=~exact & is_valid)
+        return Totals(total, weights, counts, sums, lossy=~exact & is_valid)
 
 
 def with_compiled_scan(part: Part, compiled: bool) -> Part:

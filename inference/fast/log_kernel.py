@@ -1,4 +1,4 @@
-"""The chain's recursion in log space: slower than the scaled one, but nothing can underflow."""
+"""The chain's recursions in log space: slower than the scaled ones, but nothing can underflow."""
 
 import math
 
@@ -36,3 +36,19 @@ def fill_messages(
                             total += math.exp(path - peak)
                     peak += math.log(total)
                 messages[member, step, state] = peak + log_emissions[member, step, state]
+
+
+@kernel
+def fill_path(
+    messages: np.ndarray, log_transitions: np.ndarray, restarts: np.ndarray, path: np.ndarray
+) -> None:
+    members, steps, states = messages.shape
+    for member in range(members):
+        for step in range(steps - 1, -1, -1):
+            is_last = step == steps - 1 or restarts[step + 1]
+            peak, winner = -math.inf, 0
+            for state in range(states):
+                onward = 0.0 if is_last else log_transitions[member, state, path[member, step + 1]]
+                if messages[member, step, state] + onward > peak:
+                    peak, winner = messages[member, step, state] + onward, state
+            path[member, step] = winner

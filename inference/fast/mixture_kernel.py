@@ -52,6 +52,7 @@ def _add_evenly_weighted(block: Block, log_likelihood: np.ndarray, member: int) 
 def sum_rows(
     data: np.ndarray,
     weights: np.ndarray,
+    bounds: np.ndarray,
     layout: Layout,
     natural: np.ndarray,
     hard: bool,
@@ -59,19 +60,25 @@ def sum_rows(
     log_likelihood: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Add to log_likelihood[member, lane] and sums[member, feature, state], shaped like `natural`."""
+    """Add to log_likelihood[member, lane] and sums[member, feature, state], shaped like `natural`.
+
+    Each run of rows between two `bounds` is for its own equal share of the members.
+    """
     factors, scores, scales = block
-    for first in range(0, len(data), BLOCK):
-        read_block(data, weights, layout, first, LANES, 1, factors)
-        for member in range(len(natural)):
-            score(factors, layout.pairs, natural[member], scores)
-            if hard:
-                _keep_first_maximum(scores, scales)
-            else:
-                exponentiate(scores, scales)
-            _normalise(block)
-            if len(weights) == 1 and first + BLOCK <= len(data):
-                _add_evenly_weighted(block, log_likelihood, member)
-            else:
-                add_log_likelihood(block, log_likelihood, member)
-            accumulate(factors, layout.pairs, sums[member], scores)
+    share = len(natural) // (len(bounds) - 1)
+    for run in range(len(bounds) - 1):
+        stop = bounds[run + 1]
+        for first in range(bounds[run], stop, BLOCK):
+            read_block(data[:stop], weights, layout, first, LANES, 1, factors)
+            for member in range(run * share, (run + 1) * share):
+                score(factors, layout.pairs, natural[member], scores)
+                if hard:
+                    _keep_first_maximum(scores, scales)
+                else:
+                    exponentiate(scores, scales)
+                _normalise(block)
+                if len(weights) == 1 and first + BLOCK <= stop:
+                    _add_evenly_weighted(block, log_likelihood, member)
+                else:
+                    add_log_likelihood(block, log_likelihood, member)
+                accumulate(factors, layout.pairs, sums[member], scores)

@@ -166,7 +166,18 @@ class Chain(Latents):
         return Posterior(log_marginal, [singles[..., self.firsts], moved, singles], {self.name: singles})
 
     def _best_path(self, transitions: Tensor, forward: Tensor) -> Tensor:
-        """Viterbi's path as indicators [state, step, batch], following the back-pointers by doubling."""
+        """Viterbi's path as indicators [state, step, batch]."""
+        if self.compiled and transitions.shape[2] == 1:
+            from ..fast.kernels import best_path
+
+            arrays = forward.transpose(0, 2), transitions[:, :, 0].permute(2, 0, 1), self.restarts
+            path = torch.from_numpy(best_path(*(x.numpy() for x in arrays))).T
+        else:
+            path = self._path_by_doubling(transitions, forward)
+        return torch.zeros_like(forward).scatter_(0, path[None], 1.0)
+
+    def _path_by_doubling(self, transitions: Tensor, forward: Tensor) -> Tensor:
+        """Follow the back-pointers 1, 2, 4, ... steps at a time, for all the steps at once."""
         restarts, before = self.restarts, forward.roll(1, 1)
         arrivals = (
             before[:, None, s] + self._moves(transitions, restarts, s) for s in self._segments(forward)
@@ -175,4 +186,4 @@ class Chain(Latents):
         while reach < int(self.lengths.max()):
             pointers[:, :-reach] = pointers[:, :-reach].gather(0, pointers[:, reach:])
             reach *= 2
-        return torch.zeros_like(forward).scatter_(0, pointers[:1], 1.0)
+        return pointers[0]

@@ -76,7 +76,7 @@ class Climb:
             # Over partitions a numerical M-step takes many passes, and L-BFGS is about to do better.
             self.objective, self.ahead = method.e_step(origin).objective, origin
         else:
-            self.objective, self.ahead = method.step(origin)
+            self.objective, self.ahead = self._step(origin)
         self.objective = self.objective.nan_to_num(-math.inf, -math.inf, -math.inf)
         self.units = Units(method.problem, origin)
         self.converged = torch.zeros(len(origin), dtype=torch.bool)
@@ -119,6 +119,14 @@ class Climb:
                 self._record()
                 steps -= 1
         return self
+
+    def batches(self, per_member: Tensor) -> tuple[Tensor, ...]:
+        """A step holds many copies of the parameters, so the members of a large model go a few at a time."""
+        return per_member.split(self.method.problem.batch_limit_for(0))
+
+    def _step(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        objectives, aheads = zip(*map(self.method.step, self.batches(state)), strict=True)
+        return torch.cat(objectives), torch.cat(aheads)
 
     def _record(self) -> None:
         self.history.append(self.objective)
@@ -193,7 +201,7 @@ class Climb:
         if cells.any():
             lifted = lift(self.method.problem.space, self.vectors, cells)
             state = torch.cat([lifted, self.state[:, lifted.shape[1] :]], 1)
-            objective, ahead = self.method.step(state)
+            objective, ahead = self._step(state)
             self._accept((objective > self.objective) & self.alive, state, objective, ahead)
             yield
 
@@ -212,7 +220,7 @@ class Climb:
 
     def _plain_step(self) -> None:
         before, state = self.state, self.ahead
-        objective, ahead = self.method.step(state)
+        objective, ahead = self._step(state)
         # Only a ridge, or a collapse in which rounding swamps the densities, can make the objective fall.
         slack = 1e-6 * (1 + self.objective.abs()) if self.method.problem.ridge is None else math.inf
         sound = objective.isfinite() & (objective >= self.objective - slack) & self.alive
@@ -237,12 +245,12 @@ class Climb:
         first, bend = self.state - before, self.ahead - 2 * self.state + before
         jump = before + 2 * length * first + length**2 * bend
         jump = into_support(self.method.problem.space, jump, self.ahead)
-        objective, landing = self.method.step(jump)
+        objective, landing = self._step(jump)
         is_valid = objective.isfinite() & landing.isfinite().all(1) & self.alive
         self._accept(is_valid & (objective >= self.objective), jump, objective, landing)
         yield
         landing = landing.where(is_valid[:, None], self.ahead)
-        objective, ahead = self.method.step(landing)
+        objective, ahead = self._step(landing)
         accepted = objective.isfinite() & (objective >= self.objective - self._noise) & self.alive
         self._accept(accepted, landing, objective, ahead)
         # A jump that took its whole reach and gained may go further next time. One that failed is cut.

@@ -18,8 +18,9 @@ SAME_OPTIMUM = 1e-3
 
 def grade(climb: Climb) -> Tensor:
     """Each member's `Grade`, duplicates apart."""
-    found = grades(climb.method.problem, climb.method.e_step(climb.state), climb.converged)
-    return found.where(climb.alive, Grade.COLLAPSED)
+    batches = zip(climb.batches(climb.state), climb.batches(climb.converged), strict=True)
+    found = [grades(climb.method.problem, climb.method.e_step(state), settled) for state, settled in batches]
+    return torch.cat(found).where(climb.alive, Grade.COLLAPSED)
 
 
 def ranked(climb: Climb, grade: Tensor) -> Tensor:

@@ -28,10 +28,7 @@ def _work(problem: Problem) -> float:
     """The multiplications of one step for one start, by rough measured costs."""
     work = float(WORK_PER_CELL * problem.space.size)
     for part, shortcut in zip(problem.parts, problem.shortcuts, strict=True):
-        if shortcut:
-            work += part.rows * part.states * (20 + sum(shortcut.sizes))
-        else:
-            work += 30 * part.cost
+        work += shortcut.work if shortcut else 30 * part.cost
         if isinstance(part.latents, Chain) and not (shortcut and problem.compiles(part)):
             work += 40 * part.rows * part.states**2 * min(part.states, 5)
     return work
