@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import torch
 from timing import THREADS, heading, on_threads, row, timed
-from workloads import Runner, blobs, chain, gaussian, latent_class, textbook, users_runner
+from workloads import Runner, answers, blobs, chain, gaussian, latent_class, textbook, users_runner
 
 import emzoo
 from emzoo.models import GaussianMixture
@@ -32,15 +32,13 @@ def per_iteration(run: Runner, extra: int, repeats: int = 3) -> tuple[float, flo
 
 
 def matmul_rate() -> float:
-    """The best FLOP/s of NumPy and torch. It takes many runs, since the first ones find the machine cold."""
-    square = np.random.default_rng(0).normal(size=(3000, 3000))
-    seconds = min(timed(lambda x=x: x @ x, 10)[0] for x in (square, torch.from_numpy(square)))
+    """The better FLOP/s of NumPy and torch, just now: a shared machine's speed drifts within minutes."""
+    square = np.random.default_rng(0).normal(size=(2000, 2000))
+    seconds = min(timed(lambda x=x: x @ x, 5)[0] for x in (square, torch.from_numpy(square)))
     return 2 * len(square) ** 3 / seconds
 
 
 def iterations() -> None:
-    peak = matmul_rate()
-    print(f"\nMatrix multiplication reaches {peak / 1e9:.0f} GFLOP/s on {THREADS} threads.")
     heading("one iteration", "emzoo", "its set-up", "peers", "faster by", "target", "share of matmul rate")
     for name, (make, target) in ITERATIONS.items():
         work = make()
@@ -48,6 +46,7 @@ def iterations() -> None:
         for peer, run in work.peers.items():
             assert math.isclose(run(4)(), reached, rel_tol=1e-7), f"{peer} reaches another likelihood"
         ours, set_up = per_iteration(work.ours, 40)
+        peak = matmul_rate()
         peers = {peer: per_iteration(run, 4, 2)[0] for peer, run in work.peers.items()}
         others = ", ".join(f"{peer} {1e3 * seconds:.0f} ms" for peer, seconds in peers.items())
         ratio, share = min(peers.values()) / ours, work.flops / ours / peak
@@ -58,7 +57,7 @@ def iterations() -> None:
             others,
             f"{ratio:.1f}",
             target,
-            f"{share:.0%}",
+            f"{share:.0%} of {peak / 1e9:.0f} GFLOP/s",
         )
 
 
@@ -136,12 +135,17 @@ def _in_new_process(code: str, *args: str, **environment: str) -> list[float]:
 
 def memory() -> None:
     """Linux only: it reads the peak resident size from /proc."""
-    heading("default fit", "rows", "data", "time", "extra memory", "limit")
+    heading("default fit", "rows × columns", "data", "time", "extra memory", "limit")
     random = np.random.default_rng(0)
     lines = random.normal(size=(3_000_000, 6))
     lines[:, -1] += (lines[:, :-1] * random.choice(random.normal(0, 3, (3, 5)), len(lines))).sum(1)
+    gapped = np.where(random.random((5_000_000, 6)) < 0.05, np.nan, blobs(5_000_000, 6, 5)[0])
     for model, x in (
+        ("GaussianMixture(4)", blobs(10_000_000, 2, 4)[0]),
         ("GaussianMixture(10)", blobs(5_000_000, 10, 10)[0]),
+        ("GaussianMixture(16)", blobs(1_000_000, 50, 16)[0]),
+        ("GaussianMixture(5)", gapped),
+        ("LatentClass(5)", answers(2_000_000, 20, 4, 5)[0]),
         ("PoissonMixture(3)", random.poisson(random.choice([1, 6, 20], 10_000_000))),
         ("RegressionMixture(3)", lines),
         (
@@ -156,8 +160,8 @@ def memory() -> None:
                 seconds, extra = _in_new_process(_MEASURE.format(model=model), file.name)
             size = data.nbytes / 1e6
             row(
-                model,
-                f"{len(data):,}",
+                model + (", 5% of cells missing" if x is gapped else ""),
+                f"{len(data):,} × {data[0].size}",
                 f"{size:.0f} MB",
                 f"{seconds:.1f} s",
                 f"{extra:.0f} MB",

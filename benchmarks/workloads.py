@@ -105,12 +105,17 @@ def gaussian(rows: int, columns: int, k: int) -> Workload:
     )
 
 
+def answers(rows: int, items: int, categories: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Draws from latent classes, and unrelated probabilities [class, item, category] to start from."""
+    random = np.random.default_rng(0)
+    truth, guess = random.dirichlet(np.full(categories, 2.0), (2, k, items))
+    return (random.random((rows, items, 1)) > truth[random.integers(k, size=rows)].cumsum(2)).sum(2), guess
+
+
 def latent_class(rows: int, items: int, categories: int, k: int) -> Workload:
     from stepmix.stepmix import StepMix
 
-    random = np.random.default_rng(0)
-    truth, guess = random.dirichlet(np.full(categories, 2.0), (2, k, items))
-    x = (random.random((rows, items, 1)) > truth[random.integers(k, size=rows)].cumsum(2)).sum(2)
+    x, guess = answers(rows, items, categories, k)
     start = {"weights": np.full(k, 1 / k)} | {f"{item}_probs": guess[:, item] for item in range(items)}
 
     class Started(StepMix):
