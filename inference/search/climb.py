@@ -15,6 +15,7 @@ from ..coordinates import Coordinates
 from ..em import EM
 from ..problem import Expected, Problem
 from ..space import Point
+from ..tensors import merge_members
 from ..updates.curvature import local_basis
 from ..updates.quasi_newton import QuasiNewton
 from .boundary import into_support, lift, pull_back, trapped
@@ -76,7 +77,7 @@ class Climb:
             # Over partitions a numerical M-step takes many passes, and L-BFGS is about to do better.
             self.objective, self.ahead = method.e_step(origin).objective, origin
         else:
-            self.objective, self.ahead = self._step(origin)
+            self.objective, self.ahead = self._step_all(origin)
         self.objective = self.objective.nan_to_num(-math.inf, -math.inf, -math.inf)
         self.units = Units(method.problem, origin)
         self.converged = torch.zeros(len(origin), dtype=torch.bool)
@@ -124,9 +125,17 @@ class Climb:
         """A step holds many copies of the parameters, so the members of a large model go a few at a time."""
         return per_member.split(self.method.problem.batch_limit_for(0))
 
-    def _step(self, state: Tensor) -> tuple[Tensor, Tensor]:
+    def _step_all(self, state: Tensor) -> tuple[Tensor, Tensor]:
         objectives, aheads = zip(*map(self.method.step, self.batches(state)), strict=True)
         return torch.cat(objectives), torch.cat(aheads)
+
+    def _step(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The method's step from `state`, for the members that are not at rest."""
+        moving = self._moving
+        if moving.all() or not moving.any():
+            return self._step_all(state)
+        members = moving.nonzero()[:, 0]
+        return merge_members((self.objective, self.ahead), members, self._step_all(state[members]))
 
     def _record(self) -> None:
         self.history.append(self.objective)
@@ -149,6 +158,11 @@ class Climb:
     @property
     def _by_gradient(self) -> bool:
         return self._accelerates and bool(self.method.problem.structure.gradient)
+
+    @property
+    def _moving(self) -> Tensor:
+        """A member that has converged rests while the others go on. By gradient, it may yet set out again."""
+        return self.alive if self._by_gradient else self.alive & ~self.converged
 
     @property
     def _noise(self) -> Tensor:
@@ -202,10 +216,11 @@ class Climb:
             lifted = lift(self.method.problem.space, self.vectors, cells)
             state = torch.cat([lifted, self.state[:, lifted.shape[1] :]], 1)
             objective, ahead = self._step(state)
-            self._accept((objective > self.objective) & self.alive, state, objective, ahead)
+            self._accept(objective > self.objective, state, objective, ahead)
             yield
 
     def _accept(self, accepted: Tensor, state: Tensor, objective: Tensor, ahead: Tensor) -> None:
+        accepted = accepted & self._moving
         self.state = state.where(accepted[:, None], self.state)
         self.ahead = ahead.where(accepted[:, None], self.ahead)
         self.objective = objective.where(accepted, self.objective)
@@ -275,7 +290,7 @@ class Climb:
         for _ in range(QUASI_NEWTON_STEPS):
             moved = coordinates.vector(optimiser.u, state)
             # The next plain step starts again from here.
-            self._accept((optimiser.value > self.objective) & self.alive, moved, optimiser.value, moved)
+            self._accept(optimiser.value > self.objective, moved, optimiser.value, moved)
             yield
             if optimiser.done.all():
                 break
