@@ -26,7 +26,12 @@ def is_worth_compiling(part: Part, rows: int) -> bool:
     """Small problems never wait for the compiler. EMZOO_COMPILED=always or never overrides the choice."""
     choice = os.environ.get("EMZOO_COMPILED", "auto")
     fewest = FEWEST_COMPILED_STEPS if isinstance(part.latents, Chain) else FEWEST_COMPILED_ROWS
-    return choice == "always" or (choice != "never" and rows >= fewest)
+    if choice == "never" or (choice != "always" and rows < fewest):
+        return False
+    import numba
+
+    # The kernels are made of intrinsics, which Python cannot run.
+    return not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
 
 
 class Totals(NamedTuple):
