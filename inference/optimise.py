@@ -13,6 +13,7 @@ from .coordinates import Coordinates
 from .diagnosis.collapse import check_possible, collapse_error, duplicate_error
 from .order.census import take_census
 from .order.ordering import Ordering
+from .posing import no_values
 from .problem import Problem
 from .reading.sites import given_values
 from .search.climb import Climb, Limits, Method
@@ -38,11 +39,16 @@ class Optimiser:
     def __init__(
         self, task: Task, rows: Problem, method: Callable[[Problem], Method], options: Options
     ) -> None:
+        if rows.data and not rows.n_observations:
+            raise no_values()
         if options.ridge is not None:
             rows = with_ridge(rows, options.ridge)
         self.task, self.rows, self.options = task, rows, options
         self.problem, self.space = rows.compact(), rows.space
         self.method = method(self.problem)
+        if self.method.hard or isinstance(self.method, VariationalBayes):
+            self.problem = self.problem.without_padding()
+            self.method = method(self.problem)
         self.init = given_values(self.space.sites, options.init, "init")
 
     @cached_property

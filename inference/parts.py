@@ -13,6 +13,8 @@ from torch import Tensor
 from ..distributions import IMPOSSIBLE
 from .families.counts import Categorical, Lookup
 from .families.factor import Factor, Live, take_rows
+from .latents.chain import Chain
+from .latents.graph import Graph
 from .latents.mixture import Latents, Mixture, Posterior, Potentials
 from .space import Point
 from .tensors import FLOAT, distinct, fingerprints, same
@@ -66,6 +68,8 @@ class Part:
     weights: Tensor | None = None  # per unit
     labels: Potentials = field(default_factory=dict)
     numbers: Tensor | None = None  # where only some units are here: each one's place in the data
+    has_value: dict[int, Tensor] = field(default_factory=dict)
+    """As read, if some rows are blank: for each observed factor, the rows that are not."""
 
     @property
     def is_live(self) -> bool:
@@ -96,7 +100,7 @@ class Part:
         weights = self.weights
         if weights is None:
             weights = torch.ones(1, dtype=FLOAT).expand(self.latents.units)
-        return float((weights * self.latents.unit_sizes).sum())
+        return float((weights * self.latents.unit_sizes(self.has_value)).sum())
 
     def take(self, index: slice | Tensor, weights: Tensor | None = None) -> "Part":
         """The part over some of its rows, with their own weights unless others are given."""
@@ -181,6 +185,25 @@ class Part:
             return part
         weights = torch.ones(len(codes), dtype=FLOAT) if part.weights is None else part.weights
         return part.select(first, torch.zeros(len(first), dtype=FLOAT).index_add_(0, codes, weights))
+
+    def without_padding(self) -> "Part":
+        """A latent that leads to no observation changes no likelihood, but counts in a path or a bound."""
+        if not self.has_value or isinstance(self.latents, Mixture):
+            return self
+        is_labelled = {name: x[0].amin(0) < 0 for name, x in self.labels.items()}
+        if isinstance(self.latents, Graph):
+            return dataclasses.replace(
+                self, latents=self.latents.without_padding(self.has_value, is_labelled)
+            )
+        assert isinstance(self.latents, Chain)
+        chain, steps = self.latents.without_padding(
+            reduce(torch.logical_or, is_labelled.values(), self.has_value[2])
+        )
+        if self.is_live or len(steps) == self.rows:
+            return self
+        factors = [self.factors[0], *(factor.take(steps) for factor in self.factors[1:])]
+        has_value = {2: self.has_value[2][steps]}
+        return Part(self.role, chain, factors, self.weights, self.labels_of(steps), has_value=has_value)
 
     def _columns(self) -> Iterator[Tensor]:
         """Everything that varies by row, as vectors over the rows."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..distributions import IMPOSSIBLE
 from ..errors import DataError, ModelError
 from .latents.mixture import Latent, Latents
+from .parts import Part
 from .problem import CPU, Problem
 from .reading.structure import Structure
 from .tensors import FLOAT
@@ -33,7 +34,26 @@ def pose(
         labels = {choose_latent(problem.latents, None, "labels as a dict by site"): labels}
     for site, known in (labels or {}).items():
         _attach_labels(problem, site, known)
+    for part in problem.data:
+        if part.has_value and not (counts := _units_that_count(part).to(FLOAT)).all():
+            part.weights = counts if part.weights is None else counts * part.weights
     return problem
+
+
+def _units_that_count(part: Part) -> Tensor:
+    """Those with a value. A label is one too."""
+    found = torch.stack(
+        [part.latents.units_with(rows, factor) for factor, rows in part.has_value.items()]
+    ).any(0)
+    units = torch.arange(part.latents.units)
+    for name, potential in part.labels.items():
+        found[part.latents.per_row(units, name)[potential[0].amin(0) < 0]] = True
+    return found
+
+
+def no_values() -> DataError:
+    """For data in which nothing counts."""
+    return DataError("No row has both a value and a weight: every cell is missing. Pass some values.")
 
 
 def choose_latent(latents: Mapping[str, Latent], name: str | None, option: str = "site=") -> str:

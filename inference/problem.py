@@ -1,6 +1,7 @@
 """A structure together with the rows to fit it to: the E-step, and the gradient that follows from it."""
 
 import dataclasses
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -110,7 +111,7 @@ class Problem:
                 *(
                     float(part.weights[part.weights > 0].mean())
                     for part in self.data
-                    if part.weights is not None
+                    if part.weights is not None and part.weights.any()
                 ),
             ]
         )
@@ -175,6 +176,11 @@ class Problem:
     def compact(self) -> "Problem":
         """The same objective with less work. Its rows are no longer the user's."""
         return self.with_parts([part.compact() for part in self.parts])
+
+    def without_padding(self) -> "Problem":
+        """The same likelihood, without the latents that lead to no observation."""
+        parts = [part.without_padding() for part in self.parts]
+        return self if all(map(operator.is_, parts, self.parts)) else self.with_parts(parts)
 
     def _move(self, record: Any, device: torch.device) -> Any:
         return record if self.device == CPU else map_tensors(lambda x: x.to(device), record)

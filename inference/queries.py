@@ -95,7 +95,7 @@ class Fixed:
         moves = part.factors[1].log_density(self.point, {})[0]
         if moves.shape[1] > 1:
             raise ModelError("The transitions change from step to step, so those to come are unknown.")
-        ahead = [filtered[part.latents.unit_sizes.cumsum(0) - 1]]
+        ahead = [filtered[(part.latents.lengths - int(part.latents.lead_in)).cumsum(0) - 1]]
         for _ in range(steps):
             ahead.append(ahead[-1] @ moves.exp().view(part.states, -1))
         return torch.stack(ahead[1:], 1)
@@ -122,16 +122,19 @@ def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
 
 @own_autograd()
 def standard_errors(task: Task, params: Values, priors: bool, derive: Callable[[Values], Values]) -> Values:
-    """From the observed information at `params`, for the sites and what `derive` makes of them."""
+    """For the sites and what `derive` makes of them: by the observed information, or the sandwich."""
     problem, vector = _posed(partial(task.problem, priors, any_program=True), params)
-    return Information(problem.compact(), vector).standard_errors(derive)
+    squared = None
+    if task.weight_type == "sampling":
+        squared = task.with_squared_weights().problem(priors, 0, problem.structure.doubts, True).compact()
+    return Information(problem.compact(), vector).standard_errors(derive, squared)
 
 
 @own_autograd()
 def classification_log_likelihood(task: Task, params: Values) -> float:
     """log p(x, z) at the most probable z."""
     problem, vector = _posed(partial(task.problem, False, any_program=True), params)
-    return float(problem.compact().expect_at(vector, Rule(hard=True)).log_likelihood)
+    return float(problem.compact().without_padding().expect_at(vector, Rule(hard=True)).log_likelihood)
 
 
 @own_autograd()

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +18,17 @@ from .reading.tracing import Program
 from .search.climb import Course, Limits
 from .streaming.blocks import in_blocks
 from .streaming.opening import stream
-from .streaming.partitions import Partition, Partitions
+from .streaming.partitions import Partition, Partitions, SquaredWeights
+from .tensors import FLOAT, map_tensors, own_autograd
+
+
+@own_autograd()
+def _count_and_weight(program: Program, fixed: Mapping[str, Any] | None, rows: Partition) -> Tensor:
+    parts = pose(survey(program, rows.args, fixed).unread(), rows.weights, rows.labels).data
+    weights = torch.cat(
+        [torch.ones(x.latents.units, dtype=FLOAT) if x.weights is None else x.weights for x in parts]
+    )
+    return torch.stack([weights.count_nonzero(), weights.sum()])
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,24 @@ class Task:
     columns: Sequence[str] = ()
     """The names of the observed columns, for messages."""
     partitions: Partitions | None = None
+    weight_type: str = "frequency"
+    """Or "sampling": the weights then have mean 1, and the standard errors are the sandwich's."""
+
+    @own_autograd()
+    def weight_scale(self) -> float:
+        """The factor that gives the weights a mean of 1, over the units that have a value and a weight."""
+        count = partial(_count_and_weight, self.program, self.fixed)
+        whole = Partition(self.args, self.weights, self.labels)
+        units, weight = torch.stack(
+            list(self.partitions.map(count)) if self.partitions else [count(whole)]
+        ).sum(0)
+        return float(units / weight) if units else 1.0
+
+    def with_squared_weights(self) -> "Task":
+        """As the filling of the sandwich takes them. They still add up where equal rows are merged."""
+        if self.partitions is not None:
+            return dataclasses.replace(self, partitions=SquaredWeights(self.partitions))
+        return dataclasses.replace(self, weights=map_tensors(torch.square, self.weights))
 
     def survey(self, priors: bool) -> Survey:
         """Run the program and check its data. With `priors`, they will count in the objective."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -26,6 +26,8 @@ FLAT = 2e-8
 INSIDE = 0.02
 """A probability this far from 0 and 1 is clear of the boundary."""
 JACOBIAN_BATCH = 256
+SCORE_STEP = 1e-3
+"""In standard errors."""
 
 
 def _shares(complete: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,6 +39,20 @@ def _shares(complete: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
     curved = whiten * ~is_flat
     shares, turn = torch.linalg.eigh(curved.T @ (observed * outer(scale, scale)) @ curved)
     return shares, scale[:, None] * (whiten @ turn)
+
+
+def _score_products(vectors: Tensor, problem: Problem) -> Tensor:
+    """The weighted sum of s sᵀ over the units, by central differences between the two halves of `vectors`."""
+    total = torch.zeros(len(vectors) // 2, len(vectors) // 2, dtype=FLOAT)
+    for part in problem.data:
+        for _, block in part.blocks(len(vectors)):
+            alone = problem.with_parts([block])
+            above, below = torch.cat(
+                [alone.answers(x).log_marginal for x in alone.in_batches(vectors)]
+            ).chunk(2)
+            scores = (above - below) / (2 * SCORE_STEP)
+            total += (scores if block.weights is None else scores * block.weights) @ scores.T
+    return total
 
 
 def _off_the_boundary(problem: Problem, vector: Tensor) -> Tensor:
@@ -129,10 +145,25 @@ class Information:
         cells = (self._is_open() & ~uninformed) | (uninformed & is_inside)
         return [name for name, site in self.space.sites.items() if cells[site.cells].any()]
 
-    def standard_errors(self, derive: Callable[[Values], Values]) -> Values:
-        """Of the sites and what is derived from them: 0 if fixed; NaN on a boundary or if not identified."""
+    def _sandwich(self, squared: Problem, sound: Tensor) -> Tensor:
+        """A root of H⁻¹ (Σ w² s sᵀ) H⁻¹ along the `sound` directions, where s is a unit's score."""
+        steps = SCORE_STEP * (self.frame[:, self.kept] @ self.directions[:, sound]).T
+        u = self.coordinates.locate(self.vector[None])
+        vectors = self.coordinates.vector(torch.cat([u + steps, u - steps]))
+        values, axes = torch.linalg.eigh(
+            torch.stack(list(squared.each(partial(_score_products, vectors)))).sum(0)
+        )
+        return axes * values.clamp(min=0).sqrt() / self.shares[sound, None]
+
+    def standard_errors(self, derive: Callable[[Values], Values], squared: Problem | None = None) -> Values:
+        """Of the sites and what is derived from them: 0 if fixed; NaN on a boundary or if not identified.
+
+        With `squared`, the same problem under the squares of its weights, they are the sandwich's.
+        """
         sound = self.shares >= UNIDENTIFIED
         spread = self._loadings[:, sound] / self.shares[sound].sqrt()
+        if squared is not None and sound.any():
+            spread = self._loadings[:, sound] @ self._sandwich(squared, sound)
         errors = spread.norm(dim=1)
         used = self.space.mask([self.space.sites[name] for name in self.coordinates.charts])
         unused = self.space.free & ~used

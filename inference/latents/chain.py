@@ -5,7 +5,7 @@ emissions [state, step]. The transition at a sequence's first step is not used. 
 short state axes come first and [step, batch] last, which is what lets torch vectorise.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -54,9 +54,24 @@ class Chain(Latents):
     def name(self) -> str:
         return next(iter(self.latents))
 
-    @property
-    def unit_sizes(self) -> Tensor:
-        return self.lengths - int(self.lead_in)
+    def unit_sizes(self, has_value: dict[int, Tensor]) -> Tensor:
+        return self._count(has_value[2]) if has_value else self.lengths
+
+    def _count(self, steps: Tensor) -> Tensor:
+        """How many of the marked steps each sequence has."""
+        ends = torch.nn.functional.pad(steps.cumsum(0), (1, 0))[self.lengths.cumsum(0)]
+        return ends.diff(prepend=ends.new_zeros(1))
+
+    def units_with(self, rows: Tensor, factor: int) -> Tensor:
+        return self._count(rows) > 0
+
+    def without_padding(self, informative: Tensor) -> tuple["Chain", Tensor]:
+        """The chain cut after each sequence's last informative step, and the steps that are left."""
+        seen = informative.cumsum(0)
+        to_come = self.per_row(seen[self.lengths.cumsum(0) - 1], self.name) - seen + informative
+        kept = (to_come > 0) | self.restarts
+        latents = {self.name: self.latents[self.name]._replace(rows=int(kept.sum()))}
+        return replace(self, latents=latents, lengths=self._count(kept)), kept.nonzero()[:, 0]
 
     @property
     def firsts(self) -> Tensor:

@@ -6,12 +6,13 @@ disagree. Each factor's posterior weights are the gradient of the log marginal w
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ...distributions import IMPOSSIBLE
 from ...errors import ModelError
 from .mixture import Latents, Posterior, Potentials
 
@@ -21,6 +22,7 @@ LARGEST_TABLE = 2**27
 class Piece(NamedTuple):
     """One site's rows within a factor, and the latents and plates that its axes stand for."""
 
+    site: str
     factor: int
     rows: slice
     latents: tuple[str, ...]
@@ -44,14 +46,49 @@ class Graph(Latents):
     homes: dict[str, tuple[str, ...]]  # the plates around every latent site, in program order
     root: tuple[str, ...]  # the plate of independent units, if there is one
     lengths: Tensor  # each unit's observed steps of a `pyro.markov` loop; 1 without a loop
+    padding: dict[str, Tensor] = field(default_factory=dict)  # by latent site: the rows to leave out
 
-    @property
-    def unit_sizes(self) -> Tensor:
+    def unit_sizes(self, has_value: dict[int, Tensor]) -> Tensor:
         return self.lengths
 
     def per_row(self, per_unit: Tensor, latent: str) -> Tensor:
         steps = len(self.latents[latent].steps) or 1
         return per_unit.repeat_interleave(self.latents[latent].rows // steps // self.units).repeat(steps)
+
+    def units_with(self, rows: Tensor, factor: int) -> Tensor:
+        own = [rows[piece.rows].view(self.units, -1) for piece in self.pieces if piece.factor == factor]
+        return torch.cat(own, 1).any(1)
+
+    def without_padding(self, has_value: dict[int, Tensor], is_labelled: dict[str, Tensor]) -> "Graph":
+        """The graph without the rows of its latents that lead to no observation or label."""
+        counts = {
+            site: torch.zeros([self.plate_sizes[plate] for plate in home], dtype=torch.bool)
+            for site, home in self.homes.items()
+        }
+        for name, rows in is_labelled.items():
+            steps = self.latents[name].steps or (name,)
+            counts |= {
+                site: x.view(counts[site].shape)
+                for site, x in zip(steps, rows.chunk(len(steps)), strict=True)
+            }
+        own = {piece.site: piece for piece in self.pieces}
+        observed = [piece for piece in self.pieces if piece.site not in self.homes]
+        for piece in [*observed, *map(own.__getitem__, reversed(self.homes))]:  # children before parents
+            rows = counts[piece.site] if piece.site in counts else has_value[piece.factor][piece.rows]
+            rows = rows.reshape([self.plate_sizes[plate] for plate in piece.plates])
+            for parent in piece.latents:
+                inner = [i for i, plate in enumerate(piece.plates) if plate not in self.homes[parent]]
+                counts[parent] = counts[parent] | (rows.any(inner) if inner else rows)
+        return replace(self, padding={site: ~x for site, x in counts.items() if not x.all()})
+
+    def _settled(self, table: Table, site: str) -> Table:
+        """A latent's own table, in which its padding takes the first value for certain."""
+        if site not in self.padding:
+            return table
+        values = torch.arange(self.sizes[site], device=table.logs.device)
+        trailing = table.logs.dim() - 2 - table.latents.index(site)
+        certain = (values > 0).to(table.logs).view(-1, *[1] * trailing) * IMPOSSIBLE
+        return table._replace(logs=certain.where(self.padding[site], table.logs))
 
     def state_axes(self, factor: int) -> list[str]:
         owners = {step: name for name, latent in self.latents.items() for step in latent.steps}
@@ -67,7 +104,8 @@ class Graph(Latents):
             lengths[piece.factor].append(piece.rows.stop - piece.rows.start)
         chunks = [iter(x.split(lengths[i], 2)) for i, x in enumerate(logs)]
         tables = [
-            self._table(next(chunks[piece.factor]), piece.latents, piece.plates) for piece in self.pieces
+            self._settled(self._table(next(chunks[x.factor]), x.latents, x.plates), x.site)
+            for x in self.pieces
         ]
         for name, potential in potentials.items():
             steps = self.latents[name].steps or (name,)

@@ -37,10 +37,13 @@ class Latents:
     units: int
     """How many independent pieces the data have: rows, groups or sequences."""
 
-    @property
-    def unit_sizes(self) -> Tensor | int:
+    def unit_sizes(self, has_value: dict[int, Tensor]) -> Tensor | int:
         """How many observations each unit counts for in an information criterion."""
         return 1
+
+    def units_with(self, rows: Tensor, factor: int) -> Tensor:
+        """Which units own any of these marked rows of a factor."""
+        return rows
 
     def log_marginal(self, logs: list[Tensor], potentials: Potentials) -> Tensor:
         """[batch, unit], differentiable in the factors' log densities."""

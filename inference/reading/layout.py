@@ -223,7 +223,7 @@ class _Sorter:
             end = 0
             for name in members:
                 start, end = end, end + axes[name].counts[2]
-                pieces.append(Piece(factor, slice(start, end), own[name], plates[name]))
+                pieces.append(Piece(name, factor, slice(start, end), own[name], plates[name]))
             factor_rows.append(end)
         found = {}
         for name, steps in self._loops({n: (self.sizes[n], plates[n]) for n in latents}).items():

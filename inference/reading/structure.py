@@ -17,7 +17,7 @@ from ..space import LINKS, PLAIN, Link, Site, Space
 from ..tensors import FLOAT, has_nan
 from . import building, checks
 from .adapting import Adapted
-from .layout import Layout, lay_out
+from .layout import Layout, Outline, lay_out
 from .matching import Match, Values
 from .probes import FAILURES, Probe, Runner
 from .reader import Reader, mismatches
@@ -165,9 +165,19 @@ def _enumerated_run(program: Program, args: Sequence[Any], values: Values, plain
         ) from error
 
 
-def _parts(layout: Layout, factors: Mapping[str, Factor]) -> list[Part]:
-    parts = [Part(o.role, o.latents, [factors[n] for n in o.terms if n in factors]) for o in layout.outlines]
-    return [part for part in parts if part.factors]
+def _part(outline: Outline, factors: Mapping[str, Factor], terms: Mapping[str, Term]) -> Part:
+    part = Part(outline.role, outline.latents, [factors[name] for name in outline.terms if name in factors])
+    if outline.role != "data":
+        return part
+    observed = {i: terms[name] for i, name in enumerate(outline.terms) if terms[name].role == "observed"}
+    has_value = {i: term.has_value() for i, term in observed.items()}
+    if not all(rows.all() for rows in has_value.values()):
+        part.has_value = {i: rows.expand(observed[i].counts[2]) for i, rows in has_value.items()}
+    return part
+
+
+def _parts(layout: Layout, factors: Mapping[str, Factor], terms: Mapping[str, Term]) -> list[Part]:
+    return [part for each in layout.outlines if (part := _part(each, factors, terms)).factors]
 
 
 @dataclass
@@ -200,7 +210,7 @@ class Survey:
             )
         reader = Reader(self.runner, find_sites(self.trace), self.fixed, Probe(self.values, self.terms))
         reader.read(doubts, links)
-        space, parts = reader.space, _parts(self.runner.layout, reader.factors)
+        space, parts = reader.space, _parts(self.runner.layout, reader.factors, self.terms)
         matches = {
             name: {kind: dataclasses.replace(match, fields={}) for kind, match in found.items()}
             for name, found in reader.matches.items()
@@ -216,7 +226,7 @@ class Survey:
         space = pin(find_sites(self.trace), self.fixed)
         factors = {name: building.opaque(name, term) for name, term in self.terms.items()}
         free = [name for name in space.sites if not space.is_fixed(name)]
-        typical, parts = space.pin(space.store(self.values)), _parts(self.runner.layout, factors)
+        typical, parts = space.pin(space.store(self.values)), _parts(self.runner.layout, factors, self.terms)
         return Structure(self.runner, space, typical, parts, None, dict.fromkeys(free, "unread"), set(free))
 
 

@@ -117,6 +117,14 @@ class Term:
             value = value[..., :1]
         return self._at_every_position(self.axes.arrange(value, 1, math.nan))
 
+    def has_value(self) -> Tensor:
+        """[row or 1]: where the site observes anything. A `pyro.factor` does wherever it is not masked."""
+        if self.value.numel():
+            raw = self.raw()
+            return ~raw.isnan().all((0, 1, 3)) if has_nan(raw) else torch.ones(1, dtype=torch.bool)
+        mask = unwrap(self.distribution, self.mask)[2]
+        return self.axes.arrange(torch.as_tensor(True if mask is None else mask), 0).any((0, 1))
+
     def cells(self) -> tuple[Tensor, Tensor]:
         """The value as its family's factor holds it, and the log base measure [state, row]."""
         assert self.family is not None
@@ -179,6 +187,9 @@ class Stack(Term):
 
     def raw(self) -> Tensor:
         return self._padded([term.raw() for term in self.terms], math.nan)
+
+    def has_value(self) -> Tensor:
+        return self._join([term.has_value() for term in self.terms], 0)
 
     def cells(self) -> tuple[Tensor, Tensor]:
         assert self.family is not None

@@ -121,7 +121,7 @@ def _enumerates(msg: Any) -> bool:
 def _settle(msg: Any, value: Tensor) -> None:
     """Make a site as inert as `pyro.deterministic`."""
     msg.update(value=value, is_observed=True, mask=False)
-    msg["infer"] = {**msg["infer"], "_deterministic": True}
+    msg["infer"] = {**msg["infer"], "_deterministic": True, "settled": True}
 
 
 def _turns(msg: Any) -> tuple[tuple[str, int], ...]:
@@ -232,6 +232,38 @@ def run(
         if depth is not None:
             sites = [opened for site in sites for opened in open_mixture(site)]
     return Trace({site.name: site for site in sites}, subsampled, recorder.has_gaps)
+
+
+class _Deterministics(_Recorder):
+    def __init__(self, values: Mapping[str, Tensor]) -> None:
+        super().__init__(values, enumerating=True)
+        self.found: dict[str, tuple[Tensor, set[str]]] = {}
+
+    def _pyro_post_sample(self, msg: Any) -> None:
+        super()._pyro_post_sample(msg)
+        if msg["infer"].get("_deterministic") and not msg["infer"].get("settled") and not _turns(msg):
+            self.found[msg["name"]] = msg["value"], {frame.name for frame in msg["cond_indep_stack"]}
+
+
+def deterministics(program: Program, args: Sequence[Any], values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The `pyro.deterministic` sites that follow from the parameters alone, not from a latent or a row."""
+    with isolated(), pyro.get_param_store().scope(), _Deterministics(values) as plain:
+        plain.enumerating = False
+        Adapted(program)(*args)
+    sites = [site for site in plain.statements.values() if site.distribution is not None]
+    by_row = {plate for site in sites if site.role != "parameter" for plate in site.plates}
+    rows = {x.shape[0] for x in args if isinstance(x, Tensor) and x.dim()} - {
+        size for x in values.values() for size in x.shape
+    }
+    found = {
+        n: x for n, (x, plates) in plain.found.items() if not plates & by_row and not rows & set(x.shape)
+    }
+    if not found:
+        return {}
+    depth = max(len(site.batch_shape) for site in sites)
+    with isolated(), pyro.get_param_store().scope(), _Enumerator(-1 - depth), _Deterministics(values) as each:
+        Adapted(program)(*args)
+    return {name: x for name, x in found.items() if each.found[name][0].shape == x.shape}
 
 
 class _Forward(Substitute):

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...errors import ModelError
 from ..fast.linear import is_worth_compiling
 from ..parts import Part
-from ..posing import pose
+from ..posing import no_values, pose
 from ..problem import Problem
 from ..reading.checks import bounds
 from ..reading.structure import Structure, survey
@@ -81,7 +81,7 @@ def _draw(loader: Loader, point: Point, share: float, seed: int, partition: Part
     problem, length = loader.read(partition), count_rows(partition.args)
     if [part.latents.units for part in problem.data] != [length] or not _halves_agree(problem, point):
         raise _dependence()
-    if partition.weights is not None and not partition.weights.any():
+    if not problem.n_observations:
         return None
     problem = problem.compact()
     loader.keep(partition, problem)
@@ -128,6 +128,8 @@ def stream(structure: Structure, partitions: Partitions, seed: int, room: int = 
     point = head.space.point(jitter(head, structure.typical)[None])
     share = _wanted(head.data[0], head.space.size, max(partitions.lengths)) / total
     draws = [draw for draw in partitions.map(partial(_draw, loader, point, share, seed)) if draw]
+    if not draws:
+        raise no_values()
     args = structure.runner.args
     rows = _joined(draws, [isinstance(x, Tensor) and x.shape[:1] == (count_rows(args),) for x in args])
     sample = dataclasses.replace(loader.read(rows), compiled=None)

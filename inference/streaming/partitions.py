@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -15,7 +16,7 @@ from ..reading.matching import Values
 from ..reading.structure import Reading, survey
 from ..reading.tracing import Program
 from ..search.subsample import rerun_on
-from ..tensors import bytes_beside, own_autograd
+from ..tensors import bytes_beside, map_tensors, own_autograd
 
 
 class Partition(NamedTuple):
@@ -36,6 +37,24 @@ class Partitions(Protocol):
 
     def map(self, function: Callable[[Partition], Answer]) -> Iterable[Answer]:
         """Apply a function, which pickles, to every partition that has rows, in order."""
+
+
+def _with_squared_weights(function: Callable[[Partition], Answer], rows: Partition) -> Answer:
+    return function(rows._replace(weights=map_tensors(torch.square, rows.weights)))
+
+
+@dataclass
+class SquaredWeights:
+    """Other partitions, with each weight squared."""
+
+    source: Partitions
+
+    @property
+    def lengths(self) -> list[int]:
+        return self.source.lengths
+
+    def map(self, function: Callable[[Partition], Answer]) -> Iterable[Answer]:
+        return self.source.map(partial(_with_squared_weights, function))
 
 
 def count_rows(args: Sequence[Any]) -> int:
