@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from ..errors import DataError, ModelError
+from .formats import plain
 from .spread import spread
 from .tables import column_names, matrix
 
@@ -59,6 +61,10 @@ class Model:
     inputs: ClassVar[tuple[str, ...]] = ("rows",)
     takes_labels: ClassVar[bool] = False
     """Whether its columns may hold text."""
+    default_method: ClassVar[str] = "em"
+    """What `method=None` means for it."""
+    is_bounded: ClassVar[bool] = False
+    """Whether its cells have known limits, so that a far value is either real or refused as impossible."""
 
     names: tuple[str, ...] | None = field(default=None, kw_only=True)
     """The columns that it was bound to."""
@@ -105,6 +111,23 @@ class Model:
         """For each row of the data, its place in `predict`; None where that is the row's own."""
         return None
 
+    def unit_ids(self, *data: Any) -> pd.Index | None:
+        """Where `units` gathers rows: each unit's id, in the order of `predict`."""
+        return None
+
+    def id_columns(self, table: Any) -> tuple[int, ...]:
+        """The places of the columns that hold ids, in one table as the user passed it."""
+        return ()
+
+    def sequences(self, data: Any) -> list[Any]:
+        """The tables that one input holds, whose rows `predict` puts end to end."""
+        return [data]
+
+    @property
+    def class_labels(self) -> tuple[Any, ...] | None:
+        """What the data call each component, if they name them."""
+        return None
+
     def derived(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
         """Functions of the parameters to report beside them. The values may have leading axes of draws."""
         return {}
@@ -120,6 +143,7 @@ class Model:
 
     def check_inputs(self, data: tuple[Any, ...]) -> tuple[Any, ...]:
         """The data as one item for each of `inputs`; a single table is taken apart."""
+        data = tuple(map(plain, data))
         data = self.from_table(data[0]) if len(data) == 1 else data
         if len(data) != len(self.inputs):
             raise DataError(

@@ -1,5 +1,6 @@
-"""Turn DataFrames, Series, arrays, lists and tensors into tensors, naming whatever cannot be turned."""
+"""Turn tables into tensors, naming whatever cannot be turned."""
 
+import datetime
 import numbers
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -11,6 +12,8 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError
+from .formats import PANDAS, plain
+from .ordinal import natural_order
 
 MOST_COLUMNS = 10_000
 MOST_CATEGORIES = 1_000
@@ -26,11 +29,16 @@ def shared_tensor(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array)
 
 
+def is_numbering(labels: pd.Index) -> bool:
+    """Whether the labels are 0, 1, 2 and so on, as pandas gives them where nobody has."""
+    return labels.dtype.kind in "iu" and labels.equals(pd.RangeIndex(len(labels)))
+
+
 def column_names(data: Any) -> tuple[str, ...] | None:
     """The names that came with the data, if any did."""
     if isinstance(data, pd.Series):
         return None if data.name is None else (str(data.name),)
-    if not isinstance(data, pd.DataFrame) or isinstance(data.columns, pd.RangeIndex):
+    if not isinstance(data, pd.DataFrame) or is_numbering(data.columns):
         return None
     names = tuple(map(str, data.columns))
     if len(set(names)) < len(names):
@@ -40,45 +48,67 @@ def column_names(data: Any) -> tuple[str, ...] | None:
 
 
 def by_name(data: Any, names: Sequence[str] | None) -> Any:
-    """The columns that a model was fitted to, in that order, where both sides have names."""
-    own = column_names(data)
-    if names is None or own is None or own == tuple(names) or not isinstance(data, pd.DataFrame):
+    """The columns that a model was fitted to, in that order. Columns without names go by their numbers."""
+    data = plain(data)
+    if not isinstance(data, PANDAS):
         return data
-    missing = [name for name in names if name not in own]
-    if missing:
-        raise DataError(
-            f"The data have no column '{missing[0]}'. The model was fitted to: {', '.join(names)}."
-        )
+    if isinstance(data, pd.Series) and names and len(names) > 1 and set(names) <= set(map(str, data.index)):
+        data = data.to_frame().T.infer_objects()  # one row of a table
+    own = column_names(data)
+    numbering = tuple(map(str, range(data.shape[1]))) if data.ndim == 2 else ()
+    if names is None and own and set(own) == set(numbering):
+        names = numbering
+    if own is None and names and set(names) <= set(numbering):
+        own = numbering
+    if names is None or own is None or own == tuple(names):
+        return data
+    if absent := [name for name in names if name not in own]:
+        fault = f"The data have no column '{absent[0]}'"
+        if data.ndim == 1:
+            fault += f", only '{own[0]}' (rename it, or pass .to_numpy(), if it is the same thing)"
+        raise DataError(f"{fault}. The model was fitted to: {', '.join(names)}.")
     return data.iloc[:, [own.index(name) for name in names]]
 
 
 def _as_array(data: Any) -> np.ndarray:
     if isinstance(data, Tensor):
         return (data.double() if data.dtype == torch.bfloat16 else data).detach().cpu().numpy()
-    if isinstance(data, np.ma.MaskedArray):
-        return np.ma.filled(data.astype(float), np.nan)
     if isinstance(data, str):
         raise DataError(
             f"The data are the text '{data}'. Pass a table: see emzoo.datasets.load and pandas.read_csv."
         )
+    if isinstance(data, PANDAS):
+        dtypes = set(data.dtypes) if data.ndim == 2 else {data.dtype}
+        kinds = {dtype.kind for dtype in dtypes}
+        if "M" in kinds:
+            return data.to_numpy(object)
+        # NumPy would make Python objects of nullable numbers, and of booleans beside numbers.
+        if kinds <= set("biuf") and (len(kinds) > 1 or not all(isinstance(x, np.dtype) for x in dtypes)):
+            if "f" in kinds or data.isna().any(axis=None):
+                return data.to_numpy(np.float64, na_value=np.nan)
+            return data.to_numpy(np.int64)
     try:
         array = np.asarray(data)
     except ValueError:
         raise DataError("The rows differ in length. Pad the short ones with NaN.") from None
-    return np.asarray(data, dtype=object) if array.dtype.kind in "US" else array
+    if array.dtype.kind == "M":
+        return array.astype("datetime64[us]").astype(object)
+    return np.asarray(data, dtype=object) if array.dtype.kind in "US" else plain(array)
 
 
 def as_numbers(data: Any) -> np.ndarray:
     """Integers as int64 and other numbers as float64, in the shape given."""
+    data = plain(data)
     array = _as_array(data)
     if array.dtype.kind in "biuf":
         return array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)
-    gaps = pd.isna(array)
+    array = np.where(pd.isna(array), np.nan, array)
     for place, value in np.ndenumerate(array):
-        is_number = isinstance(value, numbers.Real | np.bool_) or hasattr(value, "as_integer_ratio")
-        if not is_number and not gaps[place]:
+        if isinstance(value, datetime.timedelta | np.timedelta64):
+            array[place] = pd.Timedelta(value).total_seconds()
+        elif not (isinstance(value, numbers.Real | np.bool_) or hasattr(value, "as_integer_ratio")):
             raise _not_a_number(data, array, place)
-    return np.where(gaps, np.nan, array).astype(np.float64)
+    return array.astype(np.float64)
 
 
 def _not_a_number(data: Any, array: np.ndarray, place: tuple[int, ...]) -> DataError:
@@ -90,9 +120,14 @@ def _not_a_number(data: Any, array: np.ndarray, place: tuple[int, ...]) -> DataE
     if words.any():
         row = int(words.argmax())
     name = label(column_names(data), number)
+    if isinstance(column[row], datetime.date | datetime.time | pd.Period):
+        return DataError(
+            f"Column {name} holds dates or times, such as {column[row]}, which have no zero to measure from. "
+            "Subtract a starting time to get durations, make it the index, or leave the column out."
+        )
     return DataError(
         f"Column {name} holds {column[row]!r} in row {row}, which is not a number. "
-        "Correct it, write NaN if it is missing, or leave the column out."
+        "Correct it, name it in missing= if it marks a missing cell, or leave the column out."
     )
 
 
@@ -143,7 +178,7 @@ def frame(data: Any, names: Sequence[str] | None = None, width: int | None = Non
 
 
 def categories_of(column: pd.Series, name: str, most: int = MOST_CATEGORIES) -> tuple[Any, ...]:
-    """The labels that occur, sorted: numbers by value, then the rest as text."""
+    """The labels that occur, in an ordered categorical's order, or else in their natural one."""
     found = column.dropna().unique()
     if not 0 < len(found) <= most:
         advice = "Leave it out, or give it a numeric type." if len(found) else "Leave it out."
@@ -155,7 +190,7 @@ def categories_of(column: pd.Series, name: str, most: int = MOST_CATEGORIES) -> 
         raise DataError(f"Column {name} holds an infinite value. Correct it, or write NaN if it is missing.")
     if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
         return tuple(label for label in map(_plain, column.dtype.categories) if label in labels)
-    return tuple(sorted(labels, key=lambda x: (isinstance(x, str), x)))
+    return tuple(natural_order(labels))
 
 
 def _plain(value: Any) -> Any:
