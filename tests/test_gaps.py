@@ -38,7 +38,8 @@ def gapped(seed, rows=700, columns=3, missing=0.25):
 
 
 def textbook_step(x, start, weights, labels, hard):
-    """Ghahramani and Jordan (1994). A row with no cells says nothing of the means and covariances."""
+    """Ghahramani and Jordan (1994). A row with no cells counts only for its label, if it has one."""
+    weights = weights * (~np.isnan(x).all(1) | (labels >= 0))
     shares, filled = np.zeros((len(x), K)), np.zeros((K, *x.shape))
     doubt = np.zeros((K, *x.shape, x.shape[1]))
     for i, row in enumerate(x):
