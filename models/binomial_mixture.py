@@ -5,6 +5,7 @@
 It takes at least 2k - 1 trials to identify k components. Teicher (1963), Identifiability of finite mixtures.
 """
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -16,7 +17,26 @@ from torch import Tensor
 
 from ..errors import DataError
 from .base import ENUMERATE, Model, sample_probability, sample_weights
+from .roles import candidates, in_role_order
 from .tables import by_name, column_names, frame, matrix
+
+ROLES = {
+    "successes": (
+        "successes success",
+        "hit head correct win event case positive conversion click",
+        "k x y r",
+    ),
+    "trials": ("trial", "attempt tosses flip", "total", "n size"),
+}
+FAILURES = ("failure fail failed misses miss losses loss tail incorrect wrong negative",)
+
+
+def _refuse_failures(names: Sequence[str]) -> None:
+    if found := candidates(names, FAILURES):
+        raise DataError(
+            f"Column '{found[0]}' counts failures, but the model takes successes and trials. Add the "
+            "successes to the failures, in a column named 'trials'."
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,28 +49,41 @@ class BinomialMixture(Model):
 
     name = "binomial"
     inputs = ("successes", "trials")
+    is_bounded = True
 
     k: int
     _: KW_ONLY
     concentration: float = 1.1
     probs_concentration: float = 1.1
 
+    @staticmethod
+    def roles(names: Sequence[str]) -> tuple[str, ...]:
+        """The names of the successes and the trials."""
+        if not candidates(names, ROLES["trials"]):
+            _refuse_failures(names)
+        return in_role_order(names, ROLES)
+
     def from_table(self, table: Any) -> tuple[Any, ...]:
-        table = frame(by_name(table, self.names))
-        return tuple(column for _, column in table.items())
+        names = column_names(table := frame(table))
+        table = by_name(table, self.names or (self.roles(names) if names and len(names) > 1 else None))
+        return tuple(column if names else column.rename(None) for _, column in table.items())
 
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
+        _refuse_failures(() if self.names else column_names(data[1]) or ())
         names = [name for each in data for name in column_names(each) or ()]
-        return {"names": tuple(names) if len(names) == 2 else None}
+        return {"names": tuple(names) if len(set(names)) == 2 else None}
 
     def encode(self, *data: Any) -> tuple[Tensor, ...]:
-        successes = matrix(data[0], width=1)[:, 0]
-        trials = matrix(np.atleast_1d(data[1]) if np.ndim(data[1]) == 0 else data[1], width=1)[:, 0]
+        successes = matrix(data[0], self.names and self.names[:1], 1)[:, 0]
+        trials = np.atleast_1d(data[1]) if np.ndim(data[1]) == 0 else data[1]
+        trials = matrix(trials, self.names and self.names[1:], 1)[:, 0]
         if len(trials) not in (1, len(successes)):
             raise DataError(
                 f"There are {len(successes)} successes but {len(trials)} trials. Give one each, or one for "
                 "all."
             )
+        if trials.isnan().any():
+            trials = trials.where(~(trials.isnan() & successes.isnan()), 0)  # a blank row
         wrong = ~((trials >= 0) & (trials == trials.round()))
         if wrong.any():
             row = int(wrong.nonzero()[0])

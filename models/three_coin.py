@@ -25,6 +25,7 @@ class ThreeCoin(Model):
 
     name = "three-coin"
     inputs = ("heads",)
+    is_bounded = True
 
     tosses: int = 1
     _: KW_ONLY
