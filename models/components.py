@@ -16,11 +16,20 @@ from torch import Tensor
 from ..distributions import InverseWishart
 from ..errors import DataError, ModelError
 from .base import Model, sample_each, sample_variances, tensor
+from .measurements import refuse_categories, refuse_yes_no
 from .spread import spread
-from .tables import matrix
+from .tables import by_name, column_names, matrix
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "tied-diag", "spherical", "tied-spherical")
 MOST_COVARIANCE_CELLS = 2_000_000
+IF_YES_NO = (
+    "Leave it out, or use LatentClass with columns= naming the 'normal' ones. If it is a measurement, give "
+    "prior_scale and a method that uses priors, such as 'map-em'."
+)
+
+
+class TooLargeError(DataError, ModelError):
+    """Neither the data nor the model is at fault alone: a smaller model of the same data may do."""
 
 
 def normal(means: Tensor, covariances: Tensor) -> Any:
@@ -74,11 +83,17 @@ class GaussianComponents(Model):
             return [(), (d,), (d, d)]
         return [()] if self.is_spherical else [(), (d,)]
 
+    def learn_rows(self, data: Any, k: int, sample_weight: Any) -> dict[str, Any]:
+        """`learn_components`, from a table."""
+        x, table = self.encode(data)[0], by_name(data, self.names)
+        refuse_categories(table)
+        return self.learn_components(x, k, sample_weight, column_names(table))
+
     def learn_components(self, x: Tensor, k: int, sample_weight: Any, names: Any) -> dict[str, Any]:
         """The default prior for k components of these rows, once the settings are checked against them."""
         d = x.shape[1]
         if self.is_full and k * d * d > MOST_COVARIANCE_CELLS:
-            raise DataError(
+            raise TooLargeError(
                 f"{k} covariance matrices over {d} columns have {k * d * d:,} cells; the limit is "
                 f"{MOST_COVARIANCE_CELLS:,}. Use covariance='diag', or fewer columns or components."
             )
@@ -89,6 +104,8 @@ class GaussianComponents(Model):
                 )
         if self.is_full and self.prior_df is not None and self.prior_df <= d - 1:
             raise ModelError(f"prior_df is {self.prior_df}, but with {d} columns it must be above {d - 1}.")
+        if k > 1 and self.prior_scale is None:
+            refuse_yes_no(x, sample_weight, names, IF_YES_NO)
         found = spread(x, k, sample_weight, names)
         if self.is_spherical:
             found = found._replace(within=found.within.mean())

@@ -17,7 +17,6 @@ from torch import Tensor
 from ..errors import ModelError
 from .base import ENUMERATE, sample_each, tensor
 from .components import GaussianComponents, normal
-from .tables import column_names
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,9 +41,7 @@ class DirichletProcessMixture(GaussianComponents):
 
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
         # The cap says nothing of how many groups there are, so the prior's scale must not shrink with it.
-        return self.learn_components(
-            self.encode(*data)[0], min(3, self.max_components), sample_weight, column_names(data[0])
-        )
+        return self.learn_rows(data[0], min(3, self.max_components), sample_weight)
 
     def derived(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
         sticks, one = values["sticks"], torch.ones_like(values["sticks"][..., :1])

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from .base import ENUMERATE, sample_weights
 from .components import GaussianComponents, normal
-from .tables import column_names
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +32,7 @@ class GaussianMixture(GaussianComponents):
     concentration: float = 1.1
 
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
-        return self.learn_components(self.encode(*data)[0], self.k, sample_weight, column_names(data[0]))
+        return self.learn_rows(data[0], self.k, sample_weight)
 
     def program(self, x: Tensor) -> None:
         weights = sample_weights(self.k, self.concentration)

@@ -28,11 +28,13 @@ from .base import (
     sample_weights,
     tensor,
 )
+from .measurements import refuse_measurements, refuse_yes_no
 from .spread import spread
 from .tables import categories_of, codes_of, column_names, frame, matrix
 
 KINDS = ("categorical", "normal", "poisson")
 MOST_COLUMNS = 1_000
+IF_YES_NO = "Take it out of columns=, so that it is categorical."
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,6 +83,8 @@ class LatentClass(Model):
         return zip(kinds, kinds.values(), self.priors, strict=True)
 
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
+        if self.priors is not None:
+            return {}
         table, priors = frame(data[0], self.names), []
         if table.shape[1] > MOST_COLUMNS:
             raise DataError(
@@ -89,11 +93,16 @@ class LatentClass(Model):
         kinds = self._kinds(column_names(table), table.shape[1])
         for (name, kind), (_, column) in zip(kinds.items(), table.items(), strict=True):
             if kind == "categorical":
+                if name not in dict(self.columns or ()):
+                    refuse_measurements(column, name)
                 priors.append(categories_of(column, f"'{name}'"))
             elif kind == "poisson":
                 priors.append((1.1, rate_prior(matrix(column), sample_weight)["prior_rate"]))
             else:
-                found = spread(matrix(column), self.k, sample_weight, [name])
+                x = matrix(column)
+                if self.k > 1:
+                    refuse_yes_no(x, sample_weight, [name], IF_YES_NO)
+                found = spread(x, self.k, sample_weight, [name])
                 priors.append((found.mean[0], found.strength, 3.0, 3 * found.within[0]))
         return {"priors": priors}
 
