@@ -6,7 +6,8 @@ The prior is normal-inverse-gamma, stated for the line's height at the mean of x
 depend on where x has its zero. De Veaux (1989), Mixtures of linear regressions.
 """
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,36 @@ from torch import Tensor
 
 from ..errors import DataError
 from .base import ENUMERATE, Model, sample_variances, sample_weights, tensor
+from .contrasts import design, design_names, levels_of
+from .measurements import refuse_categories, refuse_yes_no
 from .spread import row_weights, spread, stride_for
 from .tables import by_name, column_names, frame, label, matrix
 
 MOST_COEFFICIENTS = 2_000
+RESPONSES = ("y", "response", "target", "outcome")
+IF_YES_NO = "A regression needs a measured response. If this is one, give prior_scale and method='map-em'."
+
+
+def response_among(names: Sequence[str]) -> str:
+    """The column with a response's usual name, or else the last."""
+    found = [name for name in names if name.strip().casefold() in RESPONSES]
+    if not found or names[-1] in found:
+        return names[-1]
+    if names[-1].casefold() == "z" and {"x", "y"} <= {name.casefold() for name in names}:  # coordinates?
+        found.append(names[-1])
+    if len(found) > 1:
+        raise DataError(f"The response could be '{found[0]}' or '{found[1]}'. Say which, with response=.")
+    return found[0]
+
+
+def _check_lengths(x: Any, y: Any) -> None:
+    if len(x) != len(y):
+        raise DataError(f"X has {len(x)} rows but y has {len(y)}. Give one response for each row.")
 
 
 @dataclass(frozen=True, repr=False)
 class RegressionMixture(Model):
-    """A response that follows one of k regression lines. In a single table, the response is the last column.
+    """A response that follows one of k regression lines. Categories among the predictors become contrasts.
 
     >>> RegressionMixture(2)
     RegressionMixture(k=2)
@@ -33,6 +55,7 @@ class RegressionMixture(Model):
 
     name = "regression"
     inputs = ("X", "y")
+    takes_labels = True
 
     k: int
     _: KW_ONLY
@@ -44,49 +67,109 @@ class RegressionMixture(Model):
     x_mean: Any = None
     x_variance: Any = None
     response: str | None = None
+    """The response's name. In one table it is by default y, response, target or outcome, or else the last."""
+    levels: Any = None
+    """For each column of X, its levels with the reference first, or None. None if X has only numbers."""
+
+    @property
+    def predictors(self) -> tuple[str, ...] | None:
+        """The name of each slope, if X had names or categories."""
+        names = self.names or (self.levels and [f"x{j}" for j in range(len(self.levels))])
+        return design_names(names, self.levels) if names else None
 
     def from_table(self, table: Any) -> tuple[Any, ...]:
-        names = (*self.names, self.response) if self.names and self.response else None
-        table = frame(by_name(table, names))
-        return (table.iloc[:, :-1], table.iloc[:, -1]) if table.shape[1] > 1 else (table,)
+        names = column_names(table := frame(table))
+        others = [name for name in names or () if name not in (self.names or ())]
+        if table.shape[1] < 2 or (names and not others and not self.response):
+            return (table,)
+        if not names:
+            return table.iloc[:, :-1], table.iloc[:, -1].rename(None)
+        response = self.response or response_among(others)
+        if response not in names:
+            if self.names or not self.learnt:
+                raise DataError(
+                    f"The data have no column '{response}', the response: {', '.join(names[:12])}."
+                )
+            response = response_among(names)  # X had no names, so the table's were not the fit's
+        predictors = self.names or [name for name in names if name != response]
+        return by_name(table, predictors), table.iloc[:, names.index(response)]
+
+    def _learn_columns(self, x: Any, y: Any) -> dict[str, Any]:
+        """The response, the predictors and their levels. X may be a whole table, response included."""
+        values, (response,) = self._responses(y).numpy(), column_names(y) or (None,)
+        refuse_categories(y)
+        table, is_used = frame(x, self.names), ~np.isnan(values)
+        _check_lengths(table, values)
+        if not is_used.any():
+            raise DataError("The response has no values: every cell is missing.")
+        names = column_names(table)
+        if names and len(names) > 1 and response in names:
+            own = table.iloc[:, names.index(response)]
+            if np.array_equal(own.to_numpy(na_value=np.nan)[is_used], values[is_used]):
+                names = tuple(name for name in names if name != response)
+                table = by_name(table, names)
+        levels = self.levels or levels_of(table if is_used.all() else table[is_used])
+        return {"names": names, "response": response, "levels": levels}
 
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
-        x, y = self.encode(*data)
-        if self.k * (x.shape[1] + 1) > MOST_COEFFICIENTS:
+        columns = self._learn_columns(*data)
+        width = frame(data[0], columns["names"]).shape[1] + sum(
+            len(x) - 2 for x in columns["levels"] or () if x
+        )
+        if self.k * (width + 1) > MOST_COEFFICIENTS:
             raise DataError(
                 f"The lines have over {MOST_COEFFICIENTS:,} coefficients, the limit. Use fewer columns."
             )
+        model = replace(self, **columns)
+        x, y = model.encode(*data)
+        if not (is_used := ~y.isnan()).all():
+            x, y, sample_weight = x[is_used], y[is_used], row_weights(sample_weight, len(y))[is_used.numpy()]
+        for j in (x[0] == y[0]).nonzero()[:, 0].tolist():
+            if x[:, j].equal(y):
+                raise DataError(
+                    f"Column {label(model.predictors, j)} of X is the response itself. Leave it out."
+                )
+        if self.k > 1 and self.prior_scale is None:
+            refuse_yes_no(y[:, None], sample_weight, [columns["response"] or "y"], IF_YES_NO)
         predictors, response = spread(x, 1, sample_weight), spread(y[:, None], 1, sample_weight)
         rows = slice(None, None, stride_for(len(y)))
         weights, centred = row_weights(sample_weight, len(y))[rows], y[rows].numpy() - response.mean
-        roots = np.sqrt(weights * ~np.isnan(centred))
+        roots = np.sqrt(weights)
         standardised = (x[rows].numpy() - predictors.mean) / np.sqrt(predictors.variance)
-        design = np.c_[np.ones(len(centred)), standardised]
-        line = np.linalg.lstsq(design * roots[:, None], np.nan_to_num(centred) * roots, rcond=None)[0]
-        within = spread(tensor(centred - design @ line)[:, None], self.k, weights).within[0]
+        terms = np.c_[np.ones(len(centred)), standardised]
+        line = np.linalg.lstsq(terms * roots[:, None], centred * roots, rcond=None)[0]
+        within = spread(tensor(centred - terms @ line)[:, None], self.k, weights).within[0]
         within = max(within, 1e-12 * response.variance[0])
-        named = column_names(data[1])
-        return {
+        return columns | {
             "prior_mean": response.mean[0],
             "prior_strength": response._replace(within=within).strength,
             "prior_scale": self.prior_df * within,
             "x_mean": predictors.mean,
             "x_variance": predictors.variance,
-            "response": named[0] if named else None,
         }
 
+    def _responses(self, y: Any) -> Tensor:
+        return matrix(y, [self.response] if self.names and self.response else None, 1)[:, 0]
+
     def encode(self, *data: Any) -> tuple[Tensor, ...]:
-        x = matrix(data[0], self.names, None if self.x_mean is None else len(self.x_mean))
-        y = matrix(data[1], width=1)[:, 0]
-        if len(x) != len(y):
-            raise DataError(f"X has {len(x)} rows but y has {len(y)}. Give one response for each row.")
-        if x.sum().isnan():
-            row, column = x.isnan().nonzero()[0].tolist()
-            name = label(self.names or column_names(data[0]), column)
+        y = self._responses(data[1])
+        if self.levels is None:
+            x = matrix(data[0], self.names, None if self.x_mean is None else len(self.x_mean))
+            _check_lengths(x, y)
+        else:
+            table = frame(data[0], self.names, len(self.levels))
+            _check_lengths(table, y)
+            x = design(table, self.levels, ~y.isnan().numpy())
+        if not x.sum().isnan():
+            return x, y
+        if len(gaps := (x.isnan() & ~y.isnan()[:, None]).nonzero()):
+            row, column = gaps[0].tolist()
+            name = label(self.predictors or column_names(data[0]), column)
             raise DataError(
                 f"The covariate {name} is missing (NaN) in row {row}. Fill it in, or drop the row."
             )
-        return x, y
+        # Without its response a row counts for nothing, whatever stands for its covariates.
+        return x.where(~x.isnan(), tensor(self.x_mean or 0)), y
 
     def blank(self, n: int, *covariates: Any) -> tuple[Tensor, ...]:
         if len(covariates) != 1:
@@ -94,7 +177,7 @@ class RegressionMixture(Model):
         return self.encode(covariates[0], torch.zeros(n))
 
     def axes(self) -> dict[str, dict[str, Any]]:
-        return {"slopes": {"component": None, "predictor": self.names}}
+        return {"slopes": {"component": None, "predictor": self.predictors}}
 
     def program(self, x: Tensor, y: Tensor) -> None:
         weights = sample_weights(self.k, self.concentration)
