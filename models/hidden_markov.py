@@ -9,7 +9,6 @@ EM on it is Baum-Welch. Li Hang, Statistical Learning Methods, chapter 10; Rabin
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyro
 import pyro.distributions as dist
@@ -17,11 +16,13 @@ import torch
 from torch import Tensor
 
 from ..distributions import HiddenChain
-from ..errors import ModelError
+from ..errors import DataError, ModelError
 from .base import check_count, rate_prior, sample_gamma, sample_simplices, sample_weights
 from .components import GaussianComponents, normal
+from .measurements import refuse_categories
+from .sequences import split
 from .spread import row_weights
-from .tables import categories_of, codes_of, column_names, frame, matrix
+from .tables import by_name, categories_of, codes_of, column_names, frame, matrix
 
 EMISSIONS = ("gaussian", "poisson", "categorical")
 MOST_STATES = 100
@@ -29,7 +30,7 @@ MOST_STATES = 100
 
 @dataclass(frozen=True, repr=False)
 class HiddenMarkov(GaussianComponents):
-    """One sequence, or a list of arrays, from k hidden states. Results per step come end to end.
+    """One sequence, or a list of them, from k hidden states. Results per step come end to end.
 
     >>> HiddenMarkov(2, emission="poisson")
     HiddenMarkov(k=2, emission='poisson')
@@ -61,19 +62,23 @@ class HiddenMarkov(GaussianComponents):
         return self.emission == "categorical"
 
     def sequences(self, data: Any) -> list[Any]:
-        """A list of equally long plain lists is the rows of one sequence, if rows can have columns."""
-        if not isinstance(data, list | tuple) or not data or np.ndim(data[0]) == 0:
-            return [data]
-        are_rows = (
-            isinstance(data[0], list | tuple) and np.ndim(data[0]) == 1 and len(set(map(len, data))) == 1
-        )
-        return [data] if are_rows and (self.emission == "gaussian" or len(data[0]) == 1) else list(data)
+        """The sequences one by one, whatever form they came in."""
+        width = self.n_columns if self.emission == "gaussian" else 1
+        return split(data, width, self.takes_labels, self.categories)
+
+    def _with_steps(self, data: Any) -> list[Any]:
+        sequences = [
+            each for each in self.sequences(data) if not pd.api.types.is_list_like(each) or len(each)
+        ]
+        if not sequences:
+            raise DataError("The data have no rows. Pass some.")
+        return sequences
 
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
-        sequences = self.sequences(data[0])
-        found: dict[str, Any] = {"names": column_names(sequences[0])}
+        sequences = self._with_steps(data[0])
+        found: dict[str, Any] = {"names": self.names or column_names(sequences[0])}
         if self.emission == "categorical":
-            symbols = pd.concat([frame(each, width=1).iloc[:, 0] for each in sequences])
+            symbols = pd.concat([frame(each, found["names"], 1).iloc[:, 0] for each in sequences])
             return found | {"categories": categories_of(symbols, "of symbols")}
         x, lengths = self.encode(*data, names=found["names"])
         weights = sample_weight
@@ -81,11 +86,12 @@ class HiddenMarkov(GaussianComponents):
             weights = row_weights(weights, len(lengths)).repeat(lengths.numpy())
         if self.emission == "poisson":
             return found | rate_prior(x[:, None], weights)
+        refuse_categories(by_name(sequences[0], found["names"]))
         return found | self.learn_components(x, self.k, weights, found["names"])
 
     def encode(self, *data: Any, names: Any = None) -> tuple[Tensor, ...]:
         """The steps of all sequences end to end, and each sequence's length."""
-        sequences, names = self.sequences(data[0]), self.names or names
+        sequences, names = self._with_steps(data[0]), self.names or names
         if self.emission == "categorical":
             steps = [
                 codes_of(frame(each, names, 1).iloc[:, 0], self.categories, "of symbols")
