@@ -201,12 +201,12 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, int | float) else str(value)
 
 
-def codes_of(column: pd.Series, categories: Sequence[Any], name: str) -> Tensor:
-    """Each label's place among the categories, as float64, NaN where it is missing."""
+def codes_of(column: pd.Series, categories: Sequence[Any], name: str, unseen: int | None = None) -> Tensor:
+    """Each label's place among the categories, as float64, NaN where it is missing; `unseen` for any other."""
     codes, labels = pd.factorize(column)
     # A file that holds a column of mixed labels gives its numbers back as text.
     places = {str(x): i for i, x in enumerate(categories)} | {x: i for i, x in enumerate(categories)}
-    found = [places.get(_plain(x), places.get(str(_plain(x)))) for x in labels]
+    found = [places.get(_plain(x), places.get(str(_plain(x)), unseen)) for x in labels]
     if None in found:
         raise DataError(
             f"Column {name} holds {_plain(labels[found.index(None)])!r}, which the model has not seen; it "
