@@ -64,8 +64,8 @@ class BinomialMixture(Model):
         return in_role_order(names, ROLES)
 
     def from_table(self, table: Any) -> tuple[Any, ...]:
-        names = column_names(table := frame(table))
-        table = by_name(table, self.names or (self.roles(names) if names and len(names) > 1 else None))
+        names = column_names(table := frame(table, self.names)) or ()
+        table = by_name(table, self.roles(names)) if not self.names and len(names) > 1 else table
         return tuple(column if names else column.rename(None) for _, column in table.items())
 
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:

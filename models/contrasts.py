@@ -9,29 +9,36 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError
-from .measurements import MOST_CODES
+from .measurements import MOST_CODES, MOST_FRACTIONS
 from .tables import categories_of, codes_of, column_names, frame, label, matrix
 
 Levels = Sequence[Sequence[Any] | None]
 """For each column its levels, the reference first; None for a column of numbers."""
 
 
+def _check_text(column: pd.Series, name: str) -> None:
+    """Text is a category, unless it is numbers with a stray word among them, or identifiers."""
+    labels = pd.Series(column.dropna().unique())
+    numbers = pd.to_numeric(labels.astype(str), errors="coerce")
+    most = min(max(MOST_CODES, len(column) / 2), max(2, len(column) - 1))
+    if numbers.notna().mean() > 0.5:
+        most = min(most, MOST_CODES if (numbers == numbers.round()).all() else MOST_FRACTIONS)
+    if len(labels) > most or not all(isinstance(each, str) for each in labels):
+        example = labels[numbers.isna().idxmax()]
+        raise DataError(
+            f"Column {name} has {len(labels):,} distinct values, and holds text, such as {example!r}. If they "
+            "are categories, use astype('category'); if numbers, pandas.to_numeric, or missing= for the "
+            "stray text; if identifiers, leave the column out."
+        )
+
+
 def _levels(column: pd.Series, name: str) -> tuple[Any, ...] | None:
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.cat.as_ordered()  # its first category is the reference, as in R
-    elif pd.api.types.infer_dtype(column, skipna=True) != "string":
-        return None  # booleans too: 0 and 1 are their contrast
+    elif column.dtype.kind in "OU" and any(isinstance(each, str) for each in column.dropna().unique()):
+        _check_text(column, name)
     else:
-        labels = pd.Series(column.dropna().unique())
-        are_numbers = pd.to_numeric(labels, errors="coerce").notna().mean() > 0.5
-        if len(labels) > (MOST_CODES if are_numbers else max(MOST_CODES, len(column) / 2)) or (
-            len(labels) == len(column) > 2
-        ):
-            raise DataError(
-                f"Column {name} holds {len(labels):,} different texts, such as {labels.iloc[0]!r}. If they "
-                "are numbers, convert them with pandas.to_numeric; if identifiers, leave the column out; if "
-                "categories, use astype('category')."
-            )
+        return None  # booleans too: 0 and 1 are their contrast
     levels = categories_of(column, name)
     if len(levels) == 1:
         raise DataError(f"Column {name} is {levels[0]!r} in every row, so it has no contrast. Leave it out.")

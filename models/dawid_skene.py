@@ -21,7 +21,7 @@ from torch import Tensor
 from ..errors import DataError, ModelError
 from .base import ENUMERATE, Model, sample_each, sample_weights, tensor
 from .crowd import crowd_prior
-from .ratings import IF_WIDE, items_of, rating_columns, refuse_wide
+from .ratings import IF_WIDE, items_of, rating_columns, refuse_wide, with_index_columns
 from .spread import row_weights
 from .tables import by_name, categories_of, codes_of, column_names, frame
 
@@ -63,7 +63,7 @@ class DawidSkene(Model):
     roles = staticmethod(rating_columns)
 
     def from_table(self, table: Any) -> tuple[Any, ...]:
-        names = column_names(table := frame(table))
+        names = column_names(table := with_index_columns(frame(table)))
         if names:
             return (by_name(table, self.names or self.roles(names)),)
         if table.shape[1] != 3:
@@ -73,10 +73,8 @@ class DawidSkene(Model):
         return (by_name(table, self.names),)
 
     def id_columns(self, table: Any) -> tuple[int, ...]:
-        names = column_names(table)
-        return (
-            tuple(map(names.index, (column_names(self.from_table(table)[0]) or ())[:2])) if names else (0, 1)
-        )
+        names, used = column_names(table), column_names(self.from_table(table)[0])
+        return tuple(names.index(name) for name in used[:2] if name in names) if names and used else (0, 1)
 
     @property
     def class_labels(self) -> Any:

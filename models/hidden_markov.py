@@ -67,9 +67,7 @@ class HiddenMarkov(GaussianComponents):
         return split(data, width, self.takes_labels, self.categories)
 
     def _with_steps(self, data: Any) -> list[Any]:
-        sequences = [
-            each for each in self.sequences(data) if not pd.api.types.is_list_like(each) or len(each)
-        ]
+        sequences = [each for each in self.sequences(data) if not hasattr(each, "__len__") or len(each)]
         if not sequences:
             raise DataError("The data have no rows. Pass some.")
         return sequences
@@ -77,6 +75,9 @@ class HiddenMarkov(GaussianComponents):
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
         sequences = self._with_steps(data[0])
         found: dict[str, Any] = {"names": self.names or column_names(sequences[0])}
+        for names in {column_names(each) for each in sequences} if self.names is None else ():
+            if extra := set(names or ()) - set(found["names"] or names or ()):
+                raise DataError(f"Only some sequences have the column '{min(extra)}'. Give all the same.")
         if self.emission == "categorical":
             symbols = pd.concat([frame(each, found["names"], 1).iloc[:, 0] for each in sequences])
             return found | {"categories": categories_of(symbols, "of symbols")}

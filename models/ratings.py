@@ -41,6 +41,16 @@ def rating_columns(names: Sequence[str]) -> tuple[str, ...]:
     return in_role_order(names, ROLES, IF_WIDE)
 
 
+def with_index_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """A long table may hold its item or its rater in its index."""
+    own, levels = column_names(table) or (), [name for name in table.index.names if isinstance(name, str)]
+    found, in_index = named_roles(own, ROLES), named_roles(levels, ROLES)
+    if len(found | in_index) < len(ROLES):
+        return table
+    wanted = [name for role, name in in_index.items() if role not in found]
+    return table.assign(**{name: table.index.get_level_values(name) for name in wanted}) if wanted else table
+
+
 def refuse_wide(table: pd.DataFrame) -> None:
     """Three columns may also be three raters, or an id and two raters. Their "raters" are then ratings."""
     if {"rater", "rating"} <= named_roles(column_names(table) or (), ROLES).keys():

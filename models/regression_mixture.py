@@ -78,19 +78,16 @@ class RegressionMixture(Model):
         return design_names(names, self.levels) if names else None
 
     def from_table(self, table: Any) -> tuple[Any, ...]:
-        names = column_names(table := frame(table))
-        others = [name for name in names or () if name not in (self.names or ())]
-        if table.shape[1] < 2 or (names and not others and not self.response):
+        table = frame(table, (*self.names, self.response) if self.names and self.response else None)
+        names = column_names(table) or ()
+        others = [name for name in names if name not in (self.names or ())]
+        if table.shape[1] < 2 or (names and not others):
             return (table,)
         if not names:
             return table.iloc[:, :-1], table.iloc[:, -1].rename(None)
-        response = self.response or response_among(others)
-        if response not in names:
-            if self.names or not self.learnt:
-                raise DataError(
-                    f"The data have no column '{response}', the response: {', '.join(names[:12])}."
-                )
-            response = response_among(names)  # X had no names, so the table's were not the fit's
+        if self.response and self.response not in names and not self.learnt:
+            raise DataError(f"response is '{self.response}', but the data have: {', '.join(names[:12])}.")
+        response = self.response if self.response in names else response_among(others)
         predictors = self.names or [name for name in names if name != response]
         return by_name(table, predictors), table.iloc[:, names.index(response)]
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_list_like
 
 from ..errors import DataError
 
-SHORTEST_SPELT = 5
-"""Shorter strings, as codons and credit ratings, are not sequences unless the user says so."""
+SHORT, LONG = 5, 20
+"""Strings below the first length are often symbols, as codons are; those from the second seldom."""
 FILE_NAME = re.compile(r".+\.(csv|tsv|txt|xlsx|parquet|fasta)", re.IGNORECASE)
 
 
@@ -23,10 +24,14 @@ def _are_spelt(strings: pd.Series, categories: Sequence[Any] | None) -> bool:
     if categories is not None:
         return all(len(str(each)) == 1 for each in categories)
     # Symbols recur. Sequences do not, but their letters do, far more than those of a word.
-    alphabet, recurrence = len(set("".join(distinct))), strings.count() / len(distinct)
-    has_few_letters = alphabet <= 4 or letters >= 2 * sum(len(set(each)) for each in distinct)
-    if has_few_letters and letters >= SHORTEST_SPELT * len(distinct):
+    alphabet, length = len(set("".join(distinct))), letters / len(distinct)
+    recurrence = (strings.dropna() != "").sum() / len(distinct)
+    is_wordlike = alphabet > 10 or (alphabet > 4 and letters < 2 * sum(len(set(each)) for each in distinct))
+    if length >= SHORT and not is_wordlike:
         if recurrence < 2:
+            return True
+    elif length >= LONG and recurrence < 2:
+        if recurrence <= 1.1:
             return True
     elif recurrence > 1.1 or letters < 2.5 * alphabet:
         return False
@@ -54,9 +59,16 @@ def _are_steps(lists: Sequence[Any], width: int | None) -> bool:
     )
 
 
+def _as_list(cell: Any, are_labels: bool) -> list[Any]:
+    if pd.isna(cell):
+        return []
+    return list(cell) if are_labels and isinstance(cell, str) else [cell]
+
+
 def _of_strings(data: Any, categories: Sequence[Any] | None) -> list[Any]:
     strings = data.iloc[:, 0] if isinstance(data, pd.DataFrame) else pd.Series(data)
-    is_text = pd.api.types.infer_dtype(strings, skipna=True) == "string"
+    labels = strings.cat.categories if isinstance(strings.dtype, pd.CategoricalDtype) else strings
+    is_text = infer_dtype(labels, skipna=True) == "string"
     if not is_text or not _are_spelt(strings, categories):
         return [data]
     if isinstance(data, pd.DataFrame):  # whose rows are steps, wherever results join them
@@ -64,7 +76,7 @@ def _of_strings(data: Any, categories: Sequence[Any] | None) -> list[Any]:
             f"A table has one symbol in each row, but column '{strings.name}' holds strings of many. Give "
             "each letter a row, or pass the strings as a list."
         )
-    return [[] if pd.isna(each) else list(each) for each in strings]
+    return [_as_list(each, True) for each in strings]
 
 
 def split(data: Any, width: int | None, are_labels: bool, categories: Sequence[Any] | None) -> list[Any]:
@@ -75,15 +87,22 @@ def split(data: Any, width: int | None, are_labels: bool, categories: Sequence[A
         return [[data] if data in (categories or ()) else list(data)]
     if getattr(data, "ndim", None) == 3:
         return list(data)
-    is_column = isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1
-    cells = data if is_column and str(getattr(data, "dtype", "object")) == "object" else ()
-    is_nested = pd.api.types.is_list_like
-    if is_nested(next((each for each in cells if is_nested(each) or pd.notna(each)), None)):
-        lists = [each if is_nested(each) else [] if pd.isna(each) else [each] for each in cells]
-        if isinstance(data, list | tuple) and _are_steps(lists, width):
-            return [data]
-        if len({each.name for each in lists if isinstance(each, pd.Series)}) > 1:  # ids, not a column's name
-            return [each.rename(None) if isinstance(each, pd.Series) else each for each in lists]
-        return lists
-    is_column = is_column or (isinstance(data, pd.DataFrame) and data.shape[1] == 1)
-    return _of_strings(data, categories) if are_labels and is_column else [data]
+    if getattr(data, "ndim", None) == 2 and not isinstance(data, pd.DataFrame):
+        if width == 1 and data.shape[1] > 1:
+            raise DataError(
+                f"A step has 1 column, but the array has {data.shape[1]}. If each row is a sequence, pass "
+                "list(array); otherwise choose one column."
+            )
+        return [data]
+    column = data.iloc[:, 0] if isinstance(data, pd.DataFrame) and data.shape[1] == 1 else data
+    if not isinstance(column, list | tuple) and getattr(column, "ndim", None) != 1:
+        return [data]
+    cells = column if str(getattr(column, "dtype", "object")) == "object" else ()
+    if not is_list_like(next((each for each in cells if is_list_like(each) or pd.notna(each)), None)):
+        return _of_strings(data, categories) if are_labels else [data]
+    lists = [each if is_list_like(each) else _as_list(each, are_labels) for each in cells]
+    if isinstance(data, list | tuple) and _are_steps(lists, width):
+        return [data]
+    if len({each.name for each in lists if isinstance(each, pd.Series)}) > 1:  # ids, not a column's name
+        return [each.rename(None) if isinstance(each, pd.Series) else each for each in lists]
+    return lists

@@ -108,6 +108,11 @@ def test_other_columns_are_no_obstacle_if_the_roles_are_clear():
     assert DawidSkene(names=("item", "rater", "mood")).bind(unclear).categories == (0, 1, 2)
 
 
+@pytest.mark.parametrize("index", ["item", ["rater", "item"]])
+def test_roles_are_found_in_the_index(index):
+    assert_allclose(fit(TABLE.assign(seconds=range(120)).set_index(index)).log_prob(), fit(TABLE).log_prob())
+
+
 def test_unnamed_columns_go_by_position():
     repeated = pd.concat([TABLE] * 2)
     for table in repeated.to_numpy(), repeated.set_axis(["a", "b", "c"], axis=1):

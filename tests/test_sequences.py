@@ -29,6 +29,8 @@ def encoded(model, data):
         pd.Series(TOSSES, name="game"),
         pd.Series([*map(list, TOSSES)]),
         ["", *TOSSES, None],
+        pd.DataFrame({"game": [*map(list, TOSSES)]}),
+        pd.Series(TOSSES, dtype="category"),
         [[], *map(list, TOSSES)],
     ],
 )
@@ -84,6 +86,12 @@ def test_sequences_with_columns():
     frames = [pd.DataFrame(x, columns=["a", "b"]).iloc[:, :: (-1) ** i] for i, x in enumerate(cube)]
     for data in cube, cube.tolist(), frames, [frames[0][:0], *frames]:
         assert encoded(CHAIN, data) == [cube.reshape(60, 2).tolist(), [15] * 4]
+
+
+def test_a_column_of_some_sequences_is_not_left_out():
+    table = pd.DataFrame(LEVELS[:, :2], columns=["a", "b"])
+    with pytest.raises(DataError, match="some sequences have the column 'b'"):
+        CHAIN.bind([table[["a"]], table])
 
 
 def test_series_may_be_named_for_their_sequences():
