@@ -26,7 +26,7 @@ def _check_text(column: pd.Series, name: str) -> None:
     if len(labels) > most or not all(isinstance(each, str) for each in labels):
         example = labels[numbers.isna().idxmax()]
         raise DataError(
-            f"Column {name} has {len(labels):,} distinct values, and holds text, such as {example!r}. If they "
+            f"Column {name} has {len(labels):,} distinct values, with text such as {example!r}. If they "
             "are categories, use astype('category'); if numbers, pandas.to_numeric, or missing= for the "
             "stray text; if identifiers, leave the column out."
         )

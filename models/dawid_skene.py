@@ -133,7 +133,7 @@ class DawidSkene(Model):
             block, own = table.iloc[rows], items[rows]
             turns = filled[own] + pd.Series(own).groupby(own).cumcount().to_numpy()
             np.add.at(filled, own, 1)
-            raters[own, turns] = codes_of(block.iloc[:, 1], self.raters, "of raters").long()
+            raters[own, turns] = codes_of(block.iloc[:, 1], self.raters, "of raters", len(self.raters)).long()
             ratings[own, turns] = codes_of(block.iloc[:, 2], self.categories, "of ratings").long()
         return raters, ratings
 
