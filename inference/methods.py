@@ -12,8 +12,10 @@ from torch import Tensor
 from ..errors import ModelError
 from .bayes.exact import check_size, sum_over_assignments
 from .bayes.vb import VariationalBayes, check_conjugate
+from .diagnosis.collapse import check_enough_rows
 from .em import EM
 from .optimise import Optimiser
+from .parts import ALL_BUT_IMPOSSIBLE
 from .pyro_methods.nuts import fit_nuts
 from .pyro_methods.point import fit_point
 from .pyro_methods.start import early_start
@@ -22,6 +24,7 @@ from .reading.matching import Values
 from .reading.tracing import isolated
 from .results import DRAWS, affordable_draws, point_result, posterior_result
 from .search.climb import Course
+from .search.soundness import ABSURD
 from .task import Options, Result, Task
 from .tensors import own_autograd
 
@@ -29,8 +32,9 @@ from .tensors import own_autograd
 def fit_em(task: Task, options: Options, priors: bool, hard: bool = False) -> Result:
     """`em`; with `priors`, `map-em`; with `hard`, `hard-em`."""
     doubts: list[Values] = []
+    check = check_enough_rows if not priors and options.ridge is None else lambda _: None
     while True:
-        problem = task.problem(priors, options.seed, doubts)
+        problem = task.problem(priors, options.seed, doubts, check=check)
         optimiser = Optimiser(task, problem, partial(EM, hard=hard), options)
         outcome = optimiser.run()
         # A closed form that the probes passed but the answer refutes is dropped, and the fit is redone.
@@ -134,7 +138,14 @@ def infer(name: str, task: Task, options: Options) -> Result:
         able = ", ".join(other for other, each in METHODS.items() if option in each.options)
         what = "data larger than memory" if option == "partitions" else f"the option {option}"
         raise ModelError(f"Method '{name}' cannot honour {what}. Leave it out, or use one of: {able}.")
-    return method.fit(task, options)
+    result = method.fit(task, options)
+    objective = result.course.history[-1] if result.elbo is None else result.elbo
+    if not ALL_BUT_IMPOSSIBLE < objective < ABSURD:
+        raise ModelError(
+            f"Method '{name}' ended with a {method.objective} of {objective:g}. Check that every density is "
+            "normalised and positive at the data for all the values that the parameters may take."
+        )
+    return result
 
 
 @own_autograd()
@@ -154,4 +165,8 @@ def shared_start(task: Task, options: Options, names: list[str]) -> tuple[dict[s
 @own_autograd()
 def maximum_likelihood(task: Task, options: Options) -> float:
     """EM's optimum alone, with no ordering and no findings: for the many fits of a bootstrap."""
-    return Optimiser(task, task.problem(priors=False, any_program=True), EM, options).run().objective
+    return (
+        Optimiser(task, task.problem(priors=False, any_program=True), EM, options)
+        .run(allow_duplicates=True)
+        .objective
+    )

@@ -11,10 +11,13 @@ from ..errors import ModelError
 from .bayes.vb import VariationalBayes
 from .coordinates import Coordinates
 from .diagnosis.collapse import check_possible, collapse_error, duplicate_error
+from .diagnosis.stacks import check_stacks
+from .em import EM
 from .order.census import take_census
 from .order.ordering import Ordering
 from .posing import no_values
 from .problem import Problem
+from .reading.effects import check_no_effects
 from .reading.sites import given_values
 from .search.climb import Climb, Limits, Method
 from .search.guesses import pooled
@@ -49,6 +52,8 @@ class Optimiser:
         if self.method.hard or isinstance(self.method, VariationalBayes):
             self.problem = self.problem.without_padding()
             self.method = method(self.problem)
+        if isinstance(self.method, EM) and not rows.structure.runner.layout.local:
+            check_no_effects(rows.structure)
         self.init = given_values(self.space.sites, options.init, "init")
 
     @cached_property
@@ -67,8 +72,18 @@ class Optimiser:
         used = [name for name in self.space.sites if name in structure.used]
         return Coordinates(self.space, structure.typical, used).size
 
-    def run(self) -> Outcome:
+    def run(self, allow_duplicates: bool = False) -> Outcome:
         """The optimum, or an error that says why there is none."""
+        is_unbounded = not self.rows.has_priors and self.rows.ridge is None
+        outcome = self._optimum()
+        if is_unbounded and not allow_duplicates:
+            if outcome.grade == Grade.DUPLICATE and outcome.climb.converged.all():
+                raise duplicate_error(self.rows)
+            if not self.init and not self.method.hard:
+                check_stacks(self.sample, outcome.vector, self.n_params, self.options.seed)
+        return outcome
+
+    def _optimum(self) -> Outcome:
         if self.init:
             return self._checked(self._climb_from(self.given_start()))
         may_merge = isinstance(self.method, VariationalBayes)
@@ -118,8 +133,6 @@ class Optimiser:
         if outcome.grade == Grade.COLLAPSED:
             raise collapse_error(self.rows, outcome.vector, self.task.columns, bool(self.init))
         check_possible(self.rows, outcome.vector, outcome.objective)
-        if outcome.grade == Grade.DUPLICATE and outcome.climb.converged.all() and self.rows.ridge is None:
-            raise duplicate_error(self.rows)
         return outcome
 
     def _as_the_prior_prefers(self, outcome: Outcome) -> Outcome:

@@ -66,7 +66,7 @@ class Fixed:
         if len(impossible):
             raise DataError(
                 f"Row {int(impossible[0])} has probability 0 under every component. Correct it if it is a "
-                "stray value; otherwise refit with method='map-em', which leaves no probability at 0."
+                "stray value; otherwise check each component's support, and any zeros in init and fixed."
             )
         steps = part.latents.latents[name].steps
         if site in steps and site != name:

@@ -1,11 +1,16 @@
 """Assemble a `Result` from a point estimate or from posterior draws."""
 
+import math
+
 from torch import Tensor
 
+from .coordinates import Coordinates
 from .diagnosis import findings
 from .diagnosis.examining import from_rows, settle
 from .optimise import Optimiser
 from .order.census import take_census
+from .reading.effects import random_effects
+from .search.boundary import with_even_zeros
 from .search.climb import Course
 from .search.judging import Outcome
 from .search.soundness import Grade
@@ -37,6 +42,8 @@ def point_result(
 ) -> Result:
     """The estimate in order, with its findings. A known `log_likelihood` saves a pass."""
     vector, found = settle(optimiser, vector, outcome, course.converged)
+    if course.converged and optimiser.problem.data:
+        vector = with_even_zeros(optimiser.problem, vector, keeps_exact=bool(optimiser.init))
     result = _result(optimiser, vector, course, log_likelihood)
     result.findings += found
     return result
@@ -51,6 +58,10 @@ def posterior_result(
     if mean is None:
         mean = space.pin(space.store({name: x.mean((0, 1)) for name, x in values.items()}))
     result = _result(optimiser, mean, course, None)
-    result.draws = values
+    result.draws, structure = values, optimiser.rows.structure
+    if latents := {*structure.runner.layout.local, *random_effects(structure)}:
+        # At their posterior means the likelihood is a conditional one, which compares with no other.
+        others = [name for name in space.sites if name not in latents]
+        result.log_likelihood, result.n_params = math.nan, Coordinates(space, structure.typical, others).size
     result.findings += from_rows(optimiser, mean, take_census(optimiser.problem, mean), Grade.SOUND)
     return result

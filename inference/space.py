@@ -80,8 +80,9 @@ def domain_of(support: constraints.Constraint) -> str:
     if isinstance(support, type(constraints.positive_definite)):
         return "definite"
     named = {constraints.real: "real", constraints.simplex: "simplex", constraints.lower_cholesky: "cholesky"}
-    if support in named:
-        return named[support]
+    for constraint, name in named.items():
+        if type(support) is type(constraint):  # a copied constraint is another object
+            return name
     if support.event_dim:
         return "other"
     lower = torch.as_tensor(getattr(support, "lower_bound", -math.inf))

@@ -73,11 +73,17 @@ class Task:
         return pose(structure, self.weights, self.labels, self.device)
 
     def problem(
-        self, priors: bool, seed: int = 0, doubts: Sequence[Values] = (), any_program: bool = False
+        self,
+        priors: bool,
+        seed: int = 0,
+        doubts: Sequence[Values] = (),
+        any_program: bool = False,
+        check: Callable[[Survey], None] = lambda _: None,
     ) -> Problem:
         """Over all the rows, in partitions if they are many. `seed` draws the sample that is then held.
 
-        Without `any_program`, a subsampled plate or a continuous latent per row is refused.
+        Without `any_program`, a subsampled plate or a continuous latent per row is refused. `check` may
+        refuse data that are read whole, before they are.
         """
 
         def survey_on(args: Sequence[Any]) -> Survey:
@@ -92,7 +98,10 @@ class Task:
         cut = (
             in_blocks(survey_on, lambda found: found.read(doubts), rows, seed) if self.device == CPU else None
         )
-        return cut or self.pose(survey_on(self.args), doubts, any_program)
+        if cut:
+            return cut
+        check(found := survey_on(self.args))
+        return self.pose(found, doubts, any_program)
 
 
 @dataclass(frozen=True)

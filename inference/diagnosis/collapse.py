@@ -8,10 +8,14 @@ from torch import Tensor
 
 from ...errors import DataError, ModelError
 from ..families.factor import Factor
+from ..families.gaussian import Gaussian
 from ..parts import ALL_BUT_IMPOSSIBLE
 from ..problem import Problem
+from ..reading.sites import find_sites
+from ..reading.structure import Survey
 from ..search.guesses import Standardiser
-from ..tensors import fingerprints
+from ..search.soundness import ABSURD
+from ..tensors import fingerprints, padded, unbroadcast
 from .naming import Rows, named
 
 PRIOR = "method='map-em', whose prior keeps every variance positive"
@@ -39,6 +43,39 @@ def _counts(problem: Problem) -> tuple[int, int, str]:
     return part.states, distinct, f"{rows} rows ({distinct} distinct)"
 
 
+def _rows_needed(problem: Problem, factor: Factor) -> int:
+    """One for each mean and d more for each free covariance of side d, as far as the factor shows them."""
+    size, d = problem.space.size, factor.value.shape[3]
+    if isinstance(factor, Gaussian) and factor.covariance is not None and factor.mean is not None:
+        owners = factor.covariance.cells[:, 0, 0, 0].unique()
+        owners = owners[padded(problem.space.free)[owners]]
+        means = factor.mean.cells[:, 0].where(padded(problem.space.free)[factor.mean.cells[:, 0]], size)
+        return len(owners) and len(owners) * d + int((means.unique(dim=0) < size).any(1).sum())
+    matrices = [site for site in problem.space.sites.values() if site.side == d > 1]
+    return sum(
+        site.shape[:-2].numel() * (d + 1) for site in matrices if not problem.space.is_fixed(site.name)
+    )
+
+
+def check_enough_rows(found: Survey) -> None:
+    """Refuse too few rows for the covariance matrices. With many columns, even reading would take long."""
+    observed = [term for term in found.terms.values() if term.role == "observed"]
+    if len(observed) > 1 or not hasattr(observed[0].base, "scale_tril"):
+        return
+    (states, positions, rows), root = observed[0].counts, unbroadcast(observed[0].base.scale_tril, 2)
+    d, first = root.shape[-1], root.flatten(0, -3)[0] if root.dim() > 2 else root
+    for name, site in find_sites(found.trace).items():
+        count, own = site.shape[:-2].numel(), found.values[name]
+        if site.side == d and name not in found.fixed and positions * rows <= count * d:
+            own = own.reshape(-1, d, d)[0]
+            if any(own.allclose(x) for x in (first, first @ first.T, torch.cholesky_inverse(first))):
+                raise DataError(
+                    f"{states} component(s) over {d} column(s) need at least {count * d + states} distinct "
+                    f"rows, but the data have {positions * rows} rows. Use a diagonal covariance, fewer "
+                    f"components or columns, or {PRIOR}."
+                )
+
+
 def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) -> str | None:
     x, names = _table(factor), _names(factor, columns)
     k, distinct, rows = _counts(problem)
@@ -48,15 +85,16 @@ def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) ->
     if constant and distinct > 1:
         listed = " and ".join(constant)
         return f"Column {listed} is constant, so its variance is 0. Drop the column, or use {PRIOR}."
-    if distinct < k * (d + 1):
+    needed = _rows_needed(problem, factor)
+    if distinct < needed:
         listed = ", ".join(names if len(names) <= 3 else [*names[:3], "…"])
         return (
-            f"{k} component(s) over {len(names)} column(s) need at least {k * (d + 1)} distinct rows, but "
+            f"{k} component(s) over {len(names)} column(s) need at least {needed} distinct rows, but "
             f"the data have {rows} in {listed}. "
             f"Use fewer components or columns, or {PRIOR}."
         )
     complete = x[~x.isnan().any(1)]
-    if d == len(names) > 1 and len(complete) > d:
+    if needed and d == len(names) > 1 and len(complete) > d:
         z = Standardiser(complete)(complete)
         values, axes = torch.linalg.eigh(z.T @ z / len(z))
         tied = axes[:, values < 1e-11].norm(dim=1) > 1e-4
@@ -98,6 +136,25 @@ def _with_unbounded_prior(problem: Problem) -> str | None:
     return next((site.name for site in counted if (site.view(conjugate.tally) < 0).any()), None)
 
 
+def _outside_the_data(problem: Problem, vector: Tensor) -> ModelError | None:
+    """The causes that lie in the program: a density that is NaN, or an objective with no upper bound."""
+    structure = problem.structure
+    for name, x in structure.live(structure.typical[None]).items():
+        if x.isnan().any() and not problem.expect_at(vector).objective.isfinite():
+            return ModelError(
+                f"The density of '{name}' is NaN or infinite at every start. Check its formula for a "
+                "logarithm, root or ratio that leaves its range, and constrain the parameters; or give init."
+            )
+    if runaways := [
+        name for name in structure.gradient if (problem.space.sites[name].view(vector).abs() > ABSURD).any()
+    ]:
+        return ModelError(
+            f"The objective grows without bound as '{runaways[0]}' does, so it has no maximum. Check that "
+            "each density, pyro.factor included, is normalised; or bound the parameter."
+        )
+    return None
+
+
 def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], from_init: bool) -> ValueError:
     """`vector` is the last point at which the best start still had a likelihood."""
     if (name := _with_unbounded_prior(problem)) is not None:
@@ -105,6 +162,8 @@ def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], fro
             f"The prior of '{name}' is unbounded at the edge of its support, so the posterior has no "
             "mode. Raise its concentration to 1 or more, or use method='vb'."
         )
+    if error := _outside_the_data(problem, vector):
+        return error
     continuous = [factor for part in problem.data for factor in part.factors if factor.is_continuous]
     for factor in continuous:
         if cause := _in_the_columns(problem, factor, columns):
@@ -148,7 +207,11 @@ def check_possible(problem: Problem, vector: Tensor, objective: float) -> None:
         return
     numbers, stand_for_more = zip(*problem.each(partial(_impossible_rows, vector)), strict=True)
     rows = Rows(torch.cat(numbers), any(stand_for_more))
+    suspects = ["the values in fixed"] * (not problem.space.free.all()) + ["the labels"] * bool(
+        problem.labels
+    )
     raise DataError(
-        f"The model gives probability 0 to {rows if len(rows.numbers) else 'its own parameters'}. "
-        "Check the zeros in init and fixed, and any labels."
+        f"The model gives probability 0 to {rows if len(rows.numbers) else 'its own parameters'}. Check "
+        f"{', '.join([*suspects, 'any zeros in init'])}, and that some component can produce each value. If "
+        "a formula underflows, give init."
     )

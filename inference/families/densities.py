@@ -11,6 +11,7 @@ from ...distributions import IMPOSSIBLE, HiddenChain, log_matrix_product, safe_l
 from ...errors import DataError
 from ..reading.statements import broadcast, is_discrete, unwrap
 from ..tensors import FLOAT, LOG_2PI, has_nan, outer, unbroadcast, whitener
+from . import support
 from .catalogue import family_of
 
 LARGEST_SHAPE = 1e7
@@ -29,7 +30,8 @@ _SHAPES = {
 
 def has_moving_support(base: Any) -> bool:
     """Whether a continuous distribution's support depends on its arguments, as a uniform's does."""
-    return isinstance(base, dist.Uniform | dist.Pareto | dist.MaskedMixture)
+    moving = dist.Uniform | dist.Pareto | dist.MaskedMixture | dist.MixtureSameFamily | dist.Delta
+    return isinstance(base, moving) or type(base) is dist.TransformedDistribution
 
 
 def hide(value: Tensor, mask: Any, event_dim: int) -> Tensor:
@@ -43,11 +45,10 @@ def log_density(distribution: Any, value: Tensor, mask: Any = None, complete: bo
     gaps = not complete and has_nan(value)
     if mask is not None and value.numel() and not complete:
         value, gaps = hide(value, mask, len(base.event_shape)), True
-    logs = (_log_prob_with_gaps if gaps else _log_prob)(base, value).clamp(min=IMPOSSIBLE)
+    logs = (_log_prob_with_gaps if gaps else _log_prob)(base, value)
+    logs = logs.clamp(min=IMPOSSIBLE).where(logs != math.inf, math.nan)
     if type(base) in _SHAPES:
         logs = logs.where(unbroadcast(getattr(base, _SHAPES[type(base)])) < LARGEST_SHAPE, math.nan)
-    if isinstance(base, dist.Pareto):
-        logs = logs.where(~(value < base.scale), IMPOSSIBLE)
     logs = logs if mask is None else logs.where(mask, 0)
     if extra:
         events = distribution.event_shape[:extra]
@@ -56,8 +57,60 @@ def log_density(distribution: Any, value: Tensor, mask: Any = None, complete: bo
 
 
 def _log_prob(base: Any, value: Tensor) -> Tensor:
+    """0 outside the support, and where an argument is out of its range, whatever the formula gives there."""
     if isinstance(base, HiddenChain | dist.DiscreteHMM):
         return _chain(base, value)
+    if isinstance(base, dist.MaskedMixture):
+        return _masked_mixture(base, value)
+    if type(base) is dist.MixtureSameFamily:
+        logs = log_density(base.component_distribution, value.unsqueeze(-1 - base.event_dim), complete=True)
+        return (logs + safe_log(base.mixture_distribution.probs)).logsumexp(-1)
+    if type(base) in (dist.TransformedDistribution, torch.distributions.TransformedDistribution):
+        return _transformed(base, value)
+    outside = None if support.support_of(base).event_dim else support.is_outside(base, value)
+    if outside is not None:
+        value = (
+            support.stand_in(base)
+            .to(value.dtype)
+            .where(outside[(..., *[None] * len(base.event_shape))], value)
+        )
+    logs = _formula(base, value)
+    for impossible in outside, support.has_invalid_arguments(base):
+        logs = logs if impossible is None else logs.where(~impossible, IMPOSSIBLE)
+    return logs
+
+
+def _masked_mixture(mixture: Any, value: Tensor) -> Tensor:
+    """Each component on its own support. Beside a point mass, a density gives that point no probability."""
+    pair = mixture.component0, mixture.component1
+    logs = [log_density(each, value, complete=True) for each in pair]
+    is_atom = [type(unwrap(each)[0]) is dist.Delta for each in pair]
+    for own in (0, 1):
+        if is_atom[1 - own] and not is_atom[own] and not is_discrete(pair[own]):
+            logs[own] = logs[own].where(logs[1 - own] <= IMPOSSIBLE, IMPOSSIBLE)
+    return logs[1].where(unbroadcast(mixture.mask), logs[0])
+
+
+def _transformed(distribution: Any, value: Tensor) -> Tensor:
+    """Torch declares only the last transform's range, so a shifted exponential would take any number."""
+    logs: Any = 0.0
+    axes = len(distribution.event_shape)
+
+    def total(x: Tensor, own_axes: int) -> Tensor:
+        return x.flatten(own_axes - axes).sum(-1) if axes > own_axes else x
+
+    for transform in reversed(distribution.transforms):
+        inside, own = transform.codomain.check(value), transform.codomain.event_dim
+        if not own and not support.is_real(transform.codomain):
+            value = value.where(inside, transform(torch.full((), 0.5, dtype=FLOAT)).detach())
+        before = transform.inv(value)
+        logs = logs + total(IMPOSSIBLE * ~inside - transform.log_abs_det_jacobian(before, value), own)
+        axes, value = axes + transform.domain.event_dim - own, before
+    base = distribution.base_dist
+    return logs + total(log_density(base, value, complete=True), len(base.event_shape))
+
+
+def _formula(base: Any, value: Tensor) -> Tensor:
     if type(base) is dist.MultivariateStudentT:
         return _student(base, value)
     family = family_of(base)

@@ -5,8 +5,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ..bayes.vb import VariationalBayes, not_conjugate
+from ..diagnosis.collapse import check_enough_rows
 from ..em import EM
 from ..optimise import Optimiser
+from ..reading.effects import random_effects
 from ..search.climb import Climb, Limits
 from ..search.judging import SAME_OPTIMUM, Outcome
 from ..task import Options, Task
@@ -42,8 +44,13 @@ def _early_point(optimiser: Optimiser, outcome: Outcome) -> tuple[Tensor, int]:
 def early_start(task: Task, options: Options, priors: bool, bayesian: bool = False) -> Start:
     """A Bayesian method starts from `vb` where it can, since a posterior need not have a mode."""
     found = task.survey(priors)
+    if not priors and not task.partitions:
+        check_enough_rows(found)
     problem = task.problem(priors, options.seed) if task.partitions else task.pose(found, any_sites=bayesian)
     uses_vb = bayesian and not_conjugate(problem.structure) is None
+    if bayesian and not uses_vb and not task.partitions and (effects := random_effects(problem.structure)):
+        found.runner.layout.local += effects  # no mode to start from: the spread would shrink to 0
+        problem = task.pose(found, any_sites=True)
     searching = Options(options.init, options.starts, seed=options.seed, on_step=options.on_step)
     optimiser = Optimiser(task, problem, VariationalBayes if uses_vb else EM, searching)
     if found.runner.layout.local:

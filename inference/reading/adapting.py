@@ -24,7 +24,7 @@ class _Operands(TorchFunctionMode):
         self.changed = False
 
     def adapt(self, x: Any) -> Any:
-        if type(x) in (list, tuple):
+        if type(x) in (list, tuple) and not (x and type(x[0]) is float and type(x[-1]) is float):
             return type(x)(map(self.adapt, x))
         if isinstance(x, Tensor) and id(x) in self.stand_ins:
             x = self.stand_ins[id(x)]

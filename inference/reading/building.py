@@ -101,6 +101,8 @@ def build(name: str, term: Term, matches: dict[str, Match], size: int, diagonal:
     }
     common = (name, value, contexts, term.role == "observed")
     if term.family.form == "codes":
+        if log_base.any():  # a value that only some states can produce
+            return None
         return Categorical(*common, _probabilities(size, **tables["probs"]))
     if "probs" in tables:
         return Counts(*common, _probabilities(size, **tables["probs"]), log_base, None)

@@ -12,6 +12,7 @@ from torch.distributions import constraints
 
 from ...errors import DataError, ModelError
 from ..families.densities import has_moving_support
+from ..families.support import edges, is_outside, is_real, support_of
 from ..tensors import has_nan
 from .statements import Statement, Trace, unwrap
 from .terms import Term
@@ -113,9 +114,6 @@ def check_term(name: str, term: Term, gaps_in_arguments: bool) -> None:
     base, value = term.base, term.seen()
     if gaps_in_arguments:
         _check_covariates(name, term)
-    support = base.support
-    while isinstance(support, constraints.independent):
-        support = support.base_constraint
     if term.role != "observed" or not value.numel() or has_moving_support(base):
         return
     if (
@@ -124,21 +122,22 @@ def check_term(name: str, term: Term, gaps_in_arguments: bool) -> None:
         and type(base) not in (dist.MultivariateNormal, dist.MultivariateStudentT)
     ):
         term.logs()  # raises if the gaps cannot be integrated out
-    if support is constraints.real and value.sum().isfinite():
+    outside = is_outside(base, value)
+    if not base.event_shape and not value.sum().isfinite():
+        outside = value.isinf() if outside is None else outside | value.isinf()
+    if outside is None or not outside.any():
         return
-    if type(base) is dist.Multinomial:
-        support = constraints.nonnegative_integer  # the total is read from the data
-    missing = value.isnan().flatten(-support.event_dim).any(-1) if support.event_dim else value.isnan()
-    wrong = ~support.check(value) & ~missing
-    if not support.event_dim:
-        wrong = wrong | value.isinf()
-    if wrong.any():
-        shown = value.expand(*wrong.shape, *value.shape[value.dim() - support.event_dim :])[wrong][0]
-        inner = len(base.event_shape) - support.event_dim
-        row = int(term.axes.arrange(wrong + 0.0, inner, 0).nonzero()[0, 2]) - term.axes.lead_in
+    # A value that some component can produce is only impossible for the others.
+    by_state = term.axes.arrange(outside, 0, False)
+    rows = by_state.any(1).all(0)
+    if rows.any():
+        row = int(rows.nonzero()[0])
+        cells = term.axes.arrange(value.expand(*outside.shape, *base.event_shape), len(base.event_shape), 0)
+        shown = cells.expand(*by_state.shape, *base.event_shape)[0, :, row][by_state[0, :, row]][0]
         raise DataError(
-            f"Row {row} of '{name}' holds {_plain(shown)}, which a {type(base).__name__} distribution cannot "
-            f"produce: it takes {_describe(support)}. Correct the value, or write NaN if it is missing."
+            f"Row {row - term.axes.lead_in} of '{name}' holds {_plain(shown)}, which a {type(base).__name__} "
+            f"distribution cannot produce: it takes {_describe(base)}. Correct the value, or write NaN if it "
+            "is missing."
         )
 
 
@@ -146,11 +145,14 @@ def _plain(x: Tensor) -> str:
     return f"{float(x):g}" if x.numel() == 1 else str(x.tolist())
 
 
-def _describe(support: Any) -> str:
-    if support is constraints.boolean:
+def _describe(base: Any) -> str:
+    support: Any = support_of(base)
+    if isinstance(support, type(constraints.boolean)):
         return "0 or 1"
+    if edges(base):
+        return "numbers above 0" + " and below 1" * (1 in edges(base))
     if not hasattr(support, "lower_bound"):
-        return "finite numbers" if support is constraints.real else str(support)
+        return "finite numbers" if is_real(support) else str(support)
     lower, upper = (
         torch.as_tensor(getattr(support, side, math.inf)) for side in ("lower_bound", "upper_bound")
     )

@@ -196,12 +196,12 @@ class _Sorter:
         deciding = latents[0] or turns[0]
         if any(self.plates[n] or self.sites[n].is_markov or is_chain(self.sites[n]) for n in deciding):
             return None
-        stems = [_stem(name) for name in turns[0]]
+        stems = [stem(name) for name in turns[0]]
         if len(set(stems) - self.sites.keys() - {""}) < len(stems):  # they must be new and distinct names
             stems = turns[0]
         terms = {
-            stem: [(turn[i], self.axes(turn[i], own, ())) for turn, own in zip(turns, latents, strict=True)]
-            for i, stem in enumerate(stems)
+            key: [(turn[i], self.axes(turn[i], own, ())) for turn, own in zip(turns, latents, strict=True)]
+            for i, key in enumerate(stems)
         }
         found = {
             s: Latent(self.sizes[n], len(turns))
@@ -252,14 +252,14 @@ class _Sorter:
         """Gather the names that differ only in their last number and are of one kind, under their stem."""
         alike = defaultdict(list)
         for name, kind in kinds.items():
-            alike[_stem(name), kind].append(name)
+            alike[stem(name), kind].append(name)
         loops: dict[str, list[str]] = {}
-        for (stem, _), names in alike.items():
+        for (start, _), names in alike.items():
             if len(names) < (2 if self.sites[names[-1]].is_markov else SHORTEST_LOOP):
                 loops.update({name: [name] for name in names})
             else:
-                is_available = stem != "" and stem not in loops and stem not in kinds
-                loops[stem if is_available else names[0]] = names
+                is_available = start != "" and start not in loops and start not in kinds
+                loops[start if is_available else names[0]] = names
         return loops
 
     def local(self, homes: list[set[str | None]]) -> list[str]:
@@ -278,7 +278,7 @@ class _Sorter:
         ]
 
 
-def _stem(name: str) -> str:
+def stem(name: str) -> str:
     return _LAST_NUMBER.sub("", name)
 
 

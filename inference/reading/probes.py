@@ -17,6 +17,7 @@ from .building import split_diagonal
 from .checks import changing_structure, check_same_structure
 from .layout import Layout
 from .matching import Values
+from .statements import Trace
 from .terms import Term
 from .tracing import Program, run
 
@@ -35,9 +36,13 @@ class Runner:
     priors: bool
     diagonal: set[str] = dataclasses.field(default_factory=set)
 
+    def trace(self, values: Values, seed: int = 0) -> Trace:
+        """One run at these values, with the latents enumerated."""
+        return run(self.program, self.args, values, self.layout.depth, seed)
+
     def terms(self, values: Values, seed: int | None = None) -> dict[str, Term]:
         """The terms at these values. With a seed, the run is also checked for a change of structure."""
-        trace = run(self.program, self.args, values, self.layout.depth, seed or 0)
+        trace = self.trace(values, seed or 0)
         if seed is not None:
             check_same_structure(self.signature, trace)
         return self.layout.terms(trace, self.priors)

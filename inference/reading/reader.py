@@ -104,6 +104,9 @@ class Reader:
         if not self.free and runs[0][kind].shape[2] > 1:
             return None
         match = matcher.match("mean" if kind == "value" else kind, runs[0][kind], runs[1][kind])
+        is_constant = match and not match.links and kind in ("probs", "rate") and self.free
+        if is_constant and not runs[0][kind].all() and self.dependence.connected(name, kind):
+            return None  # it underflowed to 0 in both runs
         if match and kind == "rate":
             match = building.with_exposure(match)
         if match and not (kind == "mean" and building.varies_too_much(match)):

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from ...errors import ModelError
+from ..families.support import of_cells
 from ..space import Site, Space, domain_of, only_link
 from ..tensors import FLOAT
 from .statements import Trace
@@ -22,9 +23,7 @@ def find_sites(trace: Trace) -> dict[str, Site]:
     """The parameters of a run, laid end to end in the order of the program."""
     sites, offset = {}, 0
     for statement in trace.having("parameter"):
-        support = statement.support
-        while isinstance(support, constraints.independent):
-            support = support.base_constraint
+        support = of_cells(statement.support)
         domain, shape = domain_of(support), statement.value.shape
         has_prior = statement.distribution is not None
         support, link = _PLAINEST.get(domain, support), only_link(domain)

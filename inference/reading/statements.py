@@ -33,6 +33,7 @@ class Statement:
     turns: tuple[tuple[str, int], ...] = ()  # each sequential plate around it, and how far that has got
     is_markov: bool = False
     shares_axis: bool = False  # for a latent: whether the other turns of its plate use its axis too
+    is_conditioned: bool = False  # whether `pyro.condition` gave it its value
 
     @cached_property
     def batch_shape(self) -> torch.Size:
@@ -57,6 +58,11 @@ class Trace:
     subsampled: list[str]
     has_gaps: bool = False
     """Whether the program was handed NaN for what an `obs_mask` hides."""
+
+    @property
+    def depth(self) -> int:
+        """How many axes belong to plates, in a run with each latent at one value."""
+        return max(len(x.batch_shape) for x in self.statements.values() if x.distribution is not None)
 
     def having(self, role: str) -> list[Statement]:
         """The statements in this role."""

@@ -17,8 +17,10 @@ from ..space import LINKS, PLAIN, Link, Site, Space
 from ..tensors import FLOAT, has_nan
 from . import building, checks
 from .adapting import Adapted
+from .conditioning import conditioned_parameters
 from .layout import Layout, Outline, lay_out
 from .matching import Match, Values
+from .missing import check_casts, check_missing_cells
 from .probes import FAILURES, Probe, Runner
 from .reader import Reader, mismatches
 from .sites import find_sites, given_values, pin, without_prior_bounds
@@ -138,6 +140,7 @@ def _first_run(program: Program, args: Sequence[Any]) -> tuple[Program, Trace]:
     except (ModelError, DataError):
         raise
     except (*FAILURES, IndexError) as error:
+        check_casts(adapted, args)
         shapes = ", ".join(str(tuple(x.shape)) if isinstance(x, Tensor) else repr(x) for x in args)
         hint = _GROUPS_HINT if isinstance(error, IndexError) else ""
         raise ModelError(
@@ -236,17 +239,21 @@ def survey(
     """Run the program, lay out its sites and check its data."""
     checks.check_arguments(args)
     program, plain = _first_run(program, args)
+    if held := conditioned_parameters(program, args, plain):
+        plain, fixed = run(program, args, held, None), held | dict(fixed or {})
     sites = find_sites(plain)
     if not priors and sites.keys() <= (fixed or {}).keys():
         sites = {name: without_prior_bounds(site) for name, site in sites.items()}
     given = given_values(sites, fixed, "fixed")
     values = {site.name: site.value.to(FLOAT).contiguous() for site in plain.having("parameter")}
     values |= {name: value for name, value in given.items() if not value.isnan().any()}
-    depth = max(len(site.batch_shape) for site in plain.statements.values() if site.distribution is not None)
+    depth = plain.depth
     trace = _enumerated_run(program, args, values, plain, depth)
     runner = Runner(program, args, lay_out(trace, depth), checks.signature(trace), priors)
     terms = runner.layout.terms(trace, priors)
     has_gaps = trace.has_gaps or any(isinstance(x, Tensor) and has_nan(x) for x in args)
+    if has_gaps:
+        check_missing_cells(runner, trace)
     for name, term in terms.items():
         for each in getattr(term, "terms", [term]):
             checks.check_term(name, each, has_gaps)

@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...distributions import IMPOSSIBLE
 from ..families.catalogue import EVENT_DIMS, Arguments, Family, family_of
 from ..families.densities import hide, log_density, pick
+from ..families.support import is_outside
 from ..tensors import FLOAT, has_nan, unbroadcast
 from .statements import broadcast, unwrap
 from .tracing import precise
@@ -132,11 +134,16 @@ class Term:
         if self._is_choice or self.role == "parameter":
             width = 1 if self._is_choice else self.base.event_shape.numel()
             return none.new_zeros(1, self.counts[1], 1, width), none
-        cells, log_base = self.family.observe(self.base, self.seen())
+        value = self.seen()
+        outside = is_outside(self.base, value)
+        if outside is not None and outside.any():  # under some states only: see `checks.check_term`
+            value = value.where(~outside[(..., *[None] * len(self.base.event_shape))], math.nan)
+            none = self._per_row(outside.to(FLOAT) * IMPOSSIBLE, 0)
+        cells, log_base = self.family.observe(self.base, value)
         cells = self._at_every_position(self.axes.arrange(cells, 1, math.nan))
         if self.family.form == "counts" and has_nan(cells):
             cells = cells.where(~cells.isnan().any(-1, keepdim=True), 0)
-        return cells, none if log_base is None else self._per_row(log_base.nan_to_num(), 0)
+        return cells, none if log_base is None else self._per_row(log_base.nan_to_num(), 0) + none
 
     def logs(self, complete: bool = False) -> Tensor:
         """The program's own log density, as [state, row]."""

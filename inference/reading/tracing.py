@@ -13,9 +13,10 @@ from typing import Any
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro.poutine.condition_messenger import ConditionMessenger
 from pyro.poutine.enum_messenger import EnumMessenger
 from pyro.poutine.messenger import Messenger
-from pyro.poutine.runtime import _DIM_ALLOCATOR
+from pyro.poutine.runtime import _DIM_ALLOCATOR, _PYRO_STACK
 from pyro.poutine.subsample_messenger import SubsampleMessenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
@@ -97,7 +98,7 @@ class Substitute(Messenger):
 
     def _pyro_sample(self, msg: Any) -> None:
         name, distribution = msg["name"], msg["fn"]
-        if msg["is_observed"] or site_is_subsample(msg):
+        if (msg["is_observed"] and name not in self.values) or site_is_subsample(msg):
             self.last_observed = name
         elif type(unwrap(distribution)[0]) is dist.Delta:
             _settle(msg, unwrap(distribution)[0].v)
@@ -122,6 +123,10 @@ def _settle(msg: Any, value: Tensor) -> None:
     """Make a site as inert as `pyro.deterministic`."""
     msg.update(value=value, is_observed=True, mask=False)
     msg["infer"] = {**msg["infer"], "_deterministic": True, "settled": True}
+
+
+def _names(data: Any) -> Any:
+    return getattr(data, "nodes", data)  # `pyro.condition` takes a trace too
 
 
 def _turns(msg: Any) -> tuple[tuple[str, int], ...]:
@@ -193,6 +198,9 @@ class _Recorder(Substitute):
             turns=_turns(msg),
             is_markov="_markov_scope" in infer and "shares_axis" not in infer,
             shares_axis="shares_axis" in infer,
+            is_conditioned=any(
+                isinstance(x, ConditionMessenger) and name in _names(x.data) for x in _PYRO_STACK
+            ),
         )
         self.unsized.update(frame.name for frame in msg["cond_indep_stack"] if frame.size == -1)
 
@@ -270,13 +278,16 @@ class _Forward(Substitute):
     def __init__(self, values: Mapping[str, Tensor]) -> None:
         super().__init__(values)
         self.drawn: dict[str, Tensor] = {}
+        self.factors: dict[str, Tensor] = {}
 
     def _pyro_sample(self, msg: Any) -> None:
-        if not msg["is_observed"] or site_is_subsample(msg) or msg["infer"].get("_deterministic"):
+        is_given = msg["name"] in self.values or msg["infer"].get("_deterministic")
+        if not msg["is_observed"] or site_is_subsample(msg) or is_given:
             msg["value"] = self.values.get(msg["name"], msg["value"])
             return
         distribution, given = msg["fn"], torch.as_tensor(msg["value"])
         if not given.numel():
+            self.factors[msg["name"]] = distribution.log_prob(given).sum()
             return
         if isinstance(distribution, dist.DiscreteHMM) and distribution.duration is None:
             steps = given.shape[-len(distribution.event_shape)]
@@ -296,9 +307,27 @@ def simulate(
     program: Program, args: Sequence[Any], values: Mapping[str, Tensor], seed: int
 ) -> dict[str, Tensor]:
     """New values for the observed sites, drawn with fresh latents at these parameter values."""
-    with isolated(seed), pyro.get_param_store().scope(), _Forward(values) as forward:
-        Adapted(program)(*args)
-    return forward.drawn
+
+    def forward(args: Sequence[Any], seed: int) -> _Forward:
+        with isolated(seed), pyro.get_param_store().scope(), _Forward(values) as handler:
+            Adapted(program)(*args)
+        return handler
+
+    found = forward(args, seed)
+    if found.factors:  # a penalty on the parameters is the same for other rows, and changes no draw
+        rows = max((len(x) for x in args if isinstance(x, Tensor) and x.dim()), default=0)
+        doubled = [torch.cat([x, x]) if isinstance(x, Tensor) and x.shape[:1] == (rows,) else x for x in args]
+        try:
+            other = forward(doubled, seed + 1).factors
+        except (RuntimeError, ValueError, IndexError, AssertionError):
+            other = forward(args, seed + 1).factors
+        for name, total in found.factors.items():
+            if not (name in other and total.isfinite() and total == other[name]):
+                raise ModelError(
+                    f"The pyro.factor '{name}' changes the law of the rows, so none can be drawn. "
+                    "Write it into a distribution that has a sample method."
+                )
+    return found.drawn
 
 
 class PriorsOnly(Messenger):

@@ -12,6 +12,8 @@ TINY = 1e-6
 """A probability this close to a boundary may be trapped there..."""
 LIFTED = 1e-4
 """...and is then tried this far from it."""
+ZERO = 1e-14
+"""What an estimated probability of 0 is reported as."""
 FAR = 3
 """A coordinate this far from its typical value may have run off."""
 LARGEST_LOGIT = 50
@@ -45,6 +47,16 @@ def at_boundary(space: Space, vector: Tensor, margin: float) -> Tensor:
     """The free probabilities within `margin` of a boundary."""
     is_near = (vector < margin) | ((vector > 1 - margin) & space.is_a["probability"])
     return is_near & space.is_chance & space.free
+
+
+def with_even_zeros(problem: Problem, vector: Tensor, keeps_exact: bool) -> Tensor:
+    """EM only nears a probability of 0, and what it leaves depends on the seed. With all such at one tiny
+    value, a new row that the estimates rule out goes where it needs the fewest of them.
+    """
+    space = problem.space
+    cells = at_boundary(space, vector, min(1e-7, 1e-4 * problem.unit_weight / problem.n_observations))
+    cells &= (vector != vector.round()) | (not keeps_exact)
+    return space.pin(vector.round().clamp(ZERO, 1 - ZERO).where(cells, vector)) if cells.any() else vector
 
 
 def beyond_the_sample(problem: Problem, vectors: Tensor) -> Tensor:

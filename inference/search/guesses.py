@@ -8,18 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...distributions import IMPOSSIBLE
 from ..families.factor import Factor
 from ..families.gaussian import Gaussian
 from ..latents.chain import Chain
 from ..latents.mixture import Potentials
-from ..parts import Part, Rule
+from ..parts import ALL_BUT_IMPOSSIBLE, Part, Rule
 from ..problem import Problem
 from ..tensors import FLOAT, normal, uniform
 from ..updates.closed import closed_form
 from ..updates.numerical import numerical_step
 
 MOST_FEATURES = 256
+MOST_TABLES = 8
 SMOOTHING_STEPS = 9
 TRACE, FAINT_TRACE = 0.03, 1e-20
 """How many rows' worth of all the data a guess leaves in every component."""
@@ -205,23 +205,30 @@ def pooled(problem: Problem) -> Tensor:
 
 
 def _within_reach(problem: Problem) -> Tensor:
-    """The program's initial values, moved toward the data's level and spread if their densities overflow."""
+    """The program's initial values, moved toward the data's level and spread if their densities underflow."""
     space, vector = problem.space, problem.structure.typical
-    observed = [f.value for part in problem.data for f in part.factors if f.is_live and f.is_observed]
-    for name in [*problem.structure.gradient] * 2 if observed else []:
-        objective = problem.expect_at(vector).objective
-        if objective > IMPOSSIBLE / 1e10:
-            break
-        site, seen = space.sites[name], observed[0][~observed[0].isnan()]
-        level, spread = seen.mean(), seen.std()
-        values = {"real": [level], "positive": [spread, 1 / spread, 2 * seen.abs().max()]}.get(
-            site.domain, []
-        )
+    if not problem.structure.gradient or problem.expect_at(vector).objective > ALL_BUT_IMPOSSIBLE:
+        return vector
+    tables = [f.value for part in problem.data for f in part.factors if f.is_observed]
+    tables += [x for x in problem.structure.runner.args if isinstance(x, Tensor) and x.is_floating_point()]
+    seen = [
+        x for table in tables[:MOST_TABLES] if len(x := table[table.isfinite()].to(FLOAT)) > 1 and x.std() > 0
+    ]
+    candidates = {
+        "real": [each for x in seen for each in (x.mean(), x.min() - x.std(), x.max() + x.std())],
+        "positive": [
+            each for x in seen for each in (x.std(), 1 / x.std(), 2 * x.abs().max(), x.abs().min() / 2)
+        ],
+    }
+    candidates["real"] += torch.tensor([0.0, 1e-3, 0.5, 5.0], dtype=FLOAT)
+    for name in [*problem.structure.gradient] * 2:
+        site = space.sites[name]
+        values = candidates.get(site.domain, [])
         trials = vector.repeat(1 + len(values), 1)
         for trial, value in zip(trials[1:], values, strict=True):
             site.view(trial).copy_(site.link.store(value.expand(site.shape)))
         trials = space.pin(trials)
-        vector = trials[problem.expect(space.point(trials)).objective.nan_to_num(-math.inf).argmax()]
+        vector = trials[problem.objectives(trials).nan_to_num(-math.inf).argmax()]
     return vector
 
 

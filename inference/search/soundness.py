@@ -21,6 +21,10 @@ ROWS_PER_DIMENSION = 5
 TWIN_GAP = 2e-3
 """Two components are identical if their log densities differ by less than this in every row."""
 COMPARED_ROWS = 500
+ABSURD = 1e15
+"""An objective above this, or a numerical parameter past it on the way up, is running off to infinity."""
+NATS_PER_COLUMN = 2
+"""Each further column spreads the log densities of sound rows by up to about so much."""
 
 
 class Grade(IntEnum):
@@ -94,7 +98,8 @@ def _opaque_flaws(factor: Opaque, logs: Tensor, weights: Tensor, settled: Tensor
     few = weights.sum(2) < ROWS_PER_DIMENSION * (columns + 1)
     is_on_ties = (weights * near).sum(2) > 2.5
     # A true spike has no top, so an ascent on it never settles.
-    is_spike = (few | is_on_ties) & (others < columns) & (height > 4) & (~settled[:, None] | (height > 8))
+    excess = height - NATS_PER_COLUMN * (columns - 1)
+    is_spike = (few | is_on_ties) & (others < columns) & (excess > 4) & (~settled[:, None] | (excess > 8))
     # The two heights are those of a normal component that is thin, and of one with a millionth the spread.
     is_thin = few & (height > 1 + columns / 2 - math.log(THIN) / 2)
     # If every component collapses alike, none stands out; but it then pins the data to many digits.
@@ -119,9 +124,23 @@ def flaws(problem: Problem, expected: Expected, settled: Tensor) -> dict[str, Fl
     return found
 
 
+def _has_run_off(problem: Problem, expected: Expected) -> Tensor:
+    """Gradient steps can reach where no closed form goes: overflow, or the pole of a prior."""
+    vectors, conjugate = expected.point.value, problem.structure.conjugate
+    found = (vectors.abs() > 1e150).any(1)
+    if conjugate is not None and expected.point.doubt is None:
+        has_pole = (conjugate.tally[:-1] < 0) & ~problem.space.is_a["covariance"].repeat(2)
+        found |= (has_pole & (torch.cat(tally(problem, vectors, expected), 1) < 0)).any(1)
+    return found
+
+
 def grades(problem: Problem, expected: Expected, settled: Tensor) -> Tensor:
     """Each member's `Grade`, duplicates apart."""
-    grade = torch.where(expected.objective.isfinite(), Grade.SOUND, Grade.COLLAPSED)
+    grade = torch.where(
+        expected.objective.isfinite() & (expected.objective < ABSURD), Grade.SOUND, Grade.COLLAPSED
+    )
+    if problem.structure.gradient:
+        grade = grade.masked_fill(_has_run_off(problem, expected), Grade.COLLAPSED)
     for thin, collapsed in flaws(problem, expected, settled).values():
         if not problem.has_priors:  # a prior is the user's own word on how thin is too thin
             grade = grade.maximum(torch.where(thin.any(1), Grade.THIN, Grade.SOUND))

@@ -22,6 +22,7 @@ WORK = 7e7
 """About how many multiplications all the starts together may take in one step."""
 WORK_PER_CELL = 500
 MOST_RESPONSIBILITIES = 1e6
+SHAKE = 0.3
 
 
 def _work(problem: Problem) -> float:
@@ -88,6 +89,8 @@ class Starts:
             # A program may keep its components in order by positive gaps. Every other start suits that.
             anchors = self.pooled.repeat(count, 1)
             anchors[::2] = self._with_gaps_opened()
+            # No guess parts the states that a distribution sums out by itself, so the others are shaken.
+            anchors[1::2] = self._scattered(anchors[1::2], SHAKE)
             for name, near in self._near.items():
                 guesses[name][::2] = near.in_order(guesses[name][::2])
             return self.from_guesses(guesses, anchors)
@@ -108,14 +111,16 @@ class Starts:
         is_flat = curvature(problem.expect_at(self.pooled)).diagonal().abs() < 0.1
         return coordinates.vector(u.maximum(spread.log()).where(is_flat & ~coordinates.has_units, u)[None])[0]
 
-    def _scattered(self, vectors: Tensor) -> Tensor:
-        """With no latent to guess, scatter the parameters by about the spread of a single row."""
+    def _scattered(self, vectors: Tensor, share: float = 1.0) -> Tensor:
+        """Scatter the parameters by about this share of the spread of a single row."""
         problem = self.problem
         coordinates = Coordinates(problem.space, self.pooled, problem.structure.gradient)
+        if not len(vectors) or not coordinates.size:
+            return vectors
         basis = local_basis(problem, coordinates, self.pooled, None)
         noise = basis(normal(self.random, len(vectors), coordinates.size)) * problem.n_observations**0.5
         noise = noise.where(coordinates.has_units, noise.clamp(-1, 1))
-        return coordinates.vector(coordinates.locate(vectors) + noise)
+        return coordinates.vector(coordinates.locate(vectors) + share * noise)
 
     def moved_from(self, optimum: Climb, count: int, merging: bool) -> Tensor:
         """Starts that differ from an optimum by one merger or relocation. The latents take turns."""

@@ -8,18 +8,22 @@ from torch import Tensor
 from ..coordinates import Coordinates
 from ..problem import Expected, Problem
 from ..tensors import FLOAT, outer
-from .closed import planned_locations
+from .closed import locations_of, planned_locations
 
 MOST_COORDINATES = 1500
 MOST_ADAPTATIONS = 6
 
 
-def _frame(problem: Problem, coordinates: Coordinates) -> Tensor:
+def _frame(problem: Problem, coordinates: Coordinates, expected: Expected | None) -> Tensor:
     """The coordinates' own axes as columns, but with the coefficients of each regression decorrelated."""
     frame, locations = torch.eye(coordinates.size, dtype=FLOAT), planned_locations(problem)
     if locations.is_plain:
         return frame
-    for cells, size, basis in zip(locations.cells, locations.sizes, locations.basis, strict=True):
+    bases = locations.basis
+    if expected is not None:
+        locations, moments = locations_of(problem, expected)
+        bases = locations.basis_within(moments)
+    for cells, size, basis in zip(locations.cells, locations.sizes, bases, strict=True):
         own, basis = coordinates.places[cells[:size]], basis[:size, :size]
         if (own >= 0).all() and basis.any(0).all():
             frame[own[:, None], own] = basis
@@ -33,7 +37,10 @@ class Curvature:
         self, problem: Problem, coordinates: Coordinates, vector: Tensor, rough: bool = False
     ) -> None:
         self.problem, self.coordinates, self.vector, self.rough = problem, coordinates, vector, rough
-        self.u, self.frame = coordinates.locate(vector[None])[0], _frame(problem, coordinates)
+        self.u, self.frame = (
+            coordinates.locate(vector[None])[0],
+            _frame(problem, coordinates, None if rough else problem.expect_at(vector)),
+        )
         self.steps: Tensor | None = None
 
     def __call__(self, expected: Expected | None) -> Tensor:

@@ -116,12 +116,27 @@ class Locations:
     @cached_property
     def basis(self) -> Tensor:
         """Per group, directions in which the slopes are orthonormal, and zeros for any without effect."""
+        return self._orthonormal(self._in_slots)
+
+    def basis_within(self, moments: list[Moments]) -> Tensor:
+        """As `basis`, for the design as each component sees it, however far off that lies."""
+        slopes = []
+        for slope, each in zip(self._in_slots, moments, strict=True):
+            columns = slope.shape[2] - 1
+            spread = ratio(each.scatter[0].diagonal(0, -2, -1), each.count[0, ..., None])[
+                ..., :columns
+            ].sqrt()
+            varies = spread > 1e-7
+            mean, spread = each.mean[0, ..., :columns] * varies, spread.where(varies, 1)
+            height = slope[:, :, :1] + (mean[..., None, None] * slope[:, :, 1:]).sum(2, keepdim=True)
+            slopes.append(torch.cat([height, spread[..., None, None] * slope[:, :, 1:]], 2))
+        return self._orthonormal(slopes)
+
+    def _orthonormal(self, slopes: list[Tensor]) -> Tensor:
         basis = torch.diag_embed((self.cells < self.size).to(FLOAT))
         if self.is_plain:
             return basis
-        weighted = [
-            slope / _known_spread(factor) for slope, factor in zip(self._in_slots, self.factors, strict=True)
-        ]
+        weighted = [slope / _known_spread(factor) for slope, factor in zip(slopes, self.factors, strict=True)]
         for group in (self.sizes > 1).nonzero()[:, 0].tolist():
             size = int(self.sizes[group])
             pairs = zip(weighted, self.groups, strict=True)
