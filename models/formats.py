@@ -105,7 +105,7 @@ def _plain_array(array: np.ndarray) -> Any:
     if isinstance(array, np.ma.MaskedArray) and array.mask.any():
         if array.dtype.kind == "M":
             return array.filled(np.datetime64("NaT"))
-        return array.astype(float if array.dtype.kind in "biuf" else object).filled(np.nan)
+        return np.ma.filled(array.astype(float if array.dtype.kind in "biuf" else object), np.nan)
     return array if isinstance(array, np.memmap) else np.asarray(array)
 
 

@@ -20,6 +20,17 @@ def stride_for(rows: int) -> int:
     return max(1, rows // ENOUGH_ROWS)
 
 
+def summary_rows(x: Tensor, weights: np.ndarray) -> np.ndarray:
+    """Evenly spaced rows among those with a value and a weight, in an order set by their values."""
+    counts = weights > 0
+    if x.sum().isnan():
+        counts = counts & ~np.concatenate([block.isnan().all(1) for block in x.split(2**16)])
+    stride = stride_for(int(counts.sum()))
+    rows = np.arange(0, len(x), stride) if counts.all() else np.flatnonzero(counts)[::stride]
+    along = np.nan_to_num(x.numpy()[rows], nan=np.pi) @ np.sqrt(np.arange(x.shape[1]) + np.e)
+    return rows[np.lexsort([weights[rows], along])]
+
+
 def row_weights(weights: Any, rows: int) -> np.ndarray:
     """Weights of the wrong shape are left for the fit to refuse."""
     return np.broadcast_to(np.asarray(weights if np.shape(weights) == (rows,) else 1, dtype=float), rows)
@@ -52,9 +63,9 @@ class Spread(NamedTuple):
 
 def spread(x: Tensor, k: int, weights: Any = None, names: Any = None) -> Spread:
     """The weighted summaries of each column, for a model of k components."""
-    weights, stride = row_weights(weights, len(x)), stride_for(len(x))
-    own = weights[::stride]
-    rows, own = x.numpy()[::stride][own > 0], own[own > 0]
+    weights = row_weights(weights, len(x))
+    chosen = summary_rows(x, weights)
+    rows, own = x.numpy()[chosen], weights[chosen]
     summaries = []
     for number, column in enumerate(rows.T):
         # A sparse column needs every row.

@@ -202,7 +202,7 @@ def _plain(value: Any) -> Any:
 
 
 def codes_of(column: pd.Series, categories: Sequence[Any], name: str, unseen: int | None = None) -> Tensor:
-    """Each label's place among the categories, as float64, NaN where it is missing; `unseen` for any other."""
+    """Each label's place among the categories, as float64, NaN if missing; `unseen` for any other."""
     codes, labels = pd.factorize(column)
     # A file that holds a column of mixed labels gives its numbers back as text.
     places = {str(x): i for i, x in enumerate(categories)} | {x: i for i, x in enumerate(categories)}

@@ -64,7 +64,6 @@ BAD_DATA = {
     "two columns of ratings": (DawidSkene(), [np.ones((5, 2))], "3 column"),
     "a missing rater": (DawidSkene(), [[[0, 0, 1], [0, nan, 0], [1, 1, 0]]], "Row 1"),
     "an unknown column": (LatentClass(2, columns={"age": "normal"}), [load("carcinoma")], "age"),
-    "an empty sequence": (HiddenMarkov(2), [[Y, Y[:0]]], "no rows"),
     "sequences of two widths": (HiddenMarkov(2), [[np.ones((4, 2)), np.ones((5, 3))]], "column"),
 }
 

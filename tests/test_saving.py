@@ -186,7 +186,7 @@ def npy_header(shape, descr="<f8"):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"version": 2}, "newer emzoo"),
+        ({"version": 3}, "newer emzoo"),
         ({"format": "other"}, "another format"),
         ({"method": "guess"}, "unknown method"),
         ({"params": ["a", "b", "c", "d"]}, "lacks 'params/3'"),

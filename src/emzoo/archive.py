@@ -18,7 +18,7 @@ from .files import atomic_write
 
 FilePath = str | PathLike[str]
 FORMAT = "emzoo-fit"
-VERSION = 1
+VERSION = 2
 RECORD = "fit.json"
 MOST_EMPTY = 10_000
 FLOAT = np.dtype("<f8")

@@ -13,14 +13,14 @@ from scipy.special import comb
 
 from .errors import DataError, ModelError
 from .fitted import Fit
-from .fitting import options_from, run, warn
+from .fitting import run, split_options, warn
 from .inference.bayes.vb import not_conjugate
 from .inference.methods import METHODS, method_named, options_given, shared_start
 from .inference.problem import CPU
 from .inference.search.judging import SAME_OPTIMUM
 from .inference.task import Options, Task
 from .inference.tensors import own_autograd
-from .inputs import Binding, prepare
+from .inputs import Binding, arguments_of, prepare
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -192,7 +192,9 @@ def compare(
     test: Any = None,
     fixed: Mapping[str, Any] | None = None,
     sample_weight: Any = None,
+    weight_type: str | None = None,
     labels: Any = None,
+    missing: Any = None,
     device: Any = None,
     progress: bool | None = None,
     **options: Any,
@@ -208,8 +210,11 @@ def compare(
     >>> both.table["log_likelihood"].round(4).tolist()
     [-71.0634, -71.0634]
     """
-    settings, began = options_from(options), time.perf_counter()
-    binding, task = prepare(model, data, fixed, sample_weight, labels, device, may_stream=False)
+    began, (settings, keywords) = time.perf_counter(), split_options(options)
+    data = arguments_of(data, keywords)
+    binding, task = prepare(
+        model, data, fixed, sample_weight, labels, device, False, weight_type=weight_type, missing=missing
+    )
     methods = [methods] if isinstance(methods, str) else methods
     names = list(dict.fromkeys(methods or _default_methods(task)))
     _check_options(task, settings, names)

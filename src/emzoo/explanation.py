@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .fitting import default_method
 from .inference.bayes.vb import not_conjugate
 from .inference.latents.chain import Chain
 from .inference.latents.graph import Graph
@@ -13,6 +14,7 @@ from .inference.reading.structure import Structure
 from .inference.space import Site, Space
 from .inference.tensors import own_autograd
 from .inputs import prepare
+from .inputs.arguments import named
 
 _CLOSED_FORMS = {
     "simplex": "expected counts over their total",
@@ -70,9 +72,11 @@ def _table(space: Space, updates: dict[str, str], reasons: dict[str, str]) -> li
 def explain(
     model: Callable[..., Any],
     *data: Any,
-    method: str = "em",
+    method: str | None = None,
     fixed: Mapping[str, Any] | None = None,
+    missing: Any = None,
     show: bool = True,
+    **keywords: Any,
 ) -> Explanation:
     """Print what EM reads in a model: its latents, and each parameter's update with the reason.
 
@@ -81,8 +85,8 @@ def explain(
     >>> emzoo.explain(ThreeCoin(), [1, 1, 0, 1], show=False).updates
     {'pi': 'closed-form', 'p': 'closed-form', 'q': 'closed-form'}
     """
-    priors = method_named(method).uses_priors
-    _, task = prepare(model, data, fixed)
+    priors = method_named(method or default_method(model)).uses_priors
+    _, task = prepare(model, named([*data, *keywords.values()], tuple(keywords)), fixed, missing=missing)
     found = task.survey(priors)
     found.check_whole()
     structure = found.read()

@@ -3,47 +3,65 @@
 import math
 import numbers
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from . import sampling
+from .augmenting import augmented
 from .errors import ModelError
 from .inference import queries
 from .inference.diagnosis.findings import Finding
 from .inference.methods import METHODS
-from .inference.streaming.partitions import Partition
 from .inference.task import Result, Task
 from .inference.tensors import own_autograd
-from .inputs import Binding, as_weights, name_of
-from .partitions import partitioned
+from .inputs import Arguments, Binding, name_of
+from .inputs.arguments import named
+from .inputs.deterministic import derived, with_deterministics
+from .inputs.missing import refuse_codes
+from .models.formats import is_table, plain
+from .partitions import is_dask, partitioned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Arrays = dict[str, np.ndarray]
+LEAST_NEW_CODE = 997
+"""A few new rows can make 99 look far off, so in them only the longer codes are refused."""
 
 
 def _arrays(values: dict[str, Tensor]) -> Arrays:
     return {name: x.detach().numpy().copy() for name, x in values.items()}
 
 
-def _reported(binding: Binding, values: dict[str, Tensor]) -> Arrays:
-    """The sites' values, after what the model derives from them."""
-    return _arrays(binding.derived(values) | values)
+def _reported(
+    binding: Binding, task: Task, params: dict[str, Tensor], draws: dict[str, Tensor] | None
+) -> tuple[Arrays, Arrays | None]:
+    """The estimates and the draws, each after what the model derives from them."""
+    params = derived(binding, task.args, params) | params
+    if draws is None:
+        return _arrays(params), None
+    draws = derived(binding, task.args, draws, axes=2) | draws
+    return _arrays(params | {name: draws[name].mean((0, 1)) for name in binding.deterministic}), _arrays(
+        draws
+    )
 
 
-def _ask(
-    program: Any, params: Any, device: Any, question: Callable[[queries.Fixed], Tensor], rows: Partition
-) -> np.ndarray:
+def _array(question: Callable[..., Tensor], model: queries.Fixed, *_: Any, **options: Any) -> np.ndarray:
+    return question(model, **options).contiguous().numpy()
+
+
+def _ask(answer: Any, binding: Binding, params: Any, device: Any, *data: Any, args: Any = None) -> Any:
     with own_autograd():
-        return question(queries.Fixed(Task(program, rows.args, device=device), params)).contiguous().numpy()
+        task = Task(binding.program, binding.encode(*data) if args is None else args, device=device)
+        return answer(queries.Fixed(task, params), binding, data)
 
 
 @dataclass(repr=False, eq=False)
@@ -80,8 +98,10 @@ class Fit:
     """Aligned posterior draws [chain, draw, ...], for the methods that have a posterior."""
     diagnostics: dict[str, float] = field(default_factory=dict)
     data: tuple[Any, ...] | None = None
-    """The data as they were passed. Like `task`, they are not saved."""
+    """A copy of the arguments that were passed. Like `task`, they are not saved."""
     task: Task | None = None
+    weight_type: str | None = None
+    """Either "frequency" or "sampling", if the rows had weights."""
     remembered: dict[str, Any] = field(default_factory=dict)
     """What has been worked out from the data on request, such as "icl", and is saved in their place."""
 
@@ -96,10 +116,17 @@ class Fit:
         began: float,
     ) -> "Fit":
         """From a method's result. `began` is `time.perf_counter()` at the start of the fit."""
+        binding = with_deterministics(binding, task.args, result.params)
+        params, draws = _reported(binding, task, result.params, result.draws)
+        if isinstance(data, Arguments):
+            binding = replace(binding, settings={i: data.detach(x) for i, x in binding.settings.items()})
+            task = replace(task, args=tuple(map(data.detach, task.args)))
+            data = named(data.copies, data.keywords)
+        is_weighted = task.weights is not None or task.weight_type == "sampling"
         return cls(
             binding,
             method,
-            params=_reported(binding, result.params),
+            params=params,
             log_likelihood=result.log_likelihood,
             n_params=result.n_params,
             n_rows=result.n_observations,
@@ -111,10 +138,11 @@ class Fit:
             elbo=result.elbo,
             elbo_error=result.elbo_error,
             log_evidence=result.log_evidence,
-            draws=None if result.draws is None else _reported(binding, result.draws),
+            draws=draws,
             diagnostics=result.diagnostics,
             data=data,
             task=task,
+            weight_type=task.weight_type if is_weighted else None,
         )
 
     @property
@@ -170,10 +198,23 @@ class Fit:
             self.remembered[name] = compute(self.task)
         return self.remembered[name]
 
-    def task_for(self, data: tuple[Any, ...]) -> Task:
+    def _called_with(self, data: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Binding, list[Any]]:
+        """The binding and the data of a call. With no data, they are the fit's own."""
+        if not data and not keywords:
+            if self.data is None:
+                raise ModelError("This fit does not hold its data in memory. Pass the data as arguments.")
+            return self.binding, self.binding.data_among(self.data)
+        binding, data = self.binding.called_with(data, keywords)
+        data = [plain(x) if is_table(x) else x for x in data]  # a lazy frame is collected once
+        if binding.missing is None and not any(map(is_dask, data)):
+            refuse_codes([binding.digests(*data)], self.model, LEAST_NEW_CODE)
+        return binding, data
+
+    def task_for(self, data: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Task:
         """The program on these data; with none, on the data it was fitted to."""
-        if data:
-            return Task(self.binding.program, self.binding.encode(*data))
+        if data or keywords:
+            binding, data = self._called_with(data, keywords or {})
+            return Task(binding.program, binding.encode(*data))
         if self.task is None or self.task.partitions is not None:
             raise ModelError("This fit does not hold its data in memory. Pass the data as arguments.")
         return self.task
@@ -184,55 +225,66 @@ class Fit:
         batch = {
             n: torch.cat([x[None], torch.tensor(draws[n]).flatten(0, 1)]) for n, x in self.values.items()
         }
-        moved = _reported(self.binding, queries.relabelled(self.task_for(()), batch, reference.values))
-        self.params = {name: x[0, ...] for name, x in moved.items()}
-        if self.draws:
-            self.draws = {name: x[1:].reshape(draws[name].shape) for name, x in moved.items()}
+        task = self.task_for(())
+        moved = queries.relabelled(task, batch, reference.values)
+        drawn = {name: x[1:].reshape(draws[name].shape) for name, x in moved.items()} if self.draws else None
+        self.params, self.draws = _reported(self.binding, task, {n: x[0] for n, x in moved.items()}, drawn)
         self.remembered.pop("standard_errors", None)
 
-    def _per_row(self, data: tuple[Any, ...], question: Callable[[queries.Fixed], Tensor]) -> Any:
-        data = data or self.data or ()
-        device = self.task.device if self.task else torch.device("cpu")
-        ask = partial(_ask, self.binding.program, self.values, device, question)
+    def _per_row(self, data: Sequence[Any], keywords: Mapping[str, Any], answer: Callable[..., Any]) -> Any:
+        """`answer` for all the rows at once, or partition by partition."""
+        task = self.task
+        if not data and not keywords and task and task.partitions is None:
+            own = self.binding.data_among(self.data or ())
+            return _ask(answer, self.binding, self.values, task.device, *own, args=task.args)
+        binding, data = self._called_with(data, keywords)
+        ask = partial(_ask, answer, binding, self.values, task.device if task else torch.device("cpu"))
         source = partitioned(data)
-        if source is not None and source.suits(self.binding, self.values):
-            return source.encoded(self.binding.encode, as_weights).per_row(ask)
-        return ask(Partition(self.task_for(data).args))
+        return source.per_row(ask) if source and source.suits(binding, self.values) else ask(*data)
 
-    def predict(self, *data: Any, site: str | None = None) -> np.ndarray:
-        """The most probable component of each row or item; for a chain, Viterbi's path."""
-        return self._per_row(data, partial(queries.Fixed.components, site=site))
+    def predict(self, *data: Any, site: str | None = None, **keywords: Any) -> np.ndarray:
+        """The most probable component of each row or item; for a chain, Viterbi's path.
 
-    def predict_proba(self, *data: Any, site: str | None = None, filtered: bool = False) -> np.ndarray:
+        Here and below, `keywords` are arguments of your own function, or `missing` for these data.
+        """
+        return self._per_row(data, keywords, partial(_array, queries.Fixed.components, site=site))
+
+    def predict_proba(
+        self, *data: Any, site: str | None = None, filtered: bool = False, **keywords: Any
+    ) -> np.ndarray:
         """Each row's component probabilities. A chain's are smoothed, or `filtered` on the past alone."""
         question = queries.Fixed.filtered if filtered else queries.Fixed.probabilities
-        return self._per_row(data, partial(question, site=site))
+        return self._per_row(data, keywords, partial(_array, question, site=site))
 
-    def log_prob(self, *data: Any) -> np.ndarray:
+    def augment(self, data: Any = None, *more: Any, site: str | None = None, **keywords: Any) -> pd.DataFrame:
+        """`predict` and `predict_proba` as a table, with the data's index or the items' ids."""
+        return self._per_row(more if data is None else (data, *more), keywords, partial(augmented, site=site))
+
+    def log_prob(self, *data: Any, **keywords: Any) -> np.ndarray:
         """The log density of each row, item or sequence at `params`, with the latents summed out."""
-        return self._per_row(data, queries.Fixed.log_prob)
+        return self._per_row(data, keywords, partial(_array, queries.Fixed.log_prob))
 
-    def pointwise_log_likelihood(self, *data: Any) -> np.ndarray:
+    def pointwise_log_likelihood(self, *data: Any, **keywords: Any) -> np.ndarray:
         """As `log_prob`, at every posterior draw: [chain, draw, row]. A point estimate is one draw."""
         draws = self.draws or {name: x[None, None] for name, x in self.params.items()}
         values = {name: torch.tensor(x) for name, x in self.binding.sites_only(draws).items()}
-        return queries.pointwise_log_likelihood(self.task_for(data), values).numpy()
+        return queries.pointwise_log_likelihood(self.task_for(data, keywords), values).numpy()
 
-    def predictive_log_prob(self, *data: Any) -> np.ndarray:
+    def predictive_log_prob(self, *data: Any, **keywords: Any) -> np.ndarray:
         """The log posterior predictive density of each row: the density averaged over the draws."""
-        logs = torch.from_numpy(self.pointwise_log_likelihood(*data)).flatten(0, 1)
+        logs = torch.from_numpy(self.pointwise_log_likelihood(*data, **keywords)).flatten(0, 1)
         return (logs.logsumexp(0) - math.log(len(logs))).numpy()
 
-    def forecast(self, steps: int, *data: Any, site: str | None = None) -> np.ndarray:
+    def forecast(self, steps: int, *data: Any, site: str | None = None, **keywords: Any) -> np.ndarray:
         """A chain's state probabilities [step, state] after its end; [sequence, step, state] for several."""
         if not isinstance(steps, numbers.Integral) or steps < 1:
             raise ModelError(f"steps is {steps}, but it must be a whole number of at least 1.")
-        ahead = queries.Fixed(self.task_for(data), self.values).forecast(steps, site)
+        ahead = queries.Fixed(self.task_for(data, keywords), self.values).forecast(steps, site)
         return ahead.squeeze(0).numpy()
 
-    def sample(self, n: int, *covariates: Any, seed: int = 0) -> Any:
+    def sample(self, n: int, *covariates: Any, seed: int = 0, **keywords: Any) -> Any:
         """`n` new rows at `params`. `covariates` are the model's arguments that are not observed."""
-        return sampling.sample(self, n, covariates, seed)
+        return sampling.sample(self, n, covariates, keywords, seed)
 
     @property
     def arguments(self) -> list[sampling.Argument]:
@@ -253,7 +305,9 @@ class Fit:
         priors = METHODS[self.method].uses_priors
         found = self._remember(
             "standard_errors",
-            lambda task: _arrays(queries.standard_errors(task, self.values, priors, self.binding.derived)),
+            lambda task: _arrays(
+                queries.standard_errors(task, self.values, priors, partial(derived, self.binding, task.args))
+            ),
         )
         return {name: found[name].copy() for name in self.params}
 
@@ -263,11 +317,11 @@ class Fit:
 
         return fit_text(self)
 
-    def plot(self, *data: Any, kind: str | None = None) -> "Figure":
+    def plot(self, *data: Any, kind: str | None = None, **keywords: Any) -> "Figure":
         """A figure that suits the model. See `emzoo.plots` for the kinds."""
         from .plots import plot_fit
 
-        return plot_fit(self, *data, kind=kind)
+        return plot_fit(self, *data, kind=kind, **keywords)
 
     def to_arviz(self, *data: Any) -> Any:
         """The posterior, its predictive draws, the data and the pointwise likelihood, for ArviZ."""

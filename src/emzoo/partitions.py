@@ -14,6 +14,7 @@ import pandas as pd
 
 from .errors import DataError, ModelError
 from .inference.streaming.partitions import Partition, has_independent_rows
+from .models.formats import has_index, is_table, plain
 from .models.spread import stride_for
 from .models.tables import MOST_CATEGORIES
 
@@ -53,7 +54,7 @@ def is_dask(data: Any) -> bool:
 
 
 def _by_row(data: Any) -> bool:
-    return np.ndim(data) > 0
+    return is_table(data) and np.ndim(data) > 0
 
 
 def _rows(data: Any, index: Any) -> Any:
@@ -87,13 +88,27 @@ def _sample(stride: int, every_label: bool, skips_weightless: bool, offset: int,
     )
 
 
+def _with_look(take: Callable[..., Sample], look: Callable[..., Any], offset: int, *chunks: Any) -> Any:
+    with renumbered(lambda row: offset + row):
+        return look(*chunks), take(offset, *chunks)
+
+
+def _answer(function: Callable[..., Any], offset: int, *chunks: Any) -> Any:
+    """A table's rows that have no index of their own are numbered as the whole data's."""
+    with renumbered(lambda row: offset + row):
+        found = function(*chunks[:-1])
+    if isinstance(found, pd.DataFrame) and not any(map(has_index, chunks)):
+        found.index += offset
+    return found
+
+
 def _head(offset: int, *chunks: Any) -> list[Any]:
     return [_rows(x, slice(HEAD_ROWS)) if _by_row(x) else x for x in chunks[:-1]]
 
 
 def _encoded(function: Callable[[Partition], Any], encode: Any, weigh: Any, offset: int, *chunks: Any) -> Any:
     with renumbered(lambda row: offset + row):
-        return function(Partition(encode(*chunks[:-1]), weigh(chunks[-1]), first=offset))
+        return function(Partition(encode(*chunks[:-1]), weigh(*chunks), first=offset))
 
 
 @dataclass
@@ -103,6 +118,8 @@ class Source:
     chunks: list[tuple[Any, ...]]  # per partition: each input's piece, then the weights
     lengths: list[int]
     is_lazy: bool
+    frames: Sequence[Any] = ()
+    """The inputs themselves, if they are Dask frames whose rows come in another order in every run."""
     encoders: tuple[Any, ...] = ()
 
     def _calls(self, function: Callable[..., Any]) -> Iterable[Any]:
@@ -121,20 +138,21 @@ class Source:
 
         return dask.compute(*self._calls(function))
 
-    def sample(self, every_label: bool) -> Sample:
-        """The rows that the priors would be taken from in memory."""
+    def sample(self, every_label: bool, look: Callable[..., Any]) -> tuple[Sample, Sequence[Any]]:
+        """The rows that the priors are taken from; and, from the same pass, `look` at each partition."""
         for skips_weightless in False, True:  # the second only if the stride meets no row that has weight
             take = partial(_sample, stride_for(sum(self.lengths)), every_label, skips_weightless)
-            pieces, weights, numbers = zip(*self._run(take), strict=True)
+            seen, samples = zip(*self._run(partial(_with_look, take, look)), strict=True)
+            pieces, weights, numbers = zip(*samples, strict=True)
             if any(each.any() for each in weights):
                 data = [_concatenate(x) if _by_row(x[0]) else x[0] for x in zip(*pieces, strict=True)]
-                return Sample(data, np.concatenate(weights), np.concatenate(numbers))
+                return Sample(data, np.concatenate(weights), np.concatenate(numbers)), seen
         raise DataError(NO_WEIGHT)
 
     def suits(self, binding: "Binding", values: Any = None) -> bool:
         """Whether the model's rows are independent. If not, a memory map can still be read whole."""
         (head,) = dataclasses.replace(self, chunks=self.chunks[:1])._run(_head)
-        if not binding.groups_rows(*head) and has_independent_rows(
+        if binding.unit_ids(*head) is None and has_independent_rows(
             binding.program, binding.encode(*head), values
         ):
             return True
@@ -152,18 +170,41 @@ class Source:
         """The function's answer for every encoded partition, in order."""
         return self._run(partial(_encoded, function, *self.encoders))
 
-    def per_row(self, function: Callable[[Partition], np.ndarray]) -> Any:
-        """A result for every row: a lazy Dask array for Dask data."""
-        calls = list(self._calls(partial(_encoded, function, *self.encoders)))
+    def per_row(self, function: Callable[..., Any]) -> Any:
+        """A function of the data, as an array or a table with a row for each of theirs; lazy for Dask."""
+        calls = list(self._calls(partial(_answer, function)))
         if not self.is_lazy:
-            return np.concatenate(calls)
+            return _concatenate(calls)
         import dask.array
+        import dask.dataframe
 
         like = calls[0][:1].compute()
+        if self.frames:  # only the frames' own graph and index keep each result with its row
+            meta = _indexed(like[:0], self.frames[0]._meta.index)
+            each = partial(_with_index, function, meta)
+            return dask.dataframe.map_partitions(each, *self.frames, meta=meta, align_dataframes=False)
+        if isinstance(like, pd.DataFrame):
+            return dask.dataframe.from_delayed(calls, like[:0], verify_meta=False)
         blocks = zip(calls, self.lengths, strict=True)
         return dask.array.concatenate(
             [dask.array.from_delayed(x, (n, *like.shape[1:]), like.dtype) for x, n in blocks]
         )
+
+
+def _indexed(found: Any, index: pd.Index) -> Any:
+    return (pd.Series(found) if found.ndim == 1 else pd.DataFrame(found)).set_axis(index)
+
+
+def _with_index(function: Callable[..., Any], empty: Any, *tables: Any) -> Any:
+    return _indexed(function(*tables), tables[0].index) if len(tables[0]) else empty
+
+
+def _is_shuffled(data: Any) -> bool:
+    """Whether these rows come from a shuffle on disk or between workers, which keeps no order."""
+    if not is_dask(data):
+        return False
+    names = {key[0] if isinstance(key, tuple) else key for key in data.__dask_graph__()}
+    return any(re.match("diskshuffle|shuffle-barrier", str(name)) for name in names)
 
 
 def _pieces(data: Any) -> tuple[list[Any], list[int]]:
@@ -173,7 +214,9 @@ def _pieces(data: Any) -> tuple[list[Any], list[int]]:
     is_array = hasattr(data, "map_blocks")
     if is_array and data.ndim > 1:
         data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
-    pieces = list(data.to_delayed().flatten() if is_array else data.to_delayed())
+    # Optimised one by one, two columns of a frame would each get a shuffle of their own.
+    pieces = data.to_delayed(optimize_graph=not _is_shuffled(data))
+    pieces = list(pieces.flatten() if is_array else pieces)
     if is_array and not np.isnan(data.shape[0]):
         return pieces, list(data.chunks[0])
     return pieces, list(dask.compute(*map(dask.delayed(len), pieces)))
@@ -185,6 +228,7 @@ def _stretch(start: int, length: int, *pieces: Any) -> Any:
 
 def _cut_like(data: Any, lengths: list[int]) -> list[Any]:
     """An input in pieces of these lengths, however it is partitioned itself."""
+    data = np.asarray(data) if isinstance(data, list | tuple) else plain(data)
     if not is_dask(data) and not _by_row(data):
         return [data] * len(lengths)
     pieces, own = _pieces(data) if is_dask(data) else ([data], [len(data)])
@@ -222,10 +266,20 @@ def partitioned(data: Sequence[Any], weights: Any = None, may_map: bool = True) 
         leader = next(filter(_is_large_map, data), None)
     if leader is None:
         return None
+    by_row = [x for x in (*data, weights) if is_dask(x) or np.ndim(x)]
+    is_shuffled = any(map(_is_shuffled, by_row))
+    are_frames = all(is_dask(x) and hasattr(x, "map_partitions") for x in by_row)
+    if is_shuffled and len(by_row) > 1 and not are_frames:
+        raise DataError(
+            "A shuffled Dask frame gives its rows in another order each time, so they cannot be paired with "
+            "an array's. Pass every input as columns of that frame, or call .persist() on it first."
+        )
     pieces, lengths = _pieces(leader) if is_dask(leader) else _blocks(leader)
     pieces = [piece for piece, length in zip(pieces, lengths, strict=True) if length]
     lengths = [length for length in lengths if length]
     if not lengths:
         raise DataError("The data have no rows. Pass some.")
     inputs = [pieces if x is leader else _cut_like(x, lengths) for x in (*data, weights)]
-    return Source(list(zip(*inputs, strict=True)), lengths, is_dask(leader))
+    return Source(
+        list(zip(*inputs, strict=True)), lengths, is_dask(leader), data if is_shuffled and are_frames else ()
+    )

@@ -14,7 +14,9 @@ from .document import STYLE, Block, Column, Heading, Paragraph, Table, as_html
 from .estimates import number
 from .files import atomic_write
 from .fitted import Fit
+from .inputs.arguments import as_argument
 from .models import HiddenMarkov, Model
+from .models.formats import is_table
 from .models.tables import by_name, frame
 from .partitions import is_dask
 from .plots import comparison_kinds, kinds_for, plot_comparison, plot_fit, plot_selection
@@ -64,15 +66,17 @@ _COMPARISON_CAPTIONS = {
 
 def _used_columns(fit: Fit) -> list[tuple[str, pd.Series]]:
     """The columns of the data that the model read, under their names."""
-    model, data, columns = fit.model, fit.data or (), []
-    names: Sequence[Any] = fit.binding.names
+    model, data, columns = fit.model, tuple(fit.binding.cleaned(fit.data or ())), []
+    names: Sequence[Any] = [None] * len(data)
     if isinstance(model, Model):
         data = model.check_inputs(data)
         names = [fit.binding.columns or None] * len(data)
     for each, own in zip(data, names, strict=True):
         if isinstance(model, HiddenMarkov):
             each = pd.concat([frame(sequence, own) for sequence in model.sequences(each)])
-        if np.ndim(each):
+        if not isinstance(model, Model) and isinstance(each, list | tuple):
+            each = as_argument(each)
+        if (isinstance(model, Model) or is_table(each)) and np.ndim(each):
             table = frame(by_name(each, own) if np.ndim(each) < 3 else np.reshape(each, (len(each), -1)))
             is_named = not isinstance(table.columns, pd.RangeIndex)
             columns += [(str(name) if is_named else "", values) for name, values in table.items()]
@@ -103,7 +107,9 @@ def _data_blocks(fit: Fit, notes: Sequence[str]) -> list[Block]:
     missing, shown = [int(values.isna().sum()) for _, values in columns], columns[:MOST_ROWS]
     rows = counted(max((len(values) for _, values in columns), default=0), "row")
     size = f"{rows} and {counted(len(columns), 'column')}, with {counted(sum(missing), 'missing cell')}."
-    if fit.task.weights is not None:
+    if fit.weight_type == "sampling":
+        size += " They have sampling weights."
+    elif fit.task.weights is not None:
         size += f" They are weighted, and the weights sum to {float(fit.task.weights.sum()):,.10g}."
     table = [
         Column("column", [str(i) for i in range(len(shown))], False),

@@ -1,7 +1,7 @@
 """New rows from a fitted model."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,10 @@ from .inference.reading.sites import find_sites, pin
 from .inference.reading.tracing import run, simulate
 from .inference.task import Task
 from .inference.tensors import same
-from .inputs import as_argument
+from .inputs.arguments import as_argument
+from .inputs.binding import UNSAVED
 from .models import Model
+from .models.formats import is_table
 from .models.tables import by_name
 
 if TYPE_CHECKING:
@@ -59,25 +61,31 @@ def describe_arguments(task: Task) -> list[Argument]:
         Argument(
             tables.get(i) == (True, False),
             tuple(x.shape[1:]) if i in tables and len(x) in rows else None,
-            str(getattr(x, "dtype", "")).removeprefix("torch."),
+            str(x.dtype).removeprefix("torch.") if isinstance(x, Tensor) else "",
         )
         for i, x in enumerate(args)
     ]
 
 
-def _blank(fit: "Fit", n: int, covariates: Sequence[Any]) -> list[Any]:
-    arguments, known = fit.arguments, fit.task.args if fit.task else None
-    inputs = [i for i, argument in enumerate(arguments) if not argument.is_observed]
-    by_row = [i for i in inputs if arguments[i].row_shape is not None]
-    places = inputs if len(covariates) == len(inputs) or known is None else by_row
+def _blank(fit: "Fit", n: int, covariates: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+    arguments, known, titles = fit.arguments, fit.task.args if fit.task else None, fit.binding.titles
+    if unknown := keywords.keys() - set(titles):
+        raise ModelError(f"The model was fitted without an argument '{min(unknown)}'. Leave it out.")
+    given = {titles.index(name): x for name, x in keywords.items()}
+    args = list(known or [fit.binding.settings.get(i, UNSAVED) for i in range(len(arguments))])
+    inputs = [i for i, argument in enumerate(arguments) if not argument.is_observed and i not in given]
+    by_row = [i for i, x in enumerate(arguments) if x.row_shape is not None and i not in fit.binding.settings]
+    places = (
+        inputs if len(covariates) == len(inputs) else [i for i in inputs if i in by_row or args[i] is UNSAVED]
+    )
     if len(covariates) != len(places):
         raise DataError(
             f"The draws depend on {len(places)} covariate(s), the model's argument(s) "
             f"{[i + 1 for i in places]}, but got {len(covariates)}. Pass each after n, with {n} rows."
         )
-    args = list(known or [None] * len(arguments))
-    for i, covariate in zip(places, covariates, strict=True):
-        args[i] = as_argument(by_name(covariate, fit.binding.names[i]))
+    for i, x in (given | dict(zip(places, covariates, strict=True))).items():
+        x = by_name(x, fit.binding.names[i]) if is_table(x) else x
+        args[i] = as_argument(x) if is_table(x) or arguments[i].dtype else x
         if i in by_row and len(args[i]) != n:
             raise DataError(f"A covariate has {len(args[i])} rows, but n is {n}. Give one row for each draw.")
     for i, (is_observed, shape, dtype) in enumerate(arguments):
@@ -99,14 +107,14 @@ def _as_observed(drawn: dict[str, Tensor], observed: list[Tensor]) -> Any:
     return arrays if rest else first
 
 
-def sample(fit: "Fit", n: int, covariates: Sequence[Any], seed: int) -> Any:
+def sample(fit: "Fit", n: int, covariates: Sequence[Any], keywords: Mapping[str, Any], seed: int) -> Any:
     """A zoo model's rows come in the form that it takes. A function's come as an array, or a dict by site."""
     if not isinstance(n, numbers.Integral) or n < 1:
         raise DataError(f"n is {n!r}, but it must be a whole number of at least 1.")
     model = fit.model
-    if isinstance(model, Model) and len(model.inputs) == 1 and covariates:
+    if isinstance(model, Model) and (keywords or (len(model.inputs) == 1 and covariates)):
         raise DataError(f"{type(model).__name__} has no covariates. Call sample({n}) with nothing more.")
-    args = model.blank(n, *covariates) if isinstance(model, Model) else _blank(fit, n, covariates)
+    args = model.blank(n, *covariates) if isinstance(model, Model) else _blank(fit, n, covariates, keywords)
     try:
         drawn = simulate(fit.binding.program, args, fit.values, seed)
     except FAILURES as error:

@@ -7,9 +7,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from . import __version__
 from .archive import FilePath, damaged, read_archive, write_archive
 from .errors import DataError, ModelError
@@ -17,16 +14,18 @@ from .estimates import WORK, is_quick, spreads_of
 from .fitted import Arrays, Fit
 from .inference.diagnosis.findings import Finding
 from .inference.methods import METHODS
-from .inference.reading.tracing import run
-from .inference.tensors import own_autograd
 from .inputs import Binding
+from .inputs.arguments import as_argument
+from .inputs.binding import UNSAVED
+from .inputs.missing import codes_from
 from .models import ZOO, Model
+from .models.formats import is_table
 from .sampling import Argument
+from .stand_ins import difference, first_trial, is_modest, setting_as_json, setting_from
 
 _NUMBERS = ("log_likelihood", "n_rows", "seconds")
 _BOUNDS = ("elbo", "elbo_error", "log_evidence")
 _COURSE = ("history", "history_seconds")
-STAND_IN_ROWS = 2
 
 
 def save(fit: Fit, path: FilePath) -> None:
@@ -43,6 +42,8 @@ def save(fit: Fit, path: FilePath) -> None:
         "written_by": f"emzoo {__version__}",
         "model": _describe_model(fit),
         "method": fit.method,
+        "weight_type": fit.weight_type,
+        "missing": _describe_missing(fit.binding),
         "n_params": int(fit.n_params),
         "converged": bool(fit.converged),
         **{name: _number(getattr(fit, name)) for name in _NUMBERS + _BOUNDS},
@@ -57,16 +58,19 @@ def save(fit: Fit, path: FilePath) -> None:
     write_archive(path, record, arrays | {name: getattr(fit, name) for name in _COURSE})
 
 
-def load(path: FilePath, model: Callable[..., Any] | None = None) -> Fit:
+def load(path: FilePath, model: Callable[..., Any] | None = None, **settings: Any) -> Fit:
     """Read a saved fit. No code in the file is run, so a model of your own must be passed as `model`.
+
+    `settings` are those of its arguments, by name, that the file could not hold, such as a dataclass.
 
     >>> load("heights.emzoo").predict(people)  # doctest: +SKIP
     """
     record, arrays = read_archive(path)
     try:
-        fit = _fit_of(_binding_of(record["model"], model, path), record, arrays)
+        binding = _with_settings(_binding_of(record["model"], model, path), settings)
+        fit = _fit_of(_with_missing(binding, record), record, arrays)
         if not _is_from_zoo(fit.model):
-            _check_sites(fit, record["model"], path)
+            _check_trial(fit, record["model"], path)
     except (DataError, ModelError):
         raise
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
@@ -107,45 +111,36 @@ def _describe_model(fit: Fit) -> dict[str, Any]:
     else:
         described["columns"] = fit.binding.names
         described["arguments"] = [each._asdict() for each in fit.arguments]
+        described["keywords"] = fit.binding.keywords
+        described["given"] = [[i, *setting_as_json(x)] for i, x in fit.binding.settings.items()]
     if not _is_from_zoo(model):
-        described["trial"] = fit.remembered["trial"] if fit.task is None else _first_trial(fit)
+        described["deterministic"] = fit.binding.deterministic
+        described["trial"] = fit.remembered["trial"] if fit.task is None else first_trial(fit)
     return described
 
 
-def _first_trial(fit: Fit) -> dict[str, Any] | None:
-    """The model's sites on a few rows of zeros, for `load` to compare. None if it does not run on those."""
-    stand_ins: list[Any] = []
-    for x, argument in zip(fit.task.args if fit.task else (), fit.arguments, strict=True):
-        if isinstance(x, Tensor):
-            shape = x.shape if argument.row_shape is None else (STAND_IN_ROWS, *argument.row_shape)
-            stand_ins.append({"shape": list(shape), "dtype": argument.dtype})
-        elif x is None or (isinstance(x, int | float) and math.isfinite(x)):
-            stand_ins.append(x)
-        else:
-            return None
-    with suppress(Exception):  # a user's program may fail on zeros in any way
-        if _is_modest(stand_ins, fit.params):
-            return {"arguments": stand_ins, "sites": _sites_on(fit.binding.program, stand_ins)}
-    return None
+def _describe_missing(binding: Binding) -> dict[str, Any] | None:
+    if binding.missing is None:
+        return None
+    codes = [[name, [x if _is_json(x) else str(x) for x in own]] for name, own in binding.missing.items()]
+    return {"codes": codes, "columns": binding.all_columns}
 
 
-def _is_modest(stand_ins: list[Any], params: Arrays) -> bool:
-    """Sizes must be in proportion to the parameters, or a small file could ask for any amount of memory."""
-    sizes = [
-        math.prod(max(1, n) for n in x["shape"]) if isinstance(x, dict) else abs(x or 0) for x in stand_ins
-    ]
-    return sum(sizes) <= 1000 + STAND_IN_ROWS * sum(x.size for x in params.values())
+def _with_missing(binding: Binding, record: Mapping[str, Any]) -> Binding:
+    """A fit of format 1 took every value as it was."""
+    saved = record["missing"] if record["version"] > 1 else {"codes": [], "columns": []}
+    if saved is None:
+        return binding
+    columns = tuple(map(str, saved["columns"]))
+    return dataclasses.replace(binding, missing=codes_from(dict(saved["codes"])), all_columns=columns)
 
 
-def _sites_on(program: Callable[..., Any], stand_ins: list[Any]) -> dict[str, list[int]]:
-    args = [
-        torch.zeros(x["shape"], dtype=getattr(torch, x["dtype"])) if isinstance(x, dict) else x
-        for x in stand_ins
-    ]
-    with own_autograd():
-        return {
-            each.name: list(each.value.shape) for each in run(program, args, {}, None).having("parameter")
-        }
+def _with_settings(binding: Binding, given: Mapping[str, Any]) -> Binding:
+    places = {binding.titles[i]: i for i in binding.settings} if given else {}
+    if unknown := given.keys() - places.keys():
+        raise ModelError(f"The model was fitted without a setting '{min(unknown)}'. Leave it out.")
+    settings = {places[name]: as_argument(x) if is_table(x) else x for name, x in given.items()}
+    return dataclasses.replace(binding, settings={**binding.settings, **settings})
 
 
 def _group(record: Mapping[str, Any], arrays: Arrays, group: str) -> Arrays | None:
@@ -183,6 +178,7 @@ def _fit_of(binding: Binding, record: Mapping[str, Any], arrays: Arrays) -> Fit:
         converged=bool(record["converged"]),
         findings=[Finding(str(each["code"]), str(each["message"])) for each in record["findings"]],
         draws=draws,
+        weight_type=record.get("weight_type"),
         diagnostics={name: float(x) for name, x in record["diagnostics"].items()},
         remembered={name: x for name, x in remembered.items() if x is not None},
         **numbers,
@@ -213,8 +209,12 @@ def _binding_of(described: Mapping[str, Any], model: Any, path: FilePath) -> Bin
     is_alike = type(model) is ZOO[zoo] if zoo else isinstance(model, Model) == bool(settings)
     if isinstance(model, type) or not callable(model) or not is_alike or _is_from_zoo(model) != bool(zoo):
         raise _mismatch(path, described, f"it is {model!r}")
+    deterministic = tuple(map(str, described.get("deterministic", ())))
     if not isinstance(model, Model):
-        return Binding(model, [names and tuple(map(str, names)) for names in described["columns"]])
+        names = [own and tuple(map(str, own)) for own in described["columns"]]
+        kept = {int(i): setting_from(*x) if x else UNSAVED for i, *x in described.get("given", ())}
+        keywords = tuple(map(str, described.get("keywords", ())))
+        return Binding(model, names, keywords, kept, deterministic=deterministic)
     given = model.unbound().settings
     for name, saved in settings.items():
         if name not in given:
@@ -223,22 +223,14 @@ def _binding_of(described: Mapping[str, Any], model: Any, path: FilePath) -> Bin
         if not is_learnt and not (_is_json(given[name]) and json.loads(json.dumps(given[name])) == saved):
             raise _mismatch(path, described, f"its {name} is {given[name]!r}, not {saved!r}")
     learnt = {name: settings[name] for name in ("learnt", *(settings["learnt"] or ()))}
-    return Binding(dataclasses.replace(model, **learnt))
+    return Binding(dataclasses.replace(model, **learnt), deterministic=deterministic)
 
 
-def _check_sites(fit: Fit, described: Mapping[str, Any], path: FilePath) -> None:
+def _check_trial(fit: Fit, described: Mapping[str, Any], path: FilePath) -> None:
     trial = fit.remembered["trial"] = described["trial"]
     if trial is None:
         return
-    if not _is_modest(trial["arguments"], fit.params):
+    if not is_modest(fit, trial["arguments"]):
         raise ValueError("its arguments are out of proportion")
-    try:
-        found = _sites_on(fit.binding.program, trial["arguments"])
-    except Exception as error:
-        raise _mismatch(path, described, f"it fails on arguments of the saved shapes ({error})") from error
-    if set(found) != set(trial["sites"]):
-        sites = f"its parameters are {', '.join(found) or 'none'}, not {', '.join(trial['sites'])}"
-        raise _mismatch(path, described, sites)
-    for name, shape in trial["sites"].items():
-        if found[name] != shape:
-            raise _mismatch(path, described, f"'{name}' has shape {tuple(found[name])}, not {tuple(shape)}")
+    if why := difference(fit, trial):
+        raise _mismatch(path, described, why)

@@ -43,6 +43,8 @@ NOTEBOOK_WORK = WORK / 10
 """A notebook shows a value unasked, so it waits for less."""
 MOST_ROWS = 60
 MOST_COMPONENTS = 12
+NO_LIKELIHOOD = "There is no log likelihood, AIC or BIC: the continuous latents are not integrated out."
+SAMPLING_WEIGHTS = "The weights are sampling weights, scaled to a mean of 1."
 
 CRITERION_NAMES = {
     "bic": "BIC",
@@ -52,12 +54,20 @@ CRITERION_NAMES = {
     "loo": "leave-one-out log density",
     "lrt": "bootstrap p-value",
 }
-_HEADERS = {"log_likelihood": "log lik.", "n_params": "params", "bic": "BIC", "aic": "AIC", "icl": "ICL"}
+_HEADERS = {
+    "log_likelihood": "log lik.",
+    "n_params": "params",
+    "bic": "BIC",
+    "aic": "AIC",
+    "icl": "ICL",
+    "pareto_k": "Pareto k",
+}
 _FORMATS = {
     **dict.fromkeys(["value", "log_likelihood", "held_out", "evidence_gap"], ".4f"),
     **dict.fromkeys(["seconds", "gap", "aic", "bic", "icl", "cv", "loo", "loo_error"], ".2f"),
     **dict.fromkeys(["steps", "n_params"], ",.0f"),
     **dict.fromkeys(["agreement", "lrt"], ".3f"),
+    "pareto_k": ".2f",
 }
 _MEANINGS = {
     "value": "value is each method's own objective; only values of the same objective compare.",
@@ -92,6 +102,8 @@ def _legend(tables: Sequence[Block], meaning: str, is_cut: bool, whole: str) -> 
 
 
 def _spread_name(fit: "Fit") -> str:
+    if fit.draws is None and fit.weight_type == "sampling":
+        return "sandwich standard error"
     return "standard error" if fit.draws is None else "posterior standard deviation"
 
 
@@ -119,10 +131,12 @@ def _criteria(fit: "Fit", work: float) -> list[Block]:
     if fit.method == "nuts":
         objective = f"mean {objective}"
     scores = {objective: f"{value:.4f}{error}"}
-    scores["log likelihood"] = f"{fit.log_likelihood:.4f}"
+    is_integrated = not math.isnan(fit.log_likelihood)
+    if is_integrated:
+        scores["log likelihood"] = f"{fit.log_likelihood:.4f}"
     criteria = {"AIC": fit.aic, "BIC": fit.bic}
     with suppress(ModelError):
-        if is_quick(fit, "icl", work):
+        if is_integrated and is_quick(fit, "icl", work):
             criteria["ICL"] = fit.icl
     listed = ", ".join(f"{name} {x:.2f}" for name, x in criteria.items())
     absent = "" if "ICL" in criteria else " ICL was not computed."
@@ -132,8 +146,13 @@ def _criteria(fit: "Fit", work: float) -> list[Block]:
         for name, x in fit.diagnostics.items()
     }
     first, *rest = (", ".join(f"{name} {x}" for name, x in each.items()) for each in (scores, checks))
-    lines = [f"{first}.", f"{listed} (lower is better).{absent}", *(f"{line}." for line in rest if line)]
+    verdict = f"{listed} (lower is better).{absent}" if is_integrated else NO_LIKELIHOOD
+    lines = [f"{first}.", verdict, *(f"{line}." for line in rest if line)]
     return [Paragraph(line[0].upper() + line[1:]) for line in lines]
+
+
+def _weighting(fit: "Fit") -> list[Block]:
+    return [Paragraph(SAMPLING_WEIGHTS)] if fit.weight_type == "sampling" else []
 
 
 def _section(heading: str, blocks: Sequence[Block]) -> list[Block]:
@@ -165,6 +184,7 @@ def fit_blocks(fit: "Fit", work: float = WORK, most: int = MOST_ROWS) -> list[Bl
     return [
         fit_title(fit),
         Paragraph(f"{sizes}. {course}, in {fit.seconds:.2f} s."),
+        *_weighting(fit),
         *_criteria(fit, work),
         *_fit_estimates(fit, work, most),
         *_findings({"": fit}),
@@ -207,6 +227,7 @@ def comparison_blocks(comparison: "Comparison", work: float = WORK, most: int = 
         table = table.drop(columns="converged")
     return [
         Paragraph(title, "title"),
+        *_weighting(first),
         Table(_columns(table.reset_index())),
         *(Paragraph(text.format(**names), "note") for name, text in _MEANINGS.items() if name in table),
         Heading("Estimates"),
@@ -241,6 +262,7 @@ def candidate_blocks(selection: "Selection") -> list[Block]:
     return [
         Paragraph(f"Best by {CRITERION_NAMES[by]}: {selection.best.name}", "title"),
         Paragraph(f"{among}, fitted by {selection.best.method}."),
+        *_weighting(selection.best),
         Table(columns, best),
         Paragraph(f"* marks the choice. {rule}", "note"),
         *_section("Other candidates", doubts),

@@ -34,13 +34,13 @@ class Frame(NamedTuple):
     label: str
 
 
-def _curves_at(args: list[Any]) -> Curves:
+def _curves_at(scene: Scene, points: np.ndarray) -> Curves:
     def curves(fit: Fit, is_predictive: bool) -> np.ndarray:
         if is_predictive:
-            return np.exp(fit.predictive_log_prob(*args))[:, None]
-        total = np.exp(fit.log_prob(*args))[:, None]
+            return np.exp(scene.ask(fit.predictive_log_prob, points))[:, None]
+        total = np.exp(scene.ask(fit.log_prob, points))[:, None]
         try:
-            return total * fit.predict_proba(*args).reshape(len(total), -1)
+            return total * scene.ask(fit.predict_proba, points).reshape(len(total), -1)
         except (DataError, ModelError):  # no latent or several, or a point that no component can produce
             return total
 
@@ -92,7 +92,7 @@ def frame_of(scene: Scene) -> Frame:
         grid = np.r_[np.linspace(low, high, GRID), near.clip(low, high)]
     grid = np.unique(grid)
     points = np.c_[grid, np.repeat(table[:1, 1:], len(grid), 0)] if scene.width == 2 else grid[:, None]
-    return Frame(table[:, 0], edges, grid, _curves_at(scene.at(points)), is_count, scene.names[0])
+    return Frame(table[:, 0], edges, grid, _curves_at(scene, points), is_count, scene.names[0])
 
 
 def draw_histogram(ax: Any, frame: Frame, weights: np.ndarray) -> None:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from .. import models
 from ..errors import DataError, ModelError
 from ..fitted import Fit
+from ..inference.reading.probes import FAILURES
 from .canvas import chosen_kind, finish
 from .convergence import convergence
 from .density import density
@@ -57,7 +58,7 @@ def _kinds_by_trial(scene: Scene) -> list[str]:
             return ["regimes"] if scene.whole.components(None).shape == (scene.n,) else []
         if scene.components.shape != (len(scene.rows),):
             return []
-    except (DataError, ModelError):
+    except (DataError, ModelError, *FAILURES):  # its arguments may not be rows at all
         return []
     return _views(scene.width) if scene.width > 1 else []
 
@@ -90,7 +91,7 @@ def kinds_for(fit: Fit, *data: Any) -> list[str]:
     return suitable(Scene.of(fit, data))
 
 
-def plot_fit(fit: Fit, *data: Any, kind: str | None = None) -> Figure:
+def plot_fit(fit: Fit, *data: Any, kind: str | None = None, **keywords: Any) -> Figure:
     """A figure of the fit, over `data` or the data it was fitted to. `kinds_for` lists the kinds.
 
     >>> import emzoo
@@ -98,7 +99,7 @@ def plot_fit(fit: Fit, *data: Any, kind: str | None = None) -> Figure:
     >>> plot_fit(found).axes[0].get_xlabel()
     'eruptions'
     """
-    scene = Scene.of(fit, data)
+    scene = Scene.of(fit, data, keywords)
     kinds = suitable(scene)
     hint = "" if scene.args else " A loaded fit holds no data: pass them to plot for more kinds."
     return finish(KINDS[chosen_kind(kind or kinds[0], kinds, hint)](scene))

@@ -80,7 +80,7 @@ def _draw_regions(ax: Any, scene: Scene) -> bool:
     grid = np.c_[x.ravel(), y.ravel()]
     if not is_gaussian(scene) and not scene.accepts(grid):
         return False
-    winners = scene.fit.predict(*scene.at(grid)).reshape(x.shape)
+    winners = scene.ask(scene.fit.predict, grid).reshape(x.shape)
     shades = to_rgba_array([colour(j) for j in range(winners.max() + 1)], 0.1)
     shades[~np.isin(range(len(shades)), _drawn_components(scene)), 3] = 0
     ax.imshow(shades[winners], extent=box, origin="lower", aspect="auto", interpolation="bilinear", zorder=0)

@@ -1,5 +1,6 @@
 """The rows to draw under a fit, and what the fit says of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor
 from ..errors import DataError, ModelError
 from ..fitted import Fit
 from ..inference.queries import Fixed
+from ..inference.reading.probes import FAILURES
 from ..inference.task import Task
 from ..models import BinomialMixture, HiddenMarkov, Model, RegressionMixture
 from .canvas import mark, safe, safe_all
@@ -33,9 +35,9 @@ class Scene:
     given_weights: Tensor | None = None
 
     @classmethod
-    def of(cls, fit: Fit, data: tuple[Any, ...] = ()) -> "Scene":
-        if data:
-            return cls(fit, fit.binding.encode(*data))
+    def of(cls, fit: Fit, data: tuple[Any, ...] = (), keywords: dict[str, Any] | None = None) -> "Scene":
+        if data or keywords:
+            return cls(fit, tuple(fit.task_for(data, keywords).args))
         return cls(fit, tuple(fit.task.args), fit.task.weights) if fit.task else cls(fit, ())
 
     @cached_property
@@ -74,7 +76,7 @@ class Scene:
         else:
             given = [name for i in self.tables for name in self.fit.binding.names[i] or ()]
         if isinstance(model, RegressionMixture):
-            given = [*(given or (f"x{j}" for j in range(self.width - 1))), model.response or "y"]
+            given = [*(model.predictors or (f"x{j}" for j in range(self.width - 1))), model.response or "y"]
         if len(given) == self.width:
             return safe_all(given, "column")
         return ["value"] if self.width == 1 else [f"column {j}" for j in range(self.width)]
@@ -104,12 +106,16 @@ class Scene:
     def components(self) -> np.ndarray:
         """The most probable component of each point."""
         args = [x[self.rows] if i in self.tables else x for i, x in enumerate(self.args)]
-        return self.fit.predict(*args) if args else np.empty(0, int)
+        return self.on(args).components(None).numpy() if args else np.empty(0, int)
+
+    def on(self, args: Any) -> Fixed:
+        """The model on arguments that are already encoded."""
+        return Fixed(Task(self.fit.binding.program, args), self.fit.values)
 
     @cached_property
     def whole(self) -> Fixed:
         """The model on all the rows at once, as a chain needs them."""
-        return Fixed(Task(self.fit.binding.program, self.args), self.fit.values)
+        return self.on(self.args)
 
     def at(self, points: np.ndarray) -> list[Any]:
         """Arguments whose rows are these points, shaped as the data were."""
@@ -122,11 +128,17 @@ class Scene:
             args[i] = columns.astype(table.dtype) if is_whole else columns
         return args
 
+    def ask(self, method: Callable[..., np.ndarray], points: np.ndarray) -> np.ndarray:
+        """What a fit's method says of these points."""
+        args, keywords = self.at(points), self.fit.binding.keywords
+        first = len(args) - len(keywords)
+        return method(*args[:first], **dict(zip(keywords, args[first:], strict=True)), missing=[])
+
     def accepts(self, points: np.ndarray) -> bool:
         """Whether the model gives each of these points a density of its own."""
         try:
-            logs = self.fit.log_prob(*self.at(points))
-        except (DataError, ModelError):
+            logs = self.ask(self.fit.log_prob, points)
+        except (DataError, ModelError, *FAILURES):
             return False
         return logs.shape == (len(points),) and bool(np.isfinite(logs).all())
 

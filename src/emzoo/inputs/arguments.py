@@ -1,0 +1,162 @@
+"""A call's arguments: the fit's own copy of them, and which are data and which settings."""
+
+import copy
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..errors import DataError
+from ..models.formats import PANDAS, is_table, plain
+from ..models.tables import as_numbers, shared_tensor
+from ..partitions import is_dask
+
+LONG = 100_000
+"""From so many rows on, a table is left to pandas 3, which copies it when it is first written to."""
+_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+
+class Arguments(tuple[Any, ...]):
+    """A program's arguments. The last ones were passed by the names in `keywords`."""
+
+    keywords: tuple[str, ...] = ()
+
+    @cached_property
+    def copies(self) -> list[Any]:
+        """With a copy of each object that is no table. The program gets the user's own while it is fitted."""
+        return [x if is_table(x) or callable(x) or _is_list_of_tables(x) else _deep_copy(x) for x in self]
+
+    def detach(self, value: Any) -> Any:
+        """The copy of one of these arguments; any other value as it is."""
+        return next((mine for given, mine in zip(self, self.copies, strict=True) if given is value), value)
+
+
+def arguments_of(data: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Arguments:
+    """The arguments of a fit, with tables that later changes to the caller's cannot reach."""
+    return named([*map(_own, data), *map(_own, (keywords or {}).values())], tuple(keywords or ()))
+
+
+def named(data: Sequence[Any], keywords: tuple[str, ...]) -> Arguments:
+    """These arguments, the last of which go by the keywords."""
+    arguments = Arguments(data)
+    arguments.keywords = keywords
+    return arguments
+
+
+def _own(given: Any) -> Any:
+    if _is_list_of_tables(given):
+        return (tuple if isinstance(given, tuple) else list)(map(_own, given))
+    if not is_table(given) or is_dask(given) or isinstance(given, np.memmap):
+        return given
+    data = plain(given)
+    if isinstance(data, PANDAS):
+        is_ours = data.ndim == 2 and not isinstance(given, PANDAS)
+        return data.copy(deep=not (len(data) >= LONG and (_COPIES_ON_WRITE or is_ours)))
+    if isinstance(data, Tensor):
+        with torch.inference_mode(False):
+            return data.detach().to("cpu", copy=True)
+    if data is not given and data.flags.owndata:
+        return data
+    # Floats are widened now, so that the program's tensor needs no second copy.
+    return data.astype(np.float64 if data.dtype.kind == "f" else data.dtype)
+
+
+def _deep_copy(value: Any) -> Any:
+    if isinstance(value, list) and value and isinstance(value[0], numbers.Number):
+        return value.copy()
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, RuntimeError, copy.Error):  # it holds a lock, a file or a graph of gradients
+        return value
+
+
+def _is_list_of_tables(value: Any) -> bool:
+    return type(value) in (list, tuple) and len(value) > 0 and all(map(is_table, value))
+
+
+def _holds_tables(value: Any) -> bool:
+    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+    return any(is_table(x) or _holds_tables(x) for x in items if not isinstance(x, numbers.Number))
+
+
+def _kind_of_list(value: Any) -> str:
+    """For a rectangular list of numbers, "i" if they are integers and otherwise "f". Else nothing."""
+    if type(value) not in (list, tuple, range) or not len(value):
+        return ""
+    if isinstance(value[0], Tensor) and value[0].dim():
+        return ""
+    try:
+        cells = as_numbers(value)
+    except DataError:
+        return ""
+    return cells.dtype.kind
+
+
+def _rows_of(table: Any) -> int | None:
+    return None if is_dask(table) or not np.ndim(table) else len(table)
+
+
+def settings_among(data: Sequence[Any], keywords: int) -> dict[int, Any]:
+    """By place, the arguments of a function that are not its data, as the function is to get them.
+
+    Data are tables, lists of numbers with one for each row, and containers of tables. The rows are those of
+    the positional arguments, or else of the longest that came by keyword.
+    """
+    data, first_keyword = [plain(x) if is_table(x) else x for x in data], len(data) - keywords
+    lists = {i: kind for i, x in enumerate(data) if (kind := _kind_of_list(x))}
+    sizes = {i: _rows_of(x) for i, x in enumerate(data) if is_table(x) and (is_dask(x) or np.ndim(x))}
+    containers = [i for i, x in enumerate(data) if i not in lists and _holds_tables(x)]
+    places = {i for i in (*sizes, *containers) if i < first_keyword} or {
+        i for i in lists if i < first_keyword
+    }
+    sizes |= {i: len(data[i]) for i in lists}
+    places = places or set(containers)
+    rows = (
+        {sizes[i] for i in places if i in sizes}
+        if places
+        else {max(sizes.values(), key=lambda n: n or np.inf, default=0)}
+    )
+    places |= {i for i, size in sizes.items() if size in rows or (None in rows and i not in lists)}
+    return {
+        i: as_argument(x) if is_table(x) or (lists.get(i) == "f" and i < first_keyword) else x
+        for i, x in enumerate(data)
+        if i not in places
+    }
+
+
+def as_argument(data: Any) -> Any:
+    """Tables and lists of numbers become float64, or int64 if they are integers. The rest are kept."""
+    if isinstance(data, Tensor):
+        data = plain(data.clone() if data.is_inference() else data)
+        return data.detach().cpu() if data.requires_grad or data.is_cuda else data
+    if not is_table(data) and not _kind_of_list(data):
+        is_ragged = _is_list_of_tables(data) and not all(map(torch.is_tensor, data))
+        return [*map(as_argument, data)] if is_ragged else data
+    x = shared_tensor(as_numbers(data))
+    return x.bool() if getattr(data, "dtype", None) == np.bool_ else x
+
+
+def numbers_of(data: Any, name: str) -> Tensor:
+    """The data as a float64 tensor. An error says that they were given as `name`."""
+    try:
+        return shared_tensor(as_numbers(data)).to(torch.float64)
+    except DataError as error:
+        raise DataError(f"In {name}: {error}") from None
+
+
+@dataclass(frozen=True)
+class ByKeyword:
+    """A function that takes its last arguments by name, as one that takes them all by place."""
+
+    function: Callable[..., Any]
+    keywords: tuple[str, ...]
+
+    def __call__(self, *args: Any) -> Any:
+        first = len(args) - len(self.keywords)
+        return self.function(*args[:first], **dict(zip(self.keywords, args[first:], strict=True)))

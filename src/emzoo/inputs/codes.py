@@ -1,0 +1,71 @@
+"""Notice a code such as 9999 that stands for a missing cell, where nobody has said that it does."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+BLOCK = 2**20
+KEPT = 500
+"""So many of a block's values stand for it."""
+FEW_CATEGORIES = 12
+FAR, VERY_FAR = 3, 20
+"""How many times the range of the other values a code lies beyond them."""
+
+_NINES = np.array([10.0**digits - 1 for digits in range(3, 11)])
+_LONG = np.concatenate(
+    [_NINES, _NINES - 1, _NINES - 2, _NINES + 0.9, _NINES + 0.99, _NINES / 9 * 8, _NINES / 9 * 7]
+).round(2)
+_CLEAR = np.concatenate([_LONG, -_LONG, [99, 99.9, 99.99, -9, -99, -99.9, -99.99, -999.25, -32768]])
+_CLEAR = np.union1d(_CLEAR, _CLEAR[abs(_CLEAR) < 1e6].astype(np.float32))
+_CODES = np.union1d(_CLEAR, [98, 97, 88, 77, -98, -97, -88, -77, -8, -7])
+"""The added ones count only beside a clear code, or beside a run of categories."""
+
+
+def _extreme(x: np.ndarray, pick: np.ufunc) -> np.ndarray:
+    """Of each column. NumPy is slow along a short axis, so rows are laid side by side first."""
+    rows = len(x) // 256 * 256
+    if rows and x.flags.c_contiguous:
+        x = np.vstack([pick.reduce(x[:rows].reshape(rows // 256, -1)).reshape(256, -1), x[rows:]])
+    return pick.reduce(x)
+
+
+def digests(x: np.ndarray) -> Iterator[np.ndarray]:
+    """For each column of x, a few of its values that settle `codes_among`. Digests can be joined."""
+    blocks = [x[start : start + BLOCK] for start in range(0, len(x), BLOCK)]
+    ends = np.array([[_extreme(block, np.fmin), _extreme(block, np.fmax)] for block in blocks], dtype=float)
+    is_suspect = np.isin(ends[:, 0], _CODES) | np.isin(ends[:, 1], _CODES)
+    for j in range(x.shape[1]):
+        pieces = [ends[:, :, j].ravel()]
+        for block, has_code in zip(blocks, is_suspect[:, j], strict=True):
+            values = block[:, j]
+            if has_code:
+                values = np.unique(values[values == values])
+                pieces += [values[:KEPT], values[-KEPT:]]
+            pieces.append(values[:: len(values) // KEPT + 1])
+        yield np.concatenate(pieces, dtype=float)
+
+
+def codes_among(digest: np.ndarray, may_be_categories: bool) -> list[float]:
+    """The values that look like a code, and stand far apart from all the others."""
+    values = np.unique(digest[np.isfinite(digest)])
+    if not len(values) or not np.isin(values[[0, -1]], _CODES).any():
+        return []
+    is_code = np.isin(values, _CODES)
+    body, codes = values[~is_code], values[is_code]
+    if len(body) < 2:
+        return []
+    low, high = body[0], body[-1]
+    gaps = np.maximum(codes - high, low - codes) / (high - low)
+    if len(body) <= FEW_CATEGORIES and low in (0, 1) and (np.diff(body) == 1).all():
+        return codes[(gaps > FAR) | (codes < 0)].tolist()
+    if len(body) <= FEW_CATEGORIES and (np.diff(body) == 1).all():
+        return codes[gaps > FAR].tolist()
+    if len(body) < 4 or (may_be_categories and len(body) <= FEW_CATEGORIES):
+        return []
+    # A heavy tail has gaps of its own: in proportion, a code is further out than the tail is from the middle.
+    middle, ends = np.median(abs(body)), np.where(codes > 0, high, low)
+    is_far = (gaps > VERY_FAR) | ((gaps > FAR) & (abs(codes) * middle > ends**2))
+    # Among values that are never negative, the sign itself sets a code apart.
+    is_far |= (low >= 0) & ((codes <= -99) | ((codes < 0) & (gaps > 0.5)))
+    is_far |= (codes <= -99) & (gaps > 1.5) & (abs(codes) > 5 * abs(low))
+    return codes[is_far].tolist() if np.isin(codes[is_far], _CLEAR).any() else []
