@@ -82,7 +82,7 @@ def test_ratings_get_their_items_class_by_name(run):
     assert run(f"fit dawid-skene r.csv {QUICK}").json["n_rows"] == 4
     assert predicted(run, "m.fit r.csv")["component_label"].tolist() == ratings["says"].tolist()
     ratings.assign(n=[3, 1, 3, 1] * 3, gold=[None, "dog"] + [None] * 10).to_csv("r.csv", index=False)
-    found = run(f"fit dawid-skene r.csv --weights n --labels gold {QUICK}").json
+    found = run(f"fit dawid-skene r.csv --method em --weights n --labels gold {QUICK}").json
     assert found["params"]["weights"] == pytest.approx([0.75, 0.25], abs=1e-3)
     ratings.assign(n=[1] * 11 + [2]).to_csv("r.csv", index=False)
     assert "row 13: the weight differs" in run("fit dawid-skene r.csv --weights n").err

@@ -65,16 +65,23 @@ def test_forms_of_the_same_table(read, form):
     assert choice.left_out == {}
 
 
-@pytest.mark.parametrize(("encoding", "names"), [("cp1252", "Größe,âge"), ("gbk", "身高,体重")])
-def test_an_older_encoding_is_never_guessed_silently(read, encoding, names):
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1252", "año,température °C"),
+        ("gbk", "身高,体重"),
+        ("shift-jis", "身長の値,体重の値"),
+        ("utf-16", "Größe,体重"),
+    ],
+)
+def test_another_encoding_needs_no_option_and_is_named(read, tmp_path, encoding, names):
     text = CLEAN.replace("height,weight", names)
-    with pytest.raises(DataError, match="uncertain.*--encoding"):
-        read(text.encode(encoding))
-    with pytest.raises(DataError, match="--encoding"):
-        read(text.encode(encoding), encoding="utf-8")
-    for choice in (read(text.encode(encoding), encoding=encoding), read(text)):
+    for choice in (read(text), read(text.encode(encoding), encoding=encoding), read(text.encode(encoding))):
         assert choice.used == names.split(",")
         assert choice.frame.to_numpy().tolist() == VALUES
+    assert text.encode(encoding).decode(read_table(tmp_path / "data.csv").encoding) == text
+    with pytest.raises(DataError, match="--encoding"):
+        read(text.encode(encoding), encoding="utf-8")
 
 
 @pytest.mark.parametrize(

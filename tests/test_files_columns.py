@@ -31,6 +31,7 @@ def choose(columns, requested=None, allow_text=False, **options):
         ("notes", [None] * 5, "empty"),
         ("seen", ["31.01.2024", "2024-02-01", "2/1/24", "2024-02-01", "1 Feb 2024"], "dates"),
         ("seen", pd.to_datetime(["2024-02-01"] * 5), "dates"),
+        ("visit date", [45323, 45335, 45335, 45402, 45001], "dates"),
         ("seen", [20240131, 20240201, 20240201, 20240305, 20241224], "dates"),
     ],
 )
@@ -80,8 +81,8 @@ def test_text_as_categories():
 
 
 def test_a_word_on_a_scale_is_a_category_only_by_request():
-    columns = {"children": ["1", "2", "1", "3+"]}
-    with pytest.raises(DataError, match=r"row 4: '3\+'"):
+    columns = {"children": ["1", "2", "1", "many"]}
+    with pytest.raises(DataError, match="row 4: 'many'.*--missing.*--columns"):
         choose(columns, allow_text=True)
     assert choose(columns, ["children"], allow_text=True).frame.to_dict("list") == columns
 

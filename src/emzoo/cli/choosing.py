@@ -16,9 +16,8 @@ from ..errors import ModelError
 from ..models import ZOO, Model
 from ..models.base import MOST_COMPONENTS
 from ..models.components import COVARIANCE_TYPES
-from .listings import OPTIONS_OF_FIELDS
 from .messages import engine, say
-from .options import ModelOptions, listed
+from .options import OPTIONS_OF_FIELDS, ModelOptions, listed
 
 NAMES_OF_K = ("k", "K", "n_components", "num_components", "max_components")
 # Pyro programs often give their observation the default None. Other optional arguments are no data.

@@ -61,7 +61,7 @@ def fit(
     *,
     shape: ModelOptions,
     roles: ColumnOptions,
-    method: Method = "em",
+    method: Method = None,
     fitting: FitOptions,
     as_json: AsJson = False,
     save: Save = None,
@@ -120,7 +120,7 @@ def select(
         int | None, option("Choosing", "For lrt: the bootstrap samples. Default: 99.")
     ] = None,
     method: Annotated[
-        str | None, option("Fitting", f"{METHODS}. Default: em; for loo, nuts.", metavar="M")
+        str | None, option("Fitting", f"{METHODS}. Default: the model's own; for loo, nuts.", metavar="M")
     ] = None,
     fitting: FitOptions,
     as_json: AsJson = False,
@@ -142,7 +142,7 @@ def explain(
     *,
     shape: ModelOptions,
     roles: ColumnOptions,
-    method: Method = "em",
+    method: Method = None,
     fixed: Fixed = None,
     as_json: AsJson = False,
     file: FileOptions,

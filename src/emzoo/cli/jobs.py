@@ -14,15 +14,16 @@ from ..errors import DataError, ModelError
 from ..estimates import WORK, is_quick, spreads_of
 from ..explanation import explain
 from ..files import check_output
-from ..files.kinds import FEW_CATEGORIES
+from ..files.table import tidy
 from ..fitted import Fit
 from ..fitting import fit
 from ..models import DirichletProcessMixture, LatentClass
 from ..selection import select
 from .choosing import find_models, own_file
 from .messages import engine, print_json, reworded, say
-from .options import ColumnOptions, FileOptions, FitOptions, ModelOptions, listed
-from .tables import Rows, is_bundled, labels_of, take_rows, weights_of
+from .options import Codes, ColumnOptions, FileOptions, FitOptions, ModelOptions, listed, missing_codes
+from .row_values import labels_of, weights_of
+from .tables import Rows, is_bundled, take_rows
 
 
 @dataclass
@@ -49,11 +50,14 @@ class Job:
         options |= {name: _site_values(options[name], name) for name in ("init", "fixed")}
         weights, labels = options.pop("weights"), options.pop("labels")
         del options["standard_errors"]
+        if weights is None and options["weight_type"] is not None:
+            raise ModelError("--weight-type applies only with --weights.")
         models = find_models(self.model, self.shape, several)
         self.rows = rows = take_rows(
             models[0], self.data, self.file, self.roles, {"weights": weights, "labels": labels}
         )
         self.label_names: list[Any] = []
+        options["missing"] = _codes_of_used_columns(self.roles.missing, rows)
         if weights is not None:
             options["sample_weight"] = weights_of(rows, weights)
         if labels is not None:
@@ -65,7 +69,7 @@ class Job:
     def call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """Call the library, with its errors put in the terms of the command line."""
         with engine(self.rows.numbers, own_file(self.model)):
-            return function(*args, **options)
+            return function(*args, **{name: x for name, x in options.items() if x is not None})
 
     def finish(self, result: Any, fits: Mapping[str, Fit], record: Callable[[], dict[str, Any]]) -> None:
         """Write the outputs and print the result. Each key of `fits` goes before that fit's findings."""
@@ -99,9 +103,8 @@ class Job:
 
     @property
     def account(self) -> dict[str, Any]:
-        choice = self.rows.choice
-        left_out = {name: why for name, why in choice.left_out.items() if name not in self.rows.frame}
-        return {"columns": list(self.rows.frame), "left_out": left_out, "data_notes": choice.notes}
+        rows = self.rows
+        return {"columns": list(rows.frame), "left_out": rows.left_out, "data_notes": rows.choice.notes}
 
 
 def _site_values(text: str | None, name: str) -> dict[str, np.ndarray] | None:
@@ -113,21 +116,25 @@ def _site_values(text: str | None, name: str) -> dict[str, np.ndarray] | None:
         ) from None
 
 
+def _spelt_as_used(name: str, rows: Rows) -> str:
+    """An option names a column in any letter case."""
+    spellings = {each.casefold(): each for each in rows.frame} | {each: each for each in rows.frame}
+    return spellings.get(name, spellings.get(tidy(name).casefold(), name))
+
+
+def _codes_of_used_columns(given: list[str] | None, rows: Rows) -> Codes | None:
+    """The cells are blank by now, but the fit keeps the codes for the rows that it will predict."""
+    codes: Codes = {}
+    for name, own in missing_codes(given).items():
+        if name is None or (name := _spelt_as_used(name, rows)) in rows.frame:
+            codes[name] = [*codes.get(name, ()), *own]
+    return (codes or {None: []}) if given else None
+
+
 def _with_types_matched(models: list[Any], rows: Rows) -> list[Any]:
-    """Match `--types` to the columns in any letter case, and warn of measurements taken as categories."""
-    spellings = {name.casefold(): name for name in rows.frame} | {name: name for name in rows.frame}
-    types = {
-        spellings.get(name, spellings.get(name.casefold(), name)): kind
-        for name, kind in models[0].columns or ()
-    }
+    types = {_spelt_as_used(name, rows): kind for name, kind in models[0].columns or ()}
     for name in types.keys() - set(rows.frame):
         raise DataError(f"--types names {name!r}, but the columns used are: {', '.join(rows.frame)}.")
-    for name, column in rows.frame.select_dtypes("number").items():
-        if name not in types and ((column % 1 > 0).any() or column.nunique() > FEW_CATEGORIES):
-            say(
-                f"Column {name!r} counts as {column.nunique():,} categories. "
-                f"If it is a measurement, pass --types {name}=normal."
-            )
     return [dataclasses.replace(model, columns=types or None) for model in models]
 
 
@@ -156,11 +163,11 @@ def fit_record(found: Fit) -> dict[str, Any]:
     }
 
 
-def run_fit(job: Job, method: str) -> None:
+def run_fit(job: Job, method: str | None) -> None:
     (model,), options = job.prepare()
-    if isinstance(model, DirichletProcessMixture) and method == "em":
-        say("em ignores the prior, so it uses every component. With --method vb the unneeded ones fade out.")
     found = job.call(fit, model, *job.rows.data, method=method, **options)
+    if isinstance(model, DirichletProcessMixture) and found.method == "em":
+        say("em ignores the prior, so it uses every component. With --method vb the unneeded ones fade out.")
     job.finish(found, {"": found}, lambda: fit_record(found))
 
 
@@ -201,9 +208,10 @@ def run_select(job: Job, method: str | None, by: str, folds: int | None, replica
     )
 
 
-def run_explain(job: Job, method: str) -> None:
+def run_explain(job: Job, method: str | None) -> None:
     (model,), options = job.prepare()
-    found = job.call(explain, model, *job.rows.data, method=method, fixed=options["fixed"], show=False)
+    options = {name: options[name] for name in ("fixed", "missing")}
+    found = job.call(explain, model, *job.rows.data, method=method, show=False, **options)
     if job.as_json:
         print_json(dataclasses.asdict(found) | job.account)
     else:

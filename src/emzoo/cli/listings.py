@@ -12,16 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from .messages import print_json
-
-OPTIONS_OF_FIELDS = {
-    "k": "-k",
-    "max_components": "-k",
-    "covariance": "--covariance",
-    "emission": "--emission",
-    "tosses": "--tosses",
-    "columns": "--types",
-}
-OPTIONS_OF_INPUTS = {"sequences": "--sequence", "trials": "--trials", "y": "--response"}
+from .options import OPTIONS_OF_FIELDS, OPTIONS_OF_INPUTS
 
 
 def _print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -4,6 +4,7 @@ import io
 import json
 import math
 import re
+import shlex
 import sys
 import traceback
 import warnings
@@ -16,10 +17,12 @@ import typer
 from ..errors import DataError, FitWarning, ModelError
 
 INTERRUPTED = 130
-_OPTIONS = "method|covariance|emission|device|guide|by|site|model"
+MOST_NAMED = 20
+_OPTIONS = "method|covariance|emission|device|guide|by|site|model|response|missing"
 # Words that are also plain English are replaced only in the phrases where they name an option.
 _PHRASES = {
     "sample_weight": "--weights",
+    "weight_type": "--weight-type",
     "max_iter": "--max-iter",
     "batch_size": "--batch-size",
     "max_components": "-k",
@@ -30,6 +33,20 @@ _PHRASES = {
     "Choose the columns to use": "Choose the columns with --columns",
     "GaussianMixture(1)": "gaussian with -k 1",
     "or give it a numeric type": "or give it a numeric type with --types",
+    "LatentClass with columns=": "latent-class with --types",
+    "with LatentClass": "with latent-class",
+    "out of columns=": "out of --types",
+    "give prior_scale": "give --set prior_scale=VALUE",
+    "pass only those columns": "list them in --columns",
+    "missing=[]": '--missing ""',
+}
+# Python's advice, with the command's in its place.
+_ADVICE = {
+    r"missing=\[([^\]]+)\]": lambda found: f"--missing {found[1].replace(', ', ',')}",
+    r"columns=\{'([^']*)': '(\w+)'\}": lambda found: f"--types {shlex.quote(f'{found[1]}={found[2]}')}",
+    r": table\.melt\(.*?its index": lambda found: "",
+    r" If its labels are measurements, use astype\(float\)\.": lambda found: "",
+    r"If they are numbers, convert.*": lambda found: "Leave it out, with --columns.",
 }
 # Quoted text comes first, and is left alone: it may be a column's name.
 _PYTHON_TERM = re.compile(
@@ -57,6 +74,8 @@ def reworded(message: str, rows: Sequence[int] | None = None) -> str:
             return found["rows"] + ", ".join(str(rows[place]) for place in places)
         return found[0]
 
+    for pattern, advice in _ADVICE.items():
+        message = re.sub(pattern, advice, message)
     return _PYTHON_TERM.sub(replacement, message)
 
 
@@ -101,6 +120,12 @@ def guarded() -> Iterator[None]:
 def say(message: str) -> None:
     """Tell the user. A file's text must not steer the terminal, so control characters are spelt out."""
     print(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda x: repr(x[0])[1:-1], message), file=sys.stderr)
+
+
+def some(names: Sequence[str]) -> str:
+    """Names for a message, cut short if they are many."""
+    shown = ", ".join(names[:MOST_NAMED])
+    return f"{shown} and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else shown
 
 
 def _plain(value: Any) -> Any:

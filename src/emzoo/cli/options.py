@@ -4,13 +4,26 @@ import csv
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+import json
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
 METHODS = "em, map-em, hard-em, vb, exact, mle, map, svi or nuts"
+OPTIONS_OF_FIELDS = {
+    "k": "-k",
+    "max_components": "-k",
+    "covariance": "--covariance",
+    "emission": "--emission",
+    "tosses": "--tosses",
+    "columns": "--types",
+}
+OPTIONS_OF_INPUTS = {"sequences": "--sequence", "trials": "--trials", "y": "--response"}
+Codes = dict[str | None, list[Any]]
+"""Missing codes by column. Those under None are for every column."""
 
 
 def option(panel: str, text: str, *names: str, metavar: str | None = None) -> Any:
@@ -26,7 +39,9 @@ DataName = Annotated[
         metavar="DATA", help="A CSV, TSV, Excel or Parquet file, or a name from 'emzoo datasets'."
     ),
 ]
-Method = Annotated[str, option("Fitting", f"{METHODS}. Default: em.", "--method", metavar="M")]
+Method = Annotated[
+    str | None, option("Fitting", f"{METHODS}. Default: the model's own, mostly em.", "--method", metavar="M")
+]
 Fixed = Annotated[
     str | None,
     option("Fitting", "Values to hold, by site; null leaves a cell free.", "--fixed", metavar="JSON"),
@@ -84,16 +99,30 @@ class ColumnOptions:
     ] = None
     response: Annotated[
         str | None,
-        option("Columns", "For regression: the response. Default: the last column.", metavar="COLUMN"),
+        option(
+            "Columns",
+            "For regression: the response. Default: found by name, else the last measurement.",
+            metavar="COLUMN",
+        ),
     ] = None
     trials: Annotated[
         str | None,
         option(
-            "Columns", "For binomial: a column or a number. Default: the second column.", metavar="COLUMN|N"
+            "Columns",
+            "For binomial: a column or a number. Default: found by name, else the second column.",
+            metavar="COLUMN|N",
         ),
     ] = None
     sequence: Annotated[
         str | None, option("Columns", "For hmm: which sequence each row belongs to.", metavar="COLUMN")
+    ] = None
+    missing: Annotated[
+        list[str] | None,
+        option(
+            "Columns",
+            'Codes for a missing cell: -99,refused in all columns, weight=9999 in one, or "" for none.',
+            metavar="CODES",
+        ),
     ] = None
 
 
@@ -108,6 +137,9 @@ class FileOptions:
     header: Annotated[
         bool | None, option("Reading a file", "Whether the first row holds names.", "--header/--no-header")
     ] = None
+    header_rows: Annotated[
+        int | None, option("Reading a file", "The rows of a header that has several.", metavar="N")
+    ] = None
     sheet: Annotated[str | None, option("Reading a file", "A name, or a number from 1.", metavar="NAME")] = (
         None
     )
@@ -115,7 +147,13 @@ class FileOptions:
 
 @dataclass(frozen=True)
 class FitOptions:
-    weights: Annotated[str | None, option("Columns", "How often each row counts.", metavar="COLUMN")] = None
+    weights: Annotated[str | None, option("Columns", "How much each row counts.", metavar="COLUMN")] = None
+    weight_type: Annotated[
+        str | None,
+        option(
+            "Columns", "frequency or sampling. Default: frequency if the weights are whole.", metavar="TYPE"
+        ),
+    ] = None
     labels: Annotated[
         str | None, option("Columns", "Known components, empty where unknown.", metavar="COLUMN")
     ] = None
@@ -175,3 +213,21 @@ def listed(text: str | None) -> list[str]:
         for item in row
         if item.strip()
     ]
+
+
+def missing_codes(given: list[str] | None, saved: Mapping[Any, Any] | None = None) -> Codes:
+    """The codes of each --missing, added to the `saved` ones. A column's name holds until the next name.
+
+    >>> missing_codes(["-99,refused,weight=9999,0.5", "age=0"])
+    {None: [-99, 'refused'], 'weight': [9999, 0.5], 'age': [0]}
+    """
+    codes = {name: list(own) for name, own in (saved or {}).items()}
+    for text in given or ():
+        column = None
+        for item in listed(text):
+            if named := re.fullmatch(r"(.*[^<>=\s])\s*=\s*(.*)", item):
+                column, item = named.groups()
+            if item:
+                is_number = re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", item, re.ASCII)
+                codes.setdefault(column, []).append(json.loads(item) if is_number else item)
+    return codes

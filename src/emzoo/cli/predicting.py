@@ -19,16 +19,16 @@ from ..saving import load
 from .choosing import find_models, own_file
 from .messages import engine, say
 from .options import ColumnOptions, FileOptions, ModelOptions
-from .tables import Rows, class_names, is_bundled, take_rows
+from .row_values import class_names
+from .tables import Rows, is_bundled, take_rows
 
 
 def _with_saved_roles(roles: ColumnOptions, layout: dict[str, Any]) -> ColumnOptions:
     """The fit's own --sequence and --trials hold, unless they are given again. An empty one is dropped."""
     given = {name: getattr(roles, name) for name in ("sequence", "trials")}
     chosen = {name: layout.get(name) if value is None else value for name, value in given.items()}
-    return dataclasses.replace(
-        roles, **{name: str(value) if value else None for name, value in chosen.items()}
-    )
+    sequence, trials = (str(value) if value else None for value in chosen.values())
+    return dataclasses.replace(roles, sequence=sequence, trials=trials)
 
 
 def _arguments(found: Fit, rows: Rows) -> tuple[Any, ...]:
@@ -74,7 +74,8 @@ def run_predict(
         found = load(saved, own)
     layout, names = found.remembered.get("layout", {}), found.binding.names
     expected = [name for each in names for name in each or ()] if all(names) else []
-    rows = take_rows(found.model, data, file, _with_saved_roles(roles, layout), expected=expected)
+    roles, codes = _with_saved_roles(roles, layout), found.binding.missing
+    rows = take_rows(found.model, data, file, roles, expected=expected, saved_codes=codes)
     with engine(rows.numbers, own_file(model)):
         arguments = _arguments(found, rows)
         components = found.predict(*arguments, site=site)

@@ -1,7 +1,7 @@
 """From DATA and its options to a model's arguments."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,21 @@ import numpy as np
 import pandas as pd
 
 from .. import datasets
-from ..errors import DataError, ModelError
+from ..errors import DataError
 from ..files import Choice, Table, choose_columns, read_table
+from ..files.choice import find_columns, folded
 from ..files.table import tidy, unused_name
-from ..models import DawidSkene, Model
-from .listings import OPTIONS_OF_INPUTS
-from .messages import engine, say
-from .options import ColumnOptions, FileOptions, listed
-
-RATINGS = ("item", "rater", "rating")
-MOST_NAMED = 20
+from ..models import DawidSkene, RegressionMixture
+from .messages import engine, say, some
+from .options import Codes, ColumnOptions, FileOptions, listed, missing_codes
+from .roles import (
+    announce_arguments,
+    arguments_of,
+    check_roles,
+    default_columns,
+    fitted_columns,
+    typed_columns,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,8 @@ class Rows:
     """Each row's place in a prediction: its own, or its item's."""
     units: np.ndarray
     """Each row's independent unit: itself, its item or its sequence."""
+    left_out: dict[str, str]
+    """Column name to reason."""
 
     def reserved(self, name: str) -> pd.Series:
         return self.choice.reserved.loc[self.frame.index, tidy(name)]
@@ -65,63 +72,50 @@ def open_table(name: str, options: FileOptions) -> Table:
     return read_table(name, **dataclasses.asdict(options))
 
 
-def fitted_columns(model: Any) -> list[str]:
-    """The columns that a bound model expects; none if it was fitted to arrays."""
-    names, response = getattr(model, "names", None) or (), getattr(model, "response", None)
-    return [*names, response] if names and response else list(names)
+def _codes_by_column(table: Table, codes: Codes, exempt: Sequence[str]) -> dict[str, list[Any]]:
+    """Each column's missing codes. Those for all columns spare the `exempt`: item 99 is an item."""
+    found = {name: [] if name.casefold() in folded(exempt) else codes.get(None, []) for name in table.cells}
+    for given, own in codes.items():
+        for name in find_columns(table, [] if given is None else [given]):
+            found[name] = [*found[name], *own]
+    return found
 
 
-def _default_columns(model: Any, name: str, table: Table, roles: dict[str, str]) -> list[str]:
-    """Where the model or the data set says which columns are meant. Otherwise their content decides."""
-    free = [each for each in table.cells if each.casefold() not in _folded(list(roles.values()))]
-    if "weights" in roles and len(free) == 1:  # a frequency table, whose values may well be running numbers
-        return free
-    if isinstance(model, DawidSkene):  # its items are identifiers, which would be left out
-        if set(RATINGS) <= _folded(free):
-            return list(RATINGS)
-        if len(free) != len(RATINGS):
-            raise DataError("dawid-skene takes three columns. Name them: --columns ITEM,RATER,RATING.")
-        return free
-    # A lone x stands for the whole table, even one with a column x.
-    if not isinstance(model, Model) and {"x"} != _folded(model.inputs) <= _folded(free):
-        return list(model.inputs)
-    return list(datasets.describe(name).columns) if is_bundled(name) else []
-
-
-def _folded(names: Sequence[str]) -> set[str]:
-    return {tidy(name).casefold() for name in names}
-
-
-def _check_roles(model: Any, options: ColumnOptions) -> None:
-    allowed = [OPTIONS_OF_INPUTS.get(each) for each in model.inputs] if isinstance(model, Model) else []
-    for flag in OPTIONS_OF_INPUTS.values():
-        if getattr(options, flag.removeprefix("--")) is not None and flag not in allowed:
-            raise ModelError(f"{flag} does not apply to this model. 'emzoo models' lists each one's options.")
-
-
-def _arguments_of(function: Any, frame: pd.DataFrame) -> tuple[Any, ...]:
-    """Each argument after the first takes one column, from the end. A capital name always gets a table."""
-    first = frame.shape[1] - len(function.inputs) + 1
-    if first < 1:
-        raise DataError(
-            f"{function.__name__} takes {', '.join(function.inputs)}, but the data have {frame.shape[1]} "
-            "column(s). Name one for each with --columns, or give the others values with --set."
-        )
-    parts = [frame.iloc[:, :first], *(frame.iloc[:, [at]] for at in range(first, frame.shape[1]))]
-    if len(parts) > 1:
-        pairs = zip(function.inputs, parts, strict=True)
-        say(f"Arguments: {'; '.join(f'{name} is {_some(list(part))}' for name, part in pairs)}.")
-    return tuple(
-        part.iloc[:, 0] if part.shape[1] == 1 and not name.isupper() else part
-        for name, part in zip(function.inputs, parts, strict=True)
+def _choose(
+    model: Any, table: Table, requested: list[str], roles: dict[str, str], names: dict[str, str], codes: Codes
+) -> Choice:
+    """Read each column as its role asks. `names` maps an earlier fit's columns to the table's."""
+    measured, labels = typed_columns(model, names)
+    ids = [roles["sequence"]] if "sequence" in roles else []
+    if isinstance(model, DawidSkene):
+        with engine():
+            requested = requested if names else list(model.roles(requested))
+        ids = requested[:2]
+    if names:  # new rows need not have every column of the old
+        codes = {names.get(name or "", name): own for name, own in codes.items()}
+        codes = {x: own for x, own in codes.items() if x is None or folded([x]) <= folded(list(table.cells))}
+    return choose_columns(
+        table,
+        requested,
+        allow_text=getattr(model, "takes_labels", False),
+        reserved=list(roles.values()),
+        allow_empty=bool(names),
+        mixed=isinstance(model, RegressionMixture),
+        measured=[*measured, *(roles[role] for role in ("weights", "last") if role in roles)],
+        labels=[*ids, *labels, *([roles["labels"]] if "labels" in roles else [])],
+        missing=_codes_by_column(table, codes, [*ids, roles.get("weights", "")]),
+        steps="sequences" in model.inputs,
+        sequence=roles.get("sequence"),
     )
 
 
-def _sequences(column: pd.Series, first_row: int) -> np.ndarray:
-    if column.isna().any():
-        row = first_row + column.isna().idxmax()
+def _sequences(column: pd.Series, table: Table) -> np.ndarray:
+    codes = pd.Series(pd.factorize(column)[0], index=column.index).where(column.notna())
+    is_gap = table.text.loc[column.index].isna().all(axis=1) & (codes.ffill() == codes.bfill())
+    if (is_unknown := codes.isna() & ~is_gap).any():
+        row = table.first_row + is_unknown.idxmax()
         raise DataError(f"Column {column.name!r}, row {row}: the sequence is missing. Fill it in.")
-    return pd.factorize(column)[0]
+    return codes.ffill().to_numpy(int)
 
 
 def take_rows(
@@ -131,122 +125,88 @@ def take_rows(
     options: ColumnOptions,
     others: dict[str, str | None] | None = None,
     expected: Sequence[str] = (),
+    saved_codes: Mapping[Any, Any] | None = None,
 ) -> Rows:
     """Read DATA for a model, and say what was used.
 
     `others` maps further roles, such as weights, to their columns. `expected` are the columns of an earlier
     fit: they are looked for by name, unless `--columns` says which stand for them.
     """
-    _check_roles(model, options)
+    check_roles(model, options)
     table, expected = open_table(name, file), list(expected or fitted_columns(model))
     is_count = options.trials is not None and options.trials.isdecimal()
     last = options.response or (None if is_count else options.trials)
     named = {"last": last, "sequence": options.sequence, **(others or {})}
     roles = {role: column for role, column in named.items() if column is not None}
-    reserved = list(roles.values())
     requested = listed(options.columns)
     if not requested:
-        requested = expected[: -1 if last or is_count else None] or _default_columns(
-            model, name, table, roles
-        )
-        requested = [each for each in requested if each.casefold() not in _folded(reserved)]
-    requested = [each for each in requested if tidy(each).casefold() not in _folded([last or ""])]
-    allow_text = getattr(model, "takes_labels", False)
-    choice = choose_columns(
-        table, requested, allow_text=allow_text, reserved=reserved, allow_empty=bool(expected)
-    )
+        requested = expected[: -1 if last or is_count else None]
+        requested = requested or default_columns(model, name if is_bundled(name) else None, table, roles)
+        requested = [each for each in requested if each.casefold() not in folded(roles.values())]
+    requested = [each for each in requested if tidy(each).casefold() not in folded([last or ""])]
+    names = dict(zip(expected, [*requested, *filter(None, [last])], strict=False))
+    choice = _choose(model, table, requested, roles, names, missing_codes(options.missing, saved_codes))
     frame = choice.frame.join(choice.reserved[[tidy(last)] if last else []])
-    unasked = "not used by the fit" if expected else "not among the usual columns"
-    _announce(name, choice, frame, roles, "not requested" if options.columns else unasked)
+    offered = list(frame)
     if is_count:
         frame[unused_name("trials", frame.columns)] = float(options.trials or 0)
     if expected and len(expected) != frame.shape[1]:
         raise DataError(
             f"The fit takes {len(expected)} column(s): {', '.join(expected)}. Name as many with --columns."
         )
+    words = [x for x in find_columns(table, offered).items() if not _holds_numbers(table, x[0], frame[x[1]])]
     frame = frame.set_axis(expected or frame.columns, axis=1)
+    if isinstance(model, DawidSkene):
+        frame = frame.dropna(how="all")
     places = units = np.arange(len(frame))
-    if not isinstance(model, Model):
-        return Rows(table, choice, frame, _arguments_of(model, frame), places, units)
     if options.sequence is not None:
-        units = _sequences(choice.reserved[tidy(options.sequence)], table.first_row)
+        units = _sequences(choice.reserved[tidy(options.sequence)], table)
         frame, units = frame.iloc[np.argsort(units, kind="stable")], np.sort(units)
-        return Rows(table, choice, frame, ([each for _, each in frame.groupby(units)],), places, units)
     with engine((frame.index + table.first_row).tolist()):
-        data = model.from_table(frame)
-        if len(data) != len(model.inputs):
-            flags = ["--columns", *filter(None, map(OPTIONS_OF_INPUTS.get, model.inputs))]
-            raise DataError(
-                f"{type(model).__name__} takes {' and '.join(model.inputs)}, but the columns are: "
-                f"{_some(list(frame))}. Choose them with {' and '.join(flags)}."
-            )
-        items = model.units(*data)
-    if items is not None:
-        places = units = items
-    return Rows(table, choice, frame, data, places, 0 * units if "sequences" in model.inputs else units)
-
-
-def _some(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:MOST_NAMED])
-    return f"{shown} and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else shown
-
-
-def _announce(name: str, choice: Choice, frame: pd.DataFrame, roles: dict[str, str], unasked: str) -> None:
-    source = f"the bundled data set {name}" if is_bundled(name) else name
-    jobs = "".join(f" {role.capitalize()}: {column}." for role, column in roles.items() if role != "last")
-    say(f"Read {len(frame):,} rows of {source}. Columns used: {_some(list(frame))}.{jobs}")
-    reasons: dict[str, list[str]] = {}
-    for column, reason in choice.left_out.items():
-        if column.casefold() not in _folded(list(roles.values())):
-            reasons.setdefault(unasked if reason == "not requested" else reason, []).append(column)
-    if reasons:
-        say(f"Left out: {'; '.join(f'{_some(names)} ({reason})' for reason, names in reasons.items())}.")
+        data = arguments_of(
+            model, frame.reset_index(drop=True), options, bool(expected), [x for _, x in words]
+        )
+        items = model.units(*data) if hasattr(model, "units") else None
+    taken = {name for part in data for name in pd.DataFrame(part)}
+    spare = [] if expected else [each for each in offered if each not in taken]
+    left_out = choice.left_out | dict.fromkeys(spare, "no role in this model")
+    left_out = {x: why for x, why in left_out.items() if x.casefold() not in folded([last or ""])}
+    unasked = "not used by the fit" if expected else "not among the usual columns"
+    used = [each for each in offered if each not in spare]
+    _announce(name, table, len(frame), used, roles, left_out, "not requested" if options.columns else unasked)
+    announce_arguments(model, data)
     for note in choice.notes:
         say(note)
+    if options.sequence is not None:
+        data = ([each for _, each in data[0].groupby(units)],)
+    elif items is not None:
+        places = units = items
+    elif "sequences" in model.inputs:
+        units = 0 * units
+    return Rows(table, choice, frame.drop(columns=spare), data, places, units, left_out)
 
 
-def _per_group(values: pd.Series, groups: np.ndarray, rows: Rows, what: str) -> pd.Series:
-    """One value for each item or sequence, from rows that agree where they have one."""
-    first = values.groupby(groups).transform("first")
-    if (differs := values.notna() & (values != first)).any():
-        raise DataError(
-            f"Column {values.name!r}, row {rows.table.first_row + differs.idxmax()}: the {what} differs from "
-            f"that of an earlier row of the same item or sequence. Each has one {what}."
-        )
-    return values.groupby(groups).first()
+def _holds_numbers(table: Table, name: str, values: pd.Series) -> bool:
+    is_category = isinstance(values.dtype, pd.CategoricalDtype)
+    return pd.api.types.is_numeric_dtype(values) or (not is_category and table.numbers[name].notna().any())
 
 
-def weights_of(rows: Rows, column: str) -> np.ndarray:
-    """The column of frequencies, or an error that names the row as a spreadsheet does."""
-    values = rows.reserved(column)
-    weights = pd.to_numeric(values, errors="coerce")
-    if (wrong := ~(weights >= 0)).any():
-        at = wrong.idxmax()
-        raise DataError(
-            f"Column {values.name!r}, row {rows.table.first_row + at}: the weight is "
-            f"{'missing' if pd.isna(values[at]) else values[at]}. Weights are frequencies: 0 or more."
-        )
-    return _per_group(weights, rows.units, rows, "weight").to_numpy(float)
-
-
-def class_names(model: Any) -> list[Any]:
-    """The names that a bound model itself has for its components, as a rating model has."""
-    axes = model.axes().get("weights", {}) if isinstance(model, Model) else {}
-    return list(next(iter(axes.values()), None) or ())
-
-
-def labels_of(rows: Rows, column: str, model: Any) -> tuple[np.ndarray, list[Any]]:
-    """Known components, with -1 for unknown; and the components' names, if the labels are names."""
-    values = _per_group(rows.reserved(column), rows.places, rows, "label")
-    with engine(rows.numbers):
-        names = class_names(model.bind(*rows.data)) if isinstance(model, DawidSkene) else []
-    if -1 not in names:
-        values = values.mask(values.isin([-1, "-1"]))
-    found = sorted(values.dropna().unique().tolist())
-    if not names and pd.api.types.is_numeric_dtype(values):
-        return values.fillna(-1).to_numpy(float), []
-    names = names or found
-    if unknown := [each for each in found if each not in names]:
-        raise DataError(f"Column {column!r} holds {unknown[0]!r}, which is none of the ratings. Correct it.")
-    say(f"Components by label: {_some([f'{j} is {each}' for j, each in enumerate(names)])}.")
-    return values.map({each: j for j, each in enumerate(names)}).fillna(-1).to_numpy(float), names
+def _announce(
+    name: str,
+    table: Table,
+    n_rows: int,
+    used: list[str],
+    roles: dict[str, str],
+    left_out: dict[str, str],
+    unasked: str,
+) -> None:
+    source = f"the bundled data set {name}" if is_bundled(name) else name
+    source += f", as {table.encoding} (--encoding names another)" if table.encoding else ""
+    jobs = "".join(f" {role.capitalize()}: {column}." for role, column in roles.items() if role != "last")
+    say(f"Read {n_rows:,} rows of {source}. Columns used: {some(used)}.{jobs}")
+    reasons: dict[str, list[str]] = {}
+    for column, reason in left_out.items():
+        if column.casefold() not in folded(roles.values()):
+            reasons.setdefault(unasked if reason == "not requested" else reason, []).append(column)
+    if reasons:
+        say(f"Left out: {'; '.join(f'{some(names)} ({reason})' for reason, names in reasons.items())}.")

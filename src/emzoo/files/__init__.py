@@ -1,6 +1,6 @@
 """From a file as people save it to the numbers for a fit, and back to a file."""
 
-from .columns import Choice, choose_columns
+from .choice import Choice, choose_columns
 from .reading import read_table
 from .table import Table
 from .writing import atomic_write, check_output, write_table

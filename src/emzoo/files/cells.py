@@ -1,6 +1,7 @@
 """What a cell holds: nothing, a number or a word."""
 
 import re
+from datetime import timedelta
 from decimal import Decimal
 from numbers import Real
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DataError
+from .units import split_units
 
 TEXT = pd.StringDtype("pyarrow")
 # "None" and "Na" are absent on purpose: one is a common answer, the other is sodium.
@@ -15,6 +17,8 @@ MISSING = frozenset({"", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan",
 
 _OTHER_MARK = {".": ",", ",": "."}
 _DIGIT_GAPS = " \u00a0\u202f'’"
+# No price in these currencies has three digits after a decimal comma.
+_GROUPED_BY_COMMAS = r"[-(]*(?:US)?[$£¥￥₹₩].*"
 
 
 def _number_pattern(mark: str) -> str:
@@ -59,6 +63,8 @@ def as_text(cells: pd.Series) -> pd.Series:
     >>> as_text(pd.Series([" a ", "NA", 1.5])).tolist()
     ['a', <NA>, '1.5']
     """
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = cells.astype(object)
     if not (pd.api.types.is_string_dtype(cells) or pd.api.types.is_numeric_dtype(cells)):
         cells = cells.astype(object).map(str).where(cells.notna())
     text = cells.astype(TEXT).str.strip()
@@ -88,11 +94,17 @@ def stored_numbers(cells: pd.Series) -> pd.Series:
     """
     if cells.dtype.kind in "iuf":
         return pd.Series(cells.to_numpy(dtype=float, na_value=np.nan), index=cells.index)
-    if cells.dtype == TEXT:
+    if cells.dtype.kind == "m":
+        return cells.astype("timedelta64[ns]").dt.total_seconds()
+    if cells.dtype == TEXT or cells.dtype.kind in "UMb":
         return pd.Series(np.nan, index=cells.index)
-    cells = cells.astype(object)
-    is_stored = [isinstance(cell, Real | Decimal) and not isinstance(cell, bool) for cell in cells]
-    return cells.where(np.array(is_stored, dtype=bool), np.nan).astype(float)
+    return pd.Series(list(map(_stored_number, cells.tolist())), index=cells.index, dtype=float)
+
+
+def _stored_number(cell: object) -> float:
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
+    return float(cell) if isinstance(cell, Real | Decimal) and not isinstance(cell, bool) else np.nan
 
 
 def decimal_mark(cells: pd.DataFrame, separator: str | None) -> str:
@@ -103,7 +115,11 @@ def decimal_mark(cells: pd.DataFrame, separator: str | None) -> str:
     """
     examples: dict[str, str] = {}
     for name, column in cells.items():
-        text = as_text(column[stored_numbers(column).isna()])
+        if column.dtype.kind in "iufmMb":
+            continue
+        written = as_text(column[stored_numbers(column).isna()]).dropna()
+        text = written.copy()
+        text.update(split_units(written[~matches(written, ANY_NUMBER.pattern)])["number"])
         point, comma = matches(text, NUMBER["."]), matches(text, NUMBER[","])
         if 2 * (point | comma).sum() < text.count():
             continue
@@ -112,12 +128,12 @@ def decimal_mark(cells: pd.DataFrame, separator: str | None) -> str:
             ".": point & ~comma,
             ",": comma & ~point,
             "1.234": either & text.str.contains(".", regex=False, na=False),
-            "1,234": either & text.str.contains(",", regex=False, na=False),
+            "1,234": either & text.str.contains(",", regex=False) & ~matches(written, _GROUPED_BY_COMMAS),
         }
         for reading, found in readings.items():
             if found.any():
                 row = found.idxmax()
-                examples.setdefault(reading, f"{text[row]!r} (column {name!r}, row {row})")
+                examples.setdefault(reading, f"{written[row]!r} (column {name!r}, row {row})")
     return _settle_mark(examples, separator)
 
 

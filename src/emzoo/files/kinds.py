@@ -13,13 +13,36 @@ POSSIBLE_ID_NAME = re.compile(
     r"(?i)(.*[ _.-])?(no|nr|key|code)\.?|#|index|idx|row|number|obs|case|subject|participant|respondent"
     r"|(row|case|serial|record|patient|subject|customer|order|account|student|phone)[ _.-]?(number|num|id)?"
 )
-_CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm]|Z|[-+]\d\d:?\d\d)?"
+_CLOCK_FACE = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?"
+_CLOCK = rf"{_CLOCK_FACE}(?: ?[AaPp][Mm]|Z|[-+]\d\d:?\d\d)?"
 _DAY = (
     r"\d{4}[-/年]\d{1,2}(?:[-/月]\d{1,2}日?|月)?|\d{1,2}[-/]\d{1,2}[-/]\d{2,4}|\d{1,2}\.\d{1,2}\.\d{2}(?:\d\d)?"
     r"|\d{4}\.\d{1,2}\.\d{1,2}|(?:\d{1,2}[- ][A-Za-z]{3,9}|[A-Za-z]{3,9} \d{1,2}),?[- ]\d{2,4}"
 )
 DATE = f"(?:{_DAY})(?:[ T]{_CLOCK})?|{_CLOCK}"
 COMPACT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+DATE_NAME = re.compile(r"(?i)^day$|(\b|_)date(\b|_)|datum|fecha|日期")
+SERIAL_DATES = 25_569, 54_789  # 1970 to 2050, as a spreadsheet counts days
+_AMOUNT = r"[$£€¥]?-?\d[\d.,]*[kK%]?"
+OPEN_ENDED = (
+    rf"(?i:(?:[<>≤≥~≈]=?|under|over|below|above|up to|at least|(?:less|fewer|more) than) ?{_AMOUNT}(?: ?[a-zµ/]+)?"
+    rf"|{_AMOUNT}(?: ?\+| (?:or|and) (?:more|over|above|up|older|less|fewer|under)|以上|以下)(?: [a-zµ/]+)?)"
+)
+RANGE = rf"{_AMOUNT} ?(?:[-–]|to) ?{_AMOUNT}"
+# 5'11", 12 st 4 lb, 1.2 ± 0.1 and 3.4*: measurements, though no single number.
+COMPOUND = (
+    r"""\d+['’] ?[\d.]*["”]?|[\d.]+ ?[a-z]{1,3} [\d.]+ ?[a-z]{1,3}"""
+    r"|-?[\d.,]+ ?(?:(?:±|\+/-) ?[\d.,]+|\*+)"
+)
+DURATION_NAME = re.compile(
+    r"(?i)duration|elapsed|length|spent|taken|wait|delay|latency|pace|split|\blap|dauer|durée|时长|用时"
+    r"|(run|race|finish|chip|net|gun|response|reaction|travel|talk|hold|handle|total)[ _.-]?time"
+)
+CLOCK_NAME = re.compile(r"(?i)start|stamp|clock|arriv|depart|of[ _]day|wake|bed|(\b|_)(end|at|hour)(\b|_)")
+# Times of day seldom all lie before this hour.
+MORNING = 7
+TRUTH_VALUES = {"true": 1, "false": 0, "yes": 1, "no": 0, "y": 1, "n": 0, "是": 1, "否": 0}
+YES_OR_NO = "yes or no, which --columns takes as 1 and 0"
 FEW_CATEGORIES = 20
 
 
@@ -32,7 +55,48 @@ def is_numeric(text: pd.Series, numbers: pd.Series) -> bool:
     return bool(2 * numbers.count() >= text.count())
 
 
-def reason_to_leave_out(heading: str, text: pd.Series, numbers: pd.Series, allow_text: bool) -> str | None:
+def is_measured(text: pd.Series, numbers: pd.Series) -> bool:
+    """Whether a column plausibly holds measurements, however many of its cells are no plain numbers.
+
+    >>> is_measured(pd.Series(["<0.5", "<0.5", "1.7"]), pd.Series([None, None, 1.7]))
+    True
+    """
+    if is_numeric(text, numbers):
+        return True
+    words = text[numbers.isna()].dropna()
+    inexact = matches(words, f"{OPEN_ENDED}|{COMPOUND}" if numbers.count() else COMPOUND)
+    return bool(
+        2 * (numbers.count() + inexact.sum()) >= text.count() or numbers.nunique() > 2 * words.nunique()
+    )
+
+
+def is_duration(heading: str, text: pd.Series, seconds: pd.Series) -> bool:
+    """Whether cells such as 1:23:45 are plainly lengths of time, rather than times of day.
+
+    >>> is_duration("lap time", pd.Series(["12:30"]), pd.Series([750.0]))
+    True
+    """
+    is_on_a_clock = matches(text, r"(?:[01]?\d|2[0-4]):\d\d(?::\d\d(?:[.,]\d+)?)?")
+    if not is_on_a_clock.all() or DURATION_NAME.search(heading):
+        return True
+    is_short = seconds.max() < MORNING * 3600 and matches(text, r".*:.*:.*").any()
+    is_log = seconds.is_monotonic_increasing and seconds.diff().nunique() <= len(seconds) / 10 + 1
+    return bool(is_short and not is_log and not CLOCK_NAME.search(heading))
+
+
+def truth_values(text: pd.Series) -> pd.Series | None:
+    """A column of yes and no, or of true and false, as 1 and 0; None for any other.
+
+    >>> truth_values(pd.Series(["Yes", "no"])).tolist()
+    [1.0, 0.0]
+    """
+    lowered = text.str.lower()
+    return lowered.map(TRUTH_VALUES).astype(float) if lowered.dropna().isin(TRUTH_VALUES).all() else None
+
+
+def reason_to_leave_out(
+    heading: str, text: pd.Series, numbers: pd.Series, allow_text: bool, has_unit: bool = False
+) -> str | None:
     """Why a column that nobody asked for stays out of a fit, or None if it belongs there.
 
     >>> years = pd.Series(range(1900, 2007))
@@ -44,12 +108,21 @@ def reason_to_leave_out(heading: str, text: pd.Series, numbers: pd.Series, allow
         return "empty"
     if ID_NAME.fullmatch(heading.strip()) and not (numbers % 1 > 0).any():
         return "an identifier, by its name"
-    if matches(text, DATE).mean() > 0.5 or matches(text, COMPACT_DATE).all():
+    if has_unit and is_numeric(text, numbers):
+        return None
+    if matches(text, _CLOCK_FACE).mean() > 0.5:
+        return "times of day; --columns takes them as durations"
+    is_serial_date = DATE_NAME.search(heading) and numbers[text.index].between(*SERIAL_DATES).all()
+    if matches(text, DATE).mean() > 0.5 or matches(text, COMPACT_DATE).all() or is_serial_date:
         return "dates or times"
     if is_numeric(text, numbers):
         return _numeric_identifier(heading.strip(), text, numbers.dropna())
+    if is_measured(text, numbers[text.index]):
+        return None
     if not allow_text:
-        return f"text, such as {text[numbers.isna()].iloc[0]!r}"
+        return (
+            YES_OR_NO if truth_values(text) is not None else f"text, such as {text[numbers.isna()].iloc[0]!r}"
+        )
     distinct = text.nunique()
     if distinct == len(text) > 2 or distinct > max(FEW_CATEGORIES, len(text) / 2):
         return "identifiers or free text: few values repeat"

@@ -6,14 +6,14 @@ from os import PathLike
 from pathlib import Path
 
 import pandas as pd
-import pyarrow
-import pyarrow.parquet
 
 from ..errors import DataError
 from .cells import TEXT, decimal_mark, is_number
-from .delimited import read_delimited
+from .delimited import read_text, split_rows
 from .excel import read_sheet
 from .layout import extent, find_start, has_header, sample
+from .parquet import read_parquet
+from .surveys import count_header_rows, has_subheadings
 from .table import Table, column_names
 
 
@@ -25,6 +25,7 @@ def read_table(
     separator: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
+    header_rows: int | None = None,
     sheet: str | int | None = None,
 ) -> Table:
     """Read a file, or a folder of Parquet files. An option left out is worked out from the content.
@@ -41,19 +42,26 @@ def read_table(
             raise DataError(f"--decimal must be a point or a comma, not {decimal!r}.")
         if skip_rows < 0:
             raise DataError("--skip-rows cannot be negative.")
+        if header_rows is not None and (header_rows < 1 or header is False):
+            raise DataError("--header-rows must be 1 or more. For none, pass --no-header alone.")
         path.stat()  # so that a missing file gets the same message in every format
         if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
             raise DataError(f"{suffix} files cannot be read. Save the sheet as .xlsx or .csv.")
         if suffix in (".parquet", ".pq") or path.is_dir():
             _refuse("Parquet", encoding=encoding, separator=separator, header=header, sheet=sheet)
-            _refuse("Parquet", skip_rows=skip_rows or None)
-            table = _read_parquet(path)
+            _refuse("Parquet", skip_rows=skip_rows or None, header_rows=header_rows)
+            table = Table.from_frame(read_parquet(path))
         elif suffix in (".xlsx", ".xlsm"):
             _refuse("Excel", encoding=encoding, separator=separator)
-            table = _lay_out(read_sheet(path, sheet)[skip_rows:], skip_rows, header)
+            table = _lay_out(read_sheet(path, sheet)[skip_rows:], skip_rows, header, header_rows)
         else:
             _refuse("text", sheet=sheet)
-            table = _read_text(path, encoding, skip_rows, separator, decimal, header)
+            text, encoding = read_text(path, encoding)
+            rows, found = split_rows(text, skip_rows, separator, decimal)
+            if separator is None and found == ",":
+                _check_commas_separate(rows, header)
+            table = _lay_out(rows, skip_rows, header, header_rows)
+            table = replace(table, cells=table.cells.astype(TEXT), separator=found, encoding=encoding)
         if table.cells.empty:
             raise DataError("There are no rows of data.")
         numbered = table.cells.set_axis(table.cells.index + table.first_row)
@@ -70,30 +78,6 @@ def _refuse(kind: str, **options: object) -> None:
     for name, value in options.items():
         if value is not None:
             raise DataError(f"--{name.replace('_', '-')} does not apply to {kind} files.")
-
-
-def _read_parquet(path: Path) -> Table:
-    try:
-        stored = pyarrow.parquet.read_table(path)
-    except pyarrow.ArrowException as error:
-        raise DataError(f"This is not a readable Parquet file or folder ({error}).") from error
-    # Arrow's own types keep large integers exact beside missing cells.
-    return Table.from_frame(stored.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True))
-
-
-def _read_text(
-    path: Path,
-    encoding: str | None,
-    skip_rows: int,
-    separator: str | None,
-    decimal: str | None,
-    header: bool | None,
-) -> Table:
-    rows, found = read_delimited(path, encoding, skip_rows, separator, decimal)
-    if separator is None and found == ",":
-        _check_commas_separate(rows, header)
-    table = _lay_out(rows, skip_rows, header)
-    return replace(table, cells=table.cells.astype(TEXT), separator=found)
 
 
 def _check_commas_separate(rows: list[list[str]], header: bool | None) -> None:
@@ -116,24 +100,35 @@ def _check_commas_separate(rows: list[list[str]], header: bool | None) -> None:
         )
 
 
-def _lay_out(rows: list[list], skipped: int, header: bool | None) -> Table:
+def _lay_out(rows: list[list], skipped: int, header: bool | None, header_rows: int | None) -> Table:
     """The table among the rows that follow the first `skipped` of a file."""
     extents = [extent(row) for row in rows]
     if not any(extents):
         raise DataError("There are no rows of data" + (f" after --skip-rows {skipped}." if skipped else "."))
-    start = find_start(rows) if header is not False else next(at for at, size in enumerate(extents) if size)
+    start = next(position for position, size in enumerate(extents) if size)
+    if header_rows or (header is not False and has_subheadings(rows[start : start + 3])):
+        header = True
+    elif header is not False:
+        start = find_start(rows)
     end = max(position for position, size in enumerate(extents) if size) + 1
     rows, first_row, width = rows[start:end], skipped + start + 1, max(extents[start:end])
     _check_widths(rows, first_row, header)
     notes = [f"The rows above row {first_row} were skipped as a title."] if any(extents[:start]) else []
-    if header is None:
-        header = has_header(rows, first_row)
-        if not header:
-            notes.append(f"Row {first_row} was read as data. If it holds names, pass --header.")
+    if header is not False:
+        header_rows = header_rows or count_header_rows(rows, first_row)
+    if header is False or (header is None and header_rows == 1 and not has_header(rows, first_row)):
+        header_rows = 0
+        notes += [f"Row {first_row} was read as data. If it holds names, pass --header."] * (header is None)
     rows = [row if len(row) == width else (row + [""] * width)[:width] for row in rows]
-    headings = [str(cell) for cell in rows.pop(0)] if header else column_names([""] * width)
+    above, rows = rows[:header_rows], rows[header_rows:]
+    if len(above) > 1:
+        last = first_row + len(above) - 1
+        notes.append(f"Rows {first_row} to {last} were read as the header. If not, pass --header-rows.")
+    # A question that spans several columns is written once, and its parts are named in the next row.
+    headings = [str(next((x for x in cells if x != ""), "")) for cells in zip(*above, strict=True)]
+    headings = headings or column_names([""] * width)
     cells = pd.DataFrame(rows, columns=column_names(headings), dtype=object)
-    return Table(cells, tuple(headings), first_row + header, notes=tuple(notes))
+    return Table(cells, tuple(headings), first_row + len(above), notes=tuple(notes))
 
 
 def _check_widths(rows: list[list], first_row: int, header: bool | None) -> None:

@@ -23,6 +23,8 @@ class Table:
     """The number that a spreadsheet shows beside the first row of `cells`."""
     decimal: str = "."
     separator: str | None = None
+    encoding: str | None = None
+    """That of a text file which is not UTF-8."""
     path: Path | None = None
     notes: tuple[str, ...] = ()
     """What reading decided that the user should hear of."""
