@@ -52,4 +52,7 @@ def crowd_prior(
         for columns in (classes.T, classes.T**2)
     )
     pooled = counts.sum(0) + np.eye(k) + 0.1
-    return pooled / pooled.sum(1, keepdims=True), strength_of(counts, squares)
+    # At a mode, a rating props up its own rater. Among sparse raters a weak prior thus leaves many modes.
+    n = counts.sum((1, 2))
+    least = GREATEST_STRENGTH * (n / (1 + 2 * n / k)).sum() / max(n.sum(), 1e-300)
+    return pooled / pooled.sum(1, keepdims=True), max(strength_of(counts, squares), least)
