@@ -34,8 +34,8 @@ def confusions(kind: str, raters: int, k: int, random: np.random.Generator) -> n
     return found
 
 
-def crowd(kind: str, seed: int) -> tuple[pd.DataFrame, np.ndarray, dict[str, int]]:
-    """The ratings of a random design, the true classes, and the design."""
+def crowd(kind: str, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """The ratings of a random design, and the true classes."""
     random = np.random.default_rng([KINDS.index(kind), seed])
     k, each = random.choice([2, 2, 3, 4, 6]), random.choice([2, 3, 3, 5, 10])
     per_rater = random.choice([2, 4, 10, 30, 100, 500])
@@ -48,7 +48,7 @@ def crowd(kind: str, seed: int) -> tuple[pd.DataFrame, np.ndarray, dict[str, int
     probs = confusions(kind, raters, k, random)[who, truth[:, None]]
     ratings = (random.random((ITEMS, each, 1)) > probs.cumsum(-1)[..., :-1]).sum(-1)
     table = {"item": np.arange(ITEMS).repeat(each), "rater": who.ravel(), "rating": ratings.ravel()}
-    return pd.DataFrame(table), truth, {"k": k, "each": each, "per_rater": per_rater}
+    return pd.DataFrame(table), truth
 
 
 def vote(table: pd.DataFrame, truth: np.ndarray) -> float:
@@ -59,11 +59,11 @@ def vote(table: pd.DataFrame, truth: np.ndarray) -> float:
 
 
 def measure(kind: str, seed: int) -> dict[str, float]:
-    table, truth, design = crowd(kind, seed)
+    table, truth = crowd(kind, seed)
     began = time.process_time()
     found = emzoo.fit(DawidSkene(), table).predict()
     seconds = time.process_time() - began
-    return design | {
+    return {
         "seconds": seconds,
         "vote": vote(table, truth),
         "default": np.mean(found == truth),
@@ -76,12 +76,8 @@ def main(designs: int) -> None:
     results = pd.DataFrame(
         [{"kind": kind, **measure(kind, seed)} for kind in KINDS for seed in range(designs)]
     )
-    groups = dict(list(results.groupby("kind", sort=False)))
-    groups["up to 10 ratings a rater"] = results[results["per_rater"] <= 10]
-    groups["2 ratings an item"] = results[results["each"] == 2]
-    groups["3 or more ratings an item"] = results[results["each"] > 2]
     heading("crowds", "designs", "vote", "`em`", "default", "its worst against the vote")
-    for name, own in groups.items():
+    for name, own in results.groupby("kind", sort=False):
         worst = 100 * (own["default"] - own["vote"]).min()
         row(name, len(own), *(f"{own[x].mean():.1%}" for x in ("vote", "em", "default")), f"{worst:+.1f}")
     print(f"\nTwo seeds agree on every item in {(results['seeds'] == 1).sum()} of {len(results)} designs.")
@@ -91,4 +87,4 @@ def main(designs: int) -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    main(int(sys.argv[1]) if sys.argv[1:] else 10)
+    main(int(sys.argv[1]) if sys.argv[1:] else 15)
