@@ -88,7 +88,7 @@ def test_pyro_finds_the_same_objective_and_no_gradient(name, method):
 def test_hard_assignments_are_a_fixed_point(name):
     row, data, fit = ROWS[name], data_of(name), fitted(name, "hard-em")
     assert fit.history[-1] == pytest.approx(row.log_joint(fit.params, *data).max(1).sum(), abs=1e-6)
-    supervised = emzoo.fit(row.model, *data, labels=fit.predict(*data), init=row.wrong)
+    supervised = emzoo.fit(row.model, *data, method="em", labels=fit.predict(*data), init=row.wrong)
     assert supervised.history[-1] == pytest.approx(fit.history[-1], abs=1e-4)
 
 
@@ -157,7 +157,7 @@ def test_the_truth_is_recovered_from_a_wrong_start(name):
 @every_model
 def test_a_fits_params_serve_as_init(name):
     fit = fitted(name, "em")
-    again = emzoo.fit(ROWS[name].model, *data_of(name), init=fit.params)
+    again = emzoo.fit(ROWS[name].model, *data_of(name), method="em", init=fit.params)
     assert_same_params(again.params, fit.params, rtol=1e-3, atol=1e-4)
     assert again.n_iter < fit.n_iter
 
@@ -173,7 +173,7 @@ def test_samples_follow_the_fitted_model(name):
         drawn = fit.sample(n, given[1]), given[1]
     else:
         drawn = given[0], fit.sample(n, given[0])
-    again = emzoo.fit(row.model, *drawn, init=fit.params)
+    again = emzoo.fit(row.model, *drawn, method="em", init=fit.params)
     # Wilks: twice the gain is chi-squared on n_params degrees of freedom.
     gain = again.log_likelihood - fit.log_prob(*drawn).sum()
     assert again.n_rows == n
