@@ -8,9 +8,10 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import mixture
+from sklearn import datasets, mixture
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -137,6 +138,110 @@ def test_collinear_columns_fit_unless_reg_covar_is_zero():
     start = {"weights_init": [0.5, 0.5], "means_init": x[:2], "precisions_init": [np.eye(3)] * 2}
     with pytest.raises(ValueError, match="reg_covar"):
         GaussianMixture(2, reg_covar=0, **start).fit(x)
+
+
+GROUP = np.arange(450) % 3
+RANDOM = np.random.default_rng(5)
+BLOBS = RANDOM.normal(np.array([[0, 0], [6, 0], [0, 6]])[GROUP])
+BESIDE_THE_BLOBS = {
+    "a coin": RANDOM.random(450) < 0.5,
+    "a rare flag": np.arange(450) % 100 == 0,
+    "eight coins": RANDOM.random((450, 8)) < 0.3,
+    "one-hot columns": np.eye(3)[RANDOM.integers(3, size=450)],
+    "a column that is half zeros": RANDOM.exponential(size=450) * (RANDOM.random(450) < 0.5),
+    "a flag of one group": GROUP == 1,
+}
+
+
+@pytest.mark.parametrize("kind", ["full", "diag"])
+@pytest.mark.parametrize("case", BESIDE_THE_BLOBS)
+def test_ties_do_not_draw_the_components_from_the_groups(case, kind):
+    x = np.c_[BLOBS, BESIDE_THE_BLOBS[case]]
+    labels = GaussianMixture(3, covariance_type=kind).fit_predict(x)
+    assert adjusted_rand_score(GROUP, labels) > 0.95
+    units = 10.0 ** np.resize([-4, 3, 1], x.shape[1])
+    assert_array_equal(GaussianMixture(3, covariance_type=kind).fit_predict(x * units + 50), labels)
+
+
+def test_coarse_columns_keep_their_maximum_likelihood_where_it_exists():
+    x = np.c_[BLOBS, BESIDE_THE_BLOBS["a coin"]]
+    assert_allclose(GaussianMixture().fit(x).covariances_[0], np.cov(x.T, ddof=0), atol=1e-6)
+    theirs = mixture.GaussianMixture(3, reg_covar=0, tol=1e-10, random_state=0).fit(x)
+    assert GaussianMixture(3).fit(x).score(x) == pytest.approx(theirs.score(x))
+
+
+def test_redundant_columns_leave_the_best_optimum():
+    x = np.c_[np.full(150, 4.0), IRIS, IRIS[:, 2], IRIS[:, 0] - IRIS[:, 1]]
+    assert_allclose(
+        GaussianMixture(3).fit(x).predict_proba(x),
+        GaussianMixture(3).fit(IRIS).predict_proba(IRIS),
+        atol=1e-4,
+    )
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_digits_cluster_about_as_well_as_in_scikit_learn(kind):
+    x, y = (each[-900:] for each in datasets.load_digits(return_X_y=True))
+
+    def over_seeds(estimator):
+        """scikit-learn's own index moves by 0.15 from seed to seed."""
+        labels = (estimator(10, covariance_type=kind, random_state=i).fit_predict(x) for i in range(4))
+        return np.mean([adjusted_rand_score(y, each) for each in labels])
+
+    assert over_seeds(GaussianMixture) > over_seeds(mixture.GaussianMixture) - 0.03
+
+
+def test_a_lone_yes_no_column_splits_into_its_answers():
+    x = np.arange(90)[:, None] % 3 == 0
+    assert_array_equal(GaussianMixture(2).fit_predict(x), x[:, 0])
+
+
+def test_a_stack_of_identical_rows_gets_a_component_if_there_is_one_to_spare():
+    x, group = np.r_[BLOBS, np.tile([7.5, 1.0], (40, 1))], np.r_[GROUP, [3] * 40]
+    assert adjusted_rand_score(group, GaussianMixture(4).fit_predict(x)) > 0.97
+    assert adjusted_rand_score(GROUP, GaussianMixture(3).fit(x).predict(BLOBS)) > 0.97
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_attributes_set_by_hand_count_as_in_scikit_learn(kind):
+    source = mixture.GaussianMixture(3, covariance_type=kind, random_state=0).fit(IRIS)
+    by_hand = {
+        "weights_": np.array([0.5, 0.1, 0.4]),
+        "means_": IRIS[[0, 70, 140]],
+        "covariances_": source.covariances_,
+        "precisions_cholesky_": source.precisions_cholesky_ / 3,
+    }
+    arguments = {"covariance_type": kind, "reg_covar": 1e-6, "max_iter": 2, "tol": 0, "random_state": 1}
+    new = [each(3, **arguments) for each in (GaussianMixture, mixture.GaussianMixture)]
+    fitted = list(both(warm_start=True, **arguments))
+    for ours, theirs in (new, fitted):
+        vars(ours).update(by_hand)
+        vars(theirs).update(by_hand)
+        for method in ("predict", "predict_proba", "score_samples", "bic"):
+            found = getattr(pickle.loads(pickle.dumps(ours)), method)(IRIS)
+            assert_allclose(found, getattr(theirs, method)(IRIS), atol=1e-9)
+        assert_array_equal(ours.sample(9)[0], theirs.sample(9)[0])
+    assert_same_fit(*(each.fit(IRIS) for each in fitted))
+
+
+def test_there_is_no_limit_on_the_components():
+    x = np.random.default_rng(1).random((1500, 1))
+    arguments = {"init_params": "random_from_data", "reg_covar": 1e-4, "max_iter": 2, "random_state": 0}
+    assert_same_fit(*(each(520, **arguments).fit(x) for each in (GaussianMixture, mixture.GaussianMixture)))
+
+
+def test_masked_cells_are_refused_and_an_empty_mask_is_not():
+    found = GaussianMixture(2).fit(np.ma.array(IRIS, mask=False))
+    for method in (found.fit, found.predict, found.predict_proba, found.score):
+        with pytest.raises(emzoo.DataError, match="masked.*emzoo.fit"):
+            method(np.ma.masked_greater(IRIS, 7.5))
+
+
+def test_named_columns_must_come_in_the_order_of_the_fit():
+    found = GaussianMixture(2).fit(FAITHFUL)
+    assert list(found.feature_names_in_) == list(FAITHFUL)
+    with pytest.raises(ValueError, match="same order"):
+        found.predict(FAITHFUL.iloc[:, ::-1])
 
 
 def test_a_grid_search_over_a_pipeline_finds_two_groups():

@@ -3,54 +3,43 @@
 import math
 import numbers
 import warnings
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.spatial.distance import cdist
 
 try:
     from sklearn import mixture
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.utils import check_random_state
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.utils.validation import validate_data
 except ImportError as error:
     raise ImportError(
         "emzoo.sklearn needs scikit-learn 1.6 or later. Install the extra: pip install 'emzoo[sklearn]'."
     ) from error
 
-from . import models
 from .errors import DataError, FitWarning, ModelError
-from .fitting import check_options, run
 from .inference.diagnosis.collapse import collapse_error
-from .inference.diagnosis.findings import Finding
 from .inference.em import EM
 from .inference.optimise import Optimiser
-from .inference.queries import Fixed
 from .inference.search.climb import Climb
 from .inference.search.judging import grade
 from .inference.search.soundness import Grade
-from .inference.task import Options, Task
+from .inference.task import Options
 from .inference.tensors import own_autograd
-from .inputs import Binding, numbers_of, prepare
-from .models.spread import spread
+from .progress import progress_bar
+from .sklearn_fitting import Mixture, Params, Run, covariance_shape
 
-RELATIVE_RIDGE = 1e-8
-"""The default `reg_covar`, as a share of each column's variance within groups."""
 SMALLEST_GAIN = 1e-12
 """The default `tol` from a given start."""
 
-Params = dict[str, np.ndarray]
 
-
-class _Run(NamedTuple):
-    params: Params
-    bounds: list[float]  # the mean log likelihood at each E-step
-    converged: bool
-    findings: list[Finding]
-
-    @property
-    def bound(self) -> float:
-        return self.bounds[-1] if self.bounds else -math.inf
+def _unmasked(X: Any) -> Any:
+    """scikit-learn would read the values under a mask."""
+    if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
+        raise DataError("X has masked cells, but the estimator takes no missing values. Use emzoo.fit.")
+    return X
 
 
 class GaussianMixture(mixture.GaussianMixture):
@@ -108,31 +97,23 @@ class GaussianMixture(mixture.GaussianMixture):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Estimate the parameters by EM. `y` is ignored."""
         self._validate_params()
-        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        X = validate_data(self, _unmasked(X), dtype=np.float64, ensure_min_samples=2)
         if len(X) < self.n_components:
             raise DataError(
                 f"Expected n_samples >= n_components but got n_components = {self.n_components}, "
                 f"n_samples = {len(X)}. Use fewer components."
             )
-        binding, task = prepare(models.GaussianMixture(self.n_components, self.covariance_type), (X,))
-        ridge = self._ridge(task.args[0])
-        options = Options(max_iter=self.max_iter or None, tol=self.tol, ridge=ridge if ridge.any() else None)
-        starts = self._starts(X, float(ridge.max()))
-        runs = (self._iterate(task, options.but(init=start)) for start in starts)
+        problem = Mixture(X, self.n_components, self.covariance_type)
+        ridge = None if self.reg_covar is None else np.full(X.shape[1], float(self.reg_covar))
+        starts = self._starts(problem)
         try:
-            best = max(runs, key=lambda each: each.bound) if starts else self._search(binding, task, options)
+            best = self._best_of(problem, starts, ridge) if starts else self._search(problem, ridge)
         except DataError as error:
             # The engine's own remedy is another method, which this estimator does not have.
             cause = str(error).split(". ")[0]
             raise DataError(f"{cause}. Raise reg_covar or leave it out, or use fewer components.") from None
-        self._binding = binding
         self._keep(best)
         return self
-
-    def _ridge(self, x: torch.Tensor) -> torch.Tensor:
-        if self.reg_covar is None:
-            return torch.tensor(RELATIVE_RIDGE * spread(x, self.n_components).within)
-        return x.new_full(x.shape[1:], self.reg_covar)
 
     @property
     def _has_matrices(self) -> bool:
@@ -144,17 +125,29 @@ class GaussianMixture(mixture.GaussianMixture):
 
     @property
     def _fitted(self) -> Params:
-        return {"weights": self.weights_, "means": self.means_, "covariances": self.covariances_}
+        """As in scikit-learn, `precisions_cholesky_` counts and `covariances_` does not."""
+        root = np.asarray(self.precisions_cholesky_, dtype=float)
+        if self._has_matrices:
+            inverse = np.linalg.inv(root)
+            covariances = inverse.swapaxes(-1, -2) @ inverse
+        else:
+            covariances = root**-2
+        weights = np.asarray(self.weights_, dtype=float)
+        return {
+            "weights": weights / weights.sum(),
+            "means": np.asarray(self.means_),
+            "covariances": covariances,
+        }
 
     def _given(self, d: int) -> Params:
         """The starting values among the arguments, by site."""
         k, given = self.n_components, {}
-        matrices = {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}
-        for name, shape in {
+        shapes = {
             "weights": (k,),
             "means": (k, d),
-            "precisions": matrices[self.covariance_type],
-        }.items():
+            "precisions": covariance_shape(self.covariance_type, k, d),
+        }
+        for name, shape in shapes.items():
             if (value := getattr(self, f"{name}_init")) is not None:
                 given[name] = np.array(value, dtype=float)
                 if given[name].shape != shape:
@@ -168,9 +161,9 @@ class GaussianMixture(mixture.GaussianMixture):
             given["covariances"] = np.linalg.inv(precisions) if self._has_matrices else 1 / precisions
         return given
 
-    def _starts(self, X: np.ndarray, ridge: float) -> list[Params]:
+    def _starts(self, problem: Mixture) -> list[Params]:
         """The starts that the arguments ask for; none if the search is to choose."""
-        given = self._given(X.shape[1])
+        given = self._given(problem.x.shape[1])
         if self._resumes:
             return [self._fitted]
         if len(given) == 3 or (self.init_params is None and self.max_iter != 0):
@@ -179,31 +172,40 @@ class GaussianMixture(mixture.GaussianMixture):
         starter = mixture.GaussianMixture(
             self.n_components,
             covariance_type=self.covariance_type,
-            reg_covar=ridge,
+            reg_covar=problem.least_ridge.max() if self.reg_covar is None else self.reg_covar,
             max_iter=0,
             init_params=self.init_params or "kmeans",
             random_state=check_random_state(self.random_state),
         )
-        fits = (starter.fit(X) for _ in range(self.n_init or 1))
+        fits = (starter.fit(problem.x) for _ in range(self.n_init or 1))
         return [
             {"weights": x.weights_ / x.weights_.sum(), "means": x.means_, "covariances": x.covariances_}
             | given
             for x in fits
         ]
 
-    def _search(self, binding: Binding, task: Task, options: Options) -> _Run:
+    def _search(self, problem: Mixture, ridge: np.ndarray | None) -> Run:
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = 0 if seed is None else seed.randint(2**31)
-        options = options.but(starts=self.n_init, seed=int(seed))
-        check_options(options)
-        found = run(binding, task, None, "em", options, progress=bool(self.verbose))
-        findings = [finding for finding in found.findings if finding.code != "not-converged"]
-        return _Run(found.params, (found.history / found.n_rows).tolist(), found.converged, findings)
+        options = Options(starts=self.n_init, max_iter=self.max_iter, tol=self.tol, seed=int(seed))
+        with progress_bar("em", bool(self.verbose)) as on_step:
+            return problem.best(options.but(on_step=on_step), ridge)
+
+    def _best_of(self, problem: Mixture, starts: list[Params], ridge: np.ndarray | None) -> Run:
+        def run(ridge: np.ndarray) -> Run:
+            return max((self._iterate(problem, start, ridge) for start in starts), key=lambda x: x.bound)
+
+        if ridge is not None:
+            return run(ridge)
+        found = run(problem.least_ridge)
+        return run(problem.rounding_ridge) if problem.sits_on_ties(found.params) else found
 
     @own_autograd()
-    def _iterate(self, task: Task, options: Options) -> _Run:
-        """Textbook EM from `options.init`, stopped by scikit-learn's rule."""
+    def _iterate(self, problem: Mixture, start: Params, ridge: np.ndarray) -> Run:
+        """Textbook EM, stopped by scikit-learn's rule."""
+        task, added = problem.task, torch.tensor(ridge) if ridge.any() else None
+        options = Options(init=start, max_iter=self.max_iter or None, ridge=added)
         optimiser = Optimiser(task, task.problem(priors=False), EM, options)
         state, tol = optimiser.given_start()[None], SMALLEST_GAIN if self.tol is None else self.tol
         bounds, converged = [self.lower_bound_ if self._resumes else -math.inf], False
@@ -216,10 +218,11 @@ class GaussianMixture(mixture.GaussianMixture):
         if grade(Climb(optimiser.method, state, options.limits)) == Grade.COLLAPSED:
             raise collapse_error(optimiser.rows, state[0], task.columns, True)
         params = {name: x.numpy().copy() for name, x in optimiser.space.restore(state[0]).items()}
-        return _Run(params, bounds[1:], converged, [])
+        return Run(params, bounds[1:], converged, [])
 
-    def _keep(self, best: _Run) -> None:
-        self.weights_, self.means_ = best.params["weights"], best.params["means"]
+    def _keep(self, best: Run) -> None:
+        self.weights_ = best.params["weights"].clip(min=np.finfo(float).tiny)  # scoring takes the log
+        self.means_ = best.params["means"]
         self.covariances_ = best.params["covariances"]
         if self._has_matrices:
             whiten = np.tril(np.linalg.inv(np.linalg.cholesky(self.covariances_)))
@@ -239,10 +242,16 @@ class GaussianMixture(mixture.GaussianMixture):
         for finding in best.findings:
             warnings.warn(str(finding), FitWarning, stacklevel=3)
 
-    def _at(self, X: Any) -> Fixed:
-        check_is_fitted(self)
-        x = numbers_of(validate_data(self, X, dtype=np.float64, reset=False), "X")
-        return Fixed(Task(self._binding.program, (x,)), self._fitted)
+    def _estimate_log_prob(self, X: np.ndarray, **namespace: Any) -> np.ndarray:
+        """[row, component]. For variances, scikit-learn's formula cancels far from the origin."""
+        if self._has_matrices:
+            return super()._estimate_log_prob(X.astype(float, copy=False), **namespace)
+        means = np.asarray(self.means_)
+        roots = np.broadcast_to(np.reshape(self.precisions_cholesky_, (len(means), -1)), means.shape)
+        squares = [
+            cdist(X, [mean], "sqeuclidean", w=root**2) for mean, root in zip(means, roots, strict=True)
+        ]
+        return np.log(roots / math.sqrt(2 * math.pi)).sum(1) - np.hstack(squares) / 2
 
     def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, and return the most probable component of each row."""
@@ -250,15 +259,15 @@ class GaussianMixture(mixture.GaussianMixture):
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable component of each row."""
-        return self._at(X).components(None).numpy()
+        return super().predict(_unmasked(X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each row's probabilities of the components."""
-        return self._at(X).probabilities(None).contiguous().numpy()
+        return super().predict_proba(_unmasked(X))
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The log density of each row."""
-        return self._at(X).log_prob().numpy()
+        return super().score_samples(_unmasked(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
