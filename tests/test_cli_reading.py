@@ -1,5 +1,6 @@
 """Names, ids and missing codes mean on the command line what they say."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,25 @@ def test_successes_and_trials_are_found_by_name(run, options):
     Path("b.csv").write_text("attempts,age,hits\n10,31,3\n20,45,5\n12,28,5\n8,52,1\n")
     found = run(f"fit binomial b.csv -k 1 {options} {QUICK}").json
     assert (found["params"]["probs"], list(found["left_out"])) == (pytest.approx([14 / 50]), ["age"])
+
+
+def test_a_column_with_a_roles_name_is_used_though_its_values_run_on(run):
+    Path("b.csv").write_text("trials,successes,count\n4,0,1\n4,1,2\n4,2,4\n4,3,2\n4,4,11\n")
+    found = run(f"fit binomial b.csv -k 1 --weights count {QUICK}").json
+    assert found["params"]["probs"] == pytest.approx([60 / 80])
+
+
+@pytest.mark.parametrize(
+    ("line", "content", "cause"),
+    [
+        ("regression", "a,b,zone\n1.5,2,01\n2.5,7,1\n4,1,01\n", "'zone' holds categories.*--response"),
+        ("regression", "t,b\n1,2.5\n2,7\n3,1\n4,3\n", r"t \(running numbers\)\.\nError.*--columns"),
+        ("dawid-skene", "item,rater,rating\na,p,1\na,q,?\nb,p,2\nb,q,2\n", r"row 3.*--missing '\?'"),
+    ],
+)
+def test_a_doubtful_role_or_cell_is_asked_about(run, line, content, cause):
+    Path("t.csv").write_text(content)
+    assert re.search(cause, run(f"fit {line} t.csv").err)
 
 
 def test_missing_codes_are_asked_for_applied_and_saved(run):

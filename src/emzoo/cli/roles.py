@@ -1,5 +1,6 @@
 """Which of a table's columns a model is offered, how each is read, and which argument each becomes."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,9 @@ from ..files import Table
 from ..files.choice import folded
 from ..files.table import unused_name
 from ..models import BinomialMixture, DawidSkene, LatentClass, Model, RegressionMixture
+from ..models.binomial_mixture import ROLES as BINOMIAL_ROLES
+from ..models.regression_mixture import RESPONSES
+from ..models.roles import named_roles
 from .messages import say, some
 from .options import OPTIONS_OF_INPUTS, ColumnOptions
 
@@ -42,14 +46,20 @@ def default_columns(model: Any, bundled: str | None, table: Table, roles: dict[s
     return list(datasets.describe(bundled).columns) if bundled else []
 
 
-def typed_columns(model: Any, names: dict[str, str]) -> tuple[list[str], list[str]]:
-    """The columns that the model takes as measurements, and those that it takes as labels.
+def typed_columns(model: Any, columns: Sequence[str], names: dict[str, str]) -> tuple[list[str], list[str]]:
+    """Those of the `columns` that the model takes as measurements, and those that it takes as labels.
 
     `names` maps an earlier fit's columns to those that stand for them.
     """
-    if isinstance(model, RegressionMixture):
+    if isinstance(model, RegressionMixture) and names:
         levels = zip(model.names or (), model.levels or (), strict=False)
-        return [], [names.get(name, name) for name, own in levels if own]
+        labels = [names.get(name, name) for name, own in levels if own]
+        return [name for name in names.values() if name not in labels], labels
+    # A column with a role's name is used, even if its values run on as 0, 1, 2 do.
+    if isinstance(model, RegressionMixture):
+        return [name for name in columns if name.casefold() in RESPONSES], []
+    if isinstance(model, BinomialMixture):
+        return list(named_roles(columns, BINOMIAL_ROLES).values()), []
     kinds = dict(model.columns or ()) if isinstance(model, LatentClass) else {}
     kinds = {names.get(name, name): kind for name, kind in kinds.items()}
     labels = [name for name, kind in kinds.items() if kind == "categorical"]
@@ -57,24 +67,17 @@ def typed_columns(model: Any, names: dict[str, str]) -> tuple[list[str], list[st
 
 
 def arguments_of(
-    model: Any, frame: pd.DataFrame, options: ColumnOptions, is_settled: bool, words: Sequence[str]
+    model: Any, frame: pd.DataFrame, options: ColumnOptions, is_settled: bool
 ) -> tuple[Any, ...]:
     """The model's arguments. A column named by an option comes last; the model finds the other roles.
 
-    `is_settled` says that the frame has an earlier fit's columns, in order. `words` hold no numbers.
+    `is_settled` says that the frame has an earlier fit's columns, in order.
     """
     if not isinstance(model, Model):
         return _arguments_of_function(model, frame)
     rest, last = frame.iloc[:, :-1], frame.iloc[:, -1]
     if isinstance(model, RegressionMixture) and rest.shape[1]:
-        if options.response is not None or is_settled:
-            return rest, last
-        # Text after the last measurement, such as a region, cannot be the response.
-        response = next((name for name in frame.columns[::-1] if name not in words), last.name)
-        x, y = model.from_table(frame[[*frame.columns.drop(response), response]])
-        if options.columns and y.name != response:
-            raise DataError(f"The response could be {y.name!r} or {response!r}. Say which, with --response.")
-        return x, y
+        return (rest, last) if options.response or is_settled else _regression(model, frame, options)
     if isinstance(model, BinomialMixture) and options.trials is not None and rest.shape[1]:
         others = list(rest)
         successes = model.roles([*others, unused_name("trials", others)])[0] if others[1:] else others[0]
@@ -83,10 +86,26 @@ def arguments_of(
     if len(data) != len(model.inputs):
         flags = ["--columns", *filter(None, map(OPTIONS_OF_INPUTS.get, model.inputs))]
         raise DataError(
-            f"{type(model).__name__} takes {' and '.join(model.inputs)}, but the columns are: "
+            f"{type(model).__name__} takes {' and '.join(model.inputs)}, but the columns used are: "
             f"{some(list(frame))}. Choose them with {' and '.join(flags)}."
         )
     return data
+
+
+def _regression(model: RegressionMixture, frame: pd.DataFrame, options: ColumnOptions) -> tuple[Any, ...]:
+    """The model takes the last column unless a name says otherwise, so words, such as a region, go before."""
+    has_digits = (
+        name for name in frame.columns[::-1] if any(re.match(r"\W*\d", str(x)) for x in frame[name])
+    )
+    last = next(has_digits, frame.columns[-1])
+    x, y = model.from_table(frame[[*frame.columns.drop(last), last]])
+    if options.columns and y.name != frame.columns[-1]:
+        raise DataError(
+            f"The response could be {y.name!r} or {frame.columns[-1]!r}. Say which, with --response."
+        )
+    if not pd.api.types.is_numeric_dtype(y):
+        raise DataError(f"Column {y.name!r} holds categories. Name a measurement with --response.")
+    return x, y
 
 
 def _arguments_of_function(function: Any, frame: pd.DataFrame) -> tuple[Any, ...]:

@@ -85,7 +85,7 @@ def _choose(
     model: Any, table: Table, requested: list[str], roles: dict[str, str], names: dict[str, str], codes: Codes
 ) -> Choice:
     """Read each column as its role asks. `names` maps an earlier fit's columns to the table's."""
-    measured, labels = typed_columns(model, names)
+    measured, labels = typed_columns(model, list(table.cells), names)
     ids = [roles["sequence"]] if "sequence" in roles else []
     if isinstance(model, DawidSkene):
         with engine():
@@ -154,7 +154,6 @@ def take_rows(
         raise DataError(
             f"The fit takes {len(expected)} column(s): {', '.join(expected)}. Name as many with --columns."
         )
-    words = [x for x in find_columns(table, offered).items() if not _holds_numbers(table, x[0], frame[x[1]])]
     frame = frame.set_axis(expected or frame.columns, axis=1)
     if isinstance(model, DawidSkene):
         frame = frame.dropna(how="all")
@@ -162,18 +161,19 @@ def take_rows(
     if options.sequence is not None:
         units = _sequences(choice.reserved[tidy(options.sequence)], table)
         frame, units = frame.iloc[np.argsort(units, kind="stable")], np.sort(units)
-    with engine((frame.index + table.first_row).tolist()):
-        data = arguments_of(
-            model, frame.reset_index(drop=True), options, bool(expected), [x for _, x in words]
-        )
-        items = model.units(*data) if hasattr(model, "units") else None
-    taken = {name for part in data for name in pd.DataFrame(part)}
-    spare = [] if expected else [each for each in offered if each not in taken]
-    left_out = choice.left_out | dict.fromkeys(spare, "no role in this model")
-    left_out = {x: why for x, why in left_out.items() if x.casefold() not in folded([last or ""])}
     unasked = "not used by the fit" if expected else "not among the usual columns"
-    used = [each for each in offered if each not in spare]
-    _announce(name, table, len(frame), used, roles, left_out, "not requested" if options.columns else unasked)
+    left_out = {x: why for x, why in choice.left_out.items() if x.casefold() not in folded([last or ""])}
+    spare: list[str] = []
+    try:
+        with engine((frame.index + table.first_row).tolist()):
+            data = arguments_of(model, frame.reset_index(drop=True), options, bool(expected))
+            items = model.units(*data) if hasattr(model, "units") else None
+        taken = {name for part in data for name in pd.DataFrame(part)}
+        spare = [] if expected else [each for each in offered if each not in taken]
+        left_out |= dict.fromkeys(spare, "no role in this model")
+    finally:  # what was left out may explain a refusal
+        used = [each for each in offered if each not in spare]
+        _announce(name, table, len(frame), used, roles, left_out, None if options.columns else unasked)
     announce_arguments(model, data)
     for note in choice.notes:
         say(note)
@@ -186,11 +186,6 @@ def take_rows(
     return Rows(table, choice, frame.drop(columns=spare), data, places, units, left_out)
 
 
-def _holds_numbers(table: Table, name: str, values: pd.Series) -> bool:
-    is_category = isinstance(values.dtype, pd.CategoricalDtype)
-    return pd.api.types.is_numeric_dtype(values) or (not is_category and table.numbers[name].notna().any())
-
-
 def _announce(
     name: str,
     table: Table,
@@ -198,7 +193,7 @@ def _announce(
     used: list[str],
     roles: dict[str, str],
     left_out: dict[str, str],
-    unasked: str,
+    unasked: str | None,
 ) -> None:
     source = f"the bundled data set {name}" if is_bundled(name) else name
     source += f", as {table.encoding} (--encoding names another)" if table.encoding else ""
@@ -207,6 +202,8 @@ def _announce(
     reasons: dict[str, list[str]] = {}
     for column, reason in left_out.items():
         if column.casefold() not in folded(roles.values()):
-            reasons.setdefault(unasked if reason == "not requested" else reason, []).append(column)
+            reasons.setdefault(unasked if unasked and reason == "not requested" else reason, []).append(
+                column
+            )
     if reasons:
         say(f"Left out: {'; '.join(f'{some(names)} ({reason})' for reason, names in reasons.items())}.")

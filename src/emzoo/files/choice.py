@@ -51,7 +51,7 @@ def choose_columns(
 
     `reserved` names columns with another job, such as row weights.
     `allow_text` reads the columns as categories; with `mixed`, only those that hold no measurements.
-    `measured` and `labels` name columns that are such in any case.
+    `measured` and `labels` name columns that are such, whatever they hold.
     `missing` maps columns to the codes that mean a missing cell.
     `allow_empty` admits a requested column without a value, which rows to predict may well have.
     With `steps`, a blank row is a missing step, unless it parts two values of the `sequence` column.
@@ -73,7 +73,13 @@ def choose_columns(
     if requested:
         left_out = {name: "not requested" for name in columns if name not in used}
     else:
-        left_out = _unfit_columns(table, [x for x in columns.values() if x.name not in set_aside], allow_text)
+        known = folded([*set_aside, *measured, *labels])
+        unknown = [column for name, column in columns.items() if name.casefold() not in known]
+        left_out = _unfit_columns(table, unknown, allow_text)
+        if len(left_out) + len(set_aside) == len(
+            columns
+        ):  # with no measurement beside them, they are the data
+            left_out = {name: reason for name, reason in left_out.items() if reason != YES_OR_NO}
         used = {name: name for name in columns if name not in left_out and name not in set_aside}
     left_out |= dict.fromkeys(set_aside, "reserved for another use")
     if not used:
@@ -193,8 +199,6 @@ def _unfit_columns(table: Table, columns: list[Column], allow_text: bool) -> dic
         elif text.count() or failures.empty:
             reason = reason_to_leave_out(headings[column.name], text, numbers, allow_text, bool(column.unit))
             reasons |= {column.name: reason} if reason else {}
-    if len(reasons) == len(columns):  # with no measurement beside them, they are the data
-        return {name: reason for name, reason in reasons.items() if reason != YES_OR_NO}
     return reasons
 
 

@@ -143,6 +143,7 @@ class Column:
         words = self.words
         strays = words[~matches(words, f"{OPEN_ENDED}|{RANGE}")]
         is_scale = self.text.nunique() <= FEW_CATEGORIES and not (self.numbers % 1 > 0).any()
+        is_scale = is_scale and not matches(strays, r"[-–.?*_]+").any()  # the usual marks of a missing cell
         is_slip = len(strays) and is_numeric(self.text, self.table.numbers[self.name][self.text.index])
         if is_slip and not (is_scale and by_request):
             self._check_formulas()

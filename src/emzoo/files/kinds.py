@@ -25,7 +25,8 @@ DATE_NAME = re.compile(r"(?i)^day$|(\b|_)date(\b|_)|datum|fecha|日期")
 SERIAL_DATES = 25_569, 54_789  # 1970 to 2050, as a spreadsheet counts days
 _AMOUNT = r"[$£€¥]?-?\d[\d.,]*[kK%]?"
 OPEN_ENDED = (
-    rf"(?i:(?:[<>≤≥~≈]=?|under|over|below|above|up to|at least|(?:less|fewer|more) than) ?{_AMOUNT}(?: ?[a-zµ/]+)?"
+    rf"(?i:(?:[<>≤≥~≈]=?|under|over|below|above|up to|at least|(?:less|fewer|more) than) ?"
+    rf"{_AMOUNT}(?: ?[a-zµ/]+)?"
     rf"|{_AMOUNT}(?: ?\+| (?:or|and) (?:more|over|above|up|older|less|fewer|under)|以上|以下)(?: [a-zµ/]+)?)"
 )
 RANGE = rf"{_AMOUNT} ?(?:[-–]|to) ?{_AMOUNT}"
