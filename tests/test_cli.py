@@ -42,22 +42,23 @@ def run(capsys, tmp_path, monkeypatch):
     return run
 
 
-def test_help_and_listings_need_no_torch():
+def test_help_and_the_data_sets_need_no_torch():
     script = """
 import contextlib, sys
 from emzoo.cli import main
-for args in (["--help"], ["fit", "--help"], ["models"], ["datasets"]):
+for args in (["--help"], ["fit", "--help"], ["datasets"]):
     with contextlib.suppress(SystemExit):
         main(args)
 sys.exit("torch" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
-    assert all(word in done.stdout for word in ("compare", "skip-rows", "dawid-skene", "exercise-9.3"))
+    assert all(word in done.stdout for word in ("compare", "skip-rows", "exercise-9.3"))
 
 
 def test_the_listings_are_whole(run):
-    assert {each["name"] for each in run("models --json").json} == set(ZOO)
+    options = {each["name"]: each["options"] for each in run("models --json").json}
+    assert (set(options), options["hmm"]) == (set(ZOO), ["-k", "--emission", "--covariance", "--sequence"])
     assert [each["name"] for each in run("datasets --json").json] == emzoo.datasets.names()
 
 

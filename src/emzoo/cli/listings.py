@@ -1,10 +1,8 @@
-"""`emzoo models` and `emzoo datasets`, neither of which imports torch."""
+"""`emzoo models` and `emzoo datasets`."""
 
-import ast
 import dataclasses
-from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
-from pathlib import Path
+import inspect
+from collections.abc import Sequence
 from typing import Any
 
 from rich.console import Console
@@ -23,30 +21,20 @@ def _print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     Console().print(table)
 
 
-def _zoo() -> Iterator[dict[str, Any]]:
-    """Read from the zoo's source, so that a new model is listed with no edit here and no import."""
-    spec = find_spec("emzoo.models")
-    assert spec is not None and spec.origin is not None
-    for path in Path(spec.origin).parent.glob("*.py"):
-        for model in (x for x in ast.parse(path.read_bytes()).body if isinstance(x, ast.ClassDef)):
-            given = {ast.unparse(x.targets[0]): x.value for x in model.body if isinstance(x, ast.Assign)}
-            fields = [ast.unparse(x.target) for x in model.body if isinstance(x, ast.AnnAssign)]
-            if "name" in given:
-                inputs = ast.literal_eval(given["inputs"]) if "inputs" in given else ()
-                options = [*map(OPTIONS_OF_FIELDS.get, fields), *map(OPTIONS_OF_INPUTS.get, inputs)]
-                yield {
-                    "name": ast.literal_eval(given["name"]),
-                    "class": model.name,
-                    "description": (ast.get_docstring(model) or "")
-                    .partition("\n")[0]
-                    .partition(". ")[0]
-                    .rstrip("."),
-                    "options": list(filter(None, options)),
-                }
+def _described(model: Any) -> dict[str, Any]:
+    fields = [OPTIONS_OF_FIELDS.get(name) for name in inspect.signature(model).parameters]
+    return {
+        "name": model.name,
+        "class": model.__name__,
+        "description": (model.__doc__ or "").partition("\n")[0].partition(". ")[0].rstrip("."),
+        "options": list(filter(None, [*fields, *map(OPTIONS_OF_INPUTS.get, model.inputs)])),
+    }
 
 
 def list_models(as_json: bool) -> None:
-    zoo = sorted(_zoo(), key=lambda model: model["name"])
+    from ..models import ZOO
+
+    zoo = [_described(ZOO[name]) for name in sorted(ZOO)]
     if as_json:
         print_json(zoo)
     else:
