@@ -10,6 +10,7 @@ import torch
 from scipy import sparse
 
 from ..errors import DataError
+from .ordinal import natural_order
 
 PANDAS = pd.DataFrame | pd.Series
 MOST_DENSE_CELLS = 250_000_000
@@ -61,7 +62,20 @@ def plain(data: Any) -> Any:
     if not hasattr(table, "to_pandas") or len(getattr(table, "shape", ())) > 2:
         return _plain_array(np.asarray(table))
     table = table.to_pandas()
-    return _positional(table.rename(table.name or None) if isinstance(table, pd.Series) else table)
+    if not isinstance(table, PANDAS):
+        return table
+    if isinstance(table, pd.Series):
+        return _positional(_sorted_categories(table.rename(table.name or None)))
+    for i in np.flatnonzero(table.dtypes == "category").tolist():
+        table.isetitem(i, _sorted_categories(table.iloc[:, i]))
+    return _positional(table)
+
+
+def _sorted_categories(column: pd.Series) -> pd.Series:
+    """Arrow lists an unordered column's categories as they first appear, so by the rows' order."""
+    if column.dtype != "category" or column.cat.ordered:
+        return column
+    return column.cat.reorder_categories(natural_order(column.cat.categories))
 
 
 def _positional(table: Any) -> Any:
@@ -113,7 +127,8 @@ def _plain_column(column: pd.Series) -> pd.Series:
     if column.dtype.kind == "m":
         return column.dt.total_seconds().astype(float)
     if hasattr(getattr(column.dtype, "pyarrow_dtype", None), "ordered"):  # Arrow's categorical
-        return pd.Series(column.array.__arrow_array__().to_pandas().array, column.index, name=column.name)
+        labels = column.array.__arrow_array__().to_pandas().array
+        return _sorted_categories(pd.Series(labels, column.index, name=column.name))
     return column
 
 

@@ -96,12 +96,12 @@ def _as_array(data: Any) -> np.ndarray:
     return np.asarray(data, dtype=object) if array.dtype.kind in "US" else plain(array)
 
 
-def as_numbers(data: Any) -> np.ndarray:
-    """Integers as int64 and other numbers as float64, in the shape given."""
+def as_numbers(data: Any, integers: type = np.int64) -> np.ndarray:
+    """Integers as `integers` and other numbers as float64, in the shape given."""
     data = plain(data)
     array = _as_array(data)
     if array.dtype.kind in "biuf":
-        return array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)
+        return array.astype(np.float64 if array.dtype.kind == "f" else integers, copy=False)
     array = np.where(pd.isna(array), np.nan, array)
     for place, value in np.ndenumerate(array):
         if isinstance(value, datetime.timedelta | np.timedelta64):
@@ -154,10 +154,10 @@ def _check_table(shape: tuple[int, ...], width: int | None) -> None:
 def matrix(data: Any, names: Sequence[str] | None = None, width: int | None = None) -> Tensor:
     """Float64 [row, column], without a copy where none is needed. A 1-D input is one column."""
     data = by_name(data, names)
-    x = shared_tensor(as_numbers(data).astype(np.float64, copy=False))
+    x = shared_tensor(as_numbers(data, np.float64))
     x = x[:, None] if x.dim() == 1 else x
     _check_table(tuple(x.shape), width)
-    if not x.sum().isfinite() and x.isinf().any():
+    if not x.sum().isfinite() and np.isinf(x.numpy()).any():  # torch would take a copy to test
         row, column = x.isinf().nonzero()[0].tolist()
         raise DataError(
             f"Column {label(column_names(data), column)} is infinite in row {row}. "

@@ -13,8 +13,7 @@ from .inference.parts import Part
 from .inference.reading.structure import Structure
 from .inference.space import Site, Space
 from .inference.tensors import own_autograd
-from .inputs import prepare
-from .inputs.arguments import named
+from .inputs import arguments_of, prepare
 
 _CLOSED_FORMS = {
     "simplex": "expected counts over their total",
@@ -86,7 +85,7 @@ def explain(
     {'pi': 'closed-form', 'p': 'closed-form', 'q': 'closed-form'}
     """
     priors = method_named(method or default_method(model)).uses_priors
-    _, task = prepare(model, named([*data, *keywords.values()], tuple(keywords)), fixed, missing=missing)
+    _, task = prepare(model, arguments_of(data, keywords), fixed, missing=missing)
     found = task.survey(priors)
     found.check_whole()
     structure = found.read()

@@ -4,7 +4,7 @@ import math
 import numbers
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -22,11 +22,10 @@ from .inference.diagnosis.findings import Finding
 from .inference.methods import METHODS
 from .inference.task import Result, Task
 from .inference.tensors import own_autograd
-from .inputs import Arguments, Binding, name_of
-from .inputs.arguments import named
+from .inputs import Arguments, Binding, arguments_of, name_of
+from .inputs.copying import detached
 from .inputs.deterministic import derived, with_deterministics
 from .inputs.missing import refuse_codes
-from .models.formats import is_table, plain
 from .partitions import is_dask, partitioned
 
 if TYPE_CHECKING:
@@ -100,8 +99,8 @@ class Fit:
     data: tuple[Any, ...] | None = None
     """A copy of the arguments that were passed. Like `task`, they are not saved."""
     task: Task | None = None
-    weight_type: str | None = None
-    """Either "frequency" or "sampling", if the rows had weights."""
+    weight_type: str = "frequency"
+    """Or "sampling". Rows without weights each have a frequency of 1."""
     remembered: dict[str, Any] = field(default_factory=dict)
     """What has been worked out from the data on request, such as "icl", and is saved in their place."""
 
@@ -119,10 +118,7 @@ class Fit:
         binding = with_deterministics(binding, task.args, result.params)
         params, draws = _reported(binding, task, result.params, result.draws)
         if isinstance(data, Arguments):
-            binding = replace(binding, settings={i: data.detach(x) for i, x in binding.settings.items()})
-            task = replace(task, args=tuple(map(data.detach, task.args)))
-            data = named(data.copies, data.keywords)
-        is_weighted = task.weights is not None or task.weight_type == "sampling"
+            binding, task, data = detached(binding, task, data)
         return cls(
             binding,
             method,
@@ -142,7 +138,7 @@ class Fit:
             diagnostics=result.diagnostics,
             data=data,
             task=task,
-            weight_type=task.weight_type if is_weighted else None,
+            weight_type=task.weight_type,
         )
 
     @property
@@ -205,7 +201,7 @@ class Fit:
                 raise ModelError("This fit does not hold its data in memory. Pass the data as arguments.")
             return self.binding, self.binding.data_among(self.data)
         binding, data = self.binding.called_with(data, keywords)
-        data = [plain(x) if is_table(x) else x for x in data]  # a lazy frame is collected once
+        data = [*arguments_of(data)]
         if binding.missing is None and not any(map(is_dask, data)):
             refuse_codes([binding.digests(*data)], self.model, LEAST_NEW_CODE)
         return binding, data

@@ -14,7 +14,6 @@ from .inference.methods import infer, method_named
 from .inference.queries import Fixed
 from .inference.task import Options, Task
 from .inputs import Binding, arguments_of, numbers_of, prepare
-from .inputs.arguments import named
 from .inputs.deterministic import with_deterministics
 from .progress import progress_bar
 
@@ -182,7 +181,7 @@ def free_energy(
     >>> round(emzoo.free_energy(ThreeCoin(), [1], q=[[0.5, 0.5]], params=params), 4)  # log 0.6
     -0.5108
     """
-    data = named([*data, *keywords.values()], tuple(keywords))
+    data = arguments_of(data, keywords)
     binding, task = prepare(
         model, data, None, sample_weight, may_stream=False, weight_type=weight_type, missing=missing
     )

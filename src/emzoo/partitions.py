@@ -69,8 +69,9 @@ def _first_of_each_label(table: Any) -> np.ndarray:
     """The rows in which some column shows a label for the first time, up to one label past the limit."""
     found = np.zeros(len(table), dtype=bool)
     for _, column in pd.DataFrame(table).items():
-        firsts = ~column.duplicated().to_numpy()
-        found |= firsts & (firsts.cumsum() <= MOST_CATEGORIES + 1)
+        head = column.iloc[: 4 * MOST_CATEGORIES]  # enough to show that a column holds measurements
+        firsts = ~(head if head.nunique() > MOST_CATEGORIES else column).duplicated().to_numpy()
+        found[: len(firsts)] |= firsts & (firsts.cumsum() <= MOST_CATEGORIES + 1)
     return found
 
 
@@ -231,6 +232,8 @@ def _cut_like(data: Any, lengths: list[int]) -> list[Any]:
     data = np.asarray(data) if isinstance(data, list | tuple) else plain(data)
     if not is_dask(data) and not _by_row(data):
         return [data] * len(lengths)
+    if isinstance(data, np.ndarray | pd.Series | pd.DataFrame) and not isinstance(data, np.memmap):
+        data = data.copy()  # the fit reads its pieces again, when the caller's may have changed
     pieces, own = _pieces(data) if is_dask(data) else ([data], [len(data)])
     if sum(own) != sum(lengths):
         raise DataError(

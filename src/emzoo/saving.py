@@ -178,7 +178,7 @@ def _fit_of(binding: Binding, record: Mapping[str, Any], arrays: Arrays) -> Fit:
         converged=bool(record["converged"]),
         findings=[Finding(str(each["code"]), str(each["message"])) for each in record["findings"]],
         draws=draws,
-        weight_type=record.get("weight_type"),
+        weight_type=record.get("weight_type") or "frequency",
         diagnostics={name: float(x) for name, x in record["diagnostics"].items()},
         remembered={name: x for name, x in remembered.items() if x is not None},
         **numbers,

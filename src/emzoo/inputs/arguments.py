@@ -1,82 +1,46 @@
-"""A call's arguments: the fit's own copy of them, and which are data and which settings."""
+"""A call's arguments: which are data and which settings."""
 
-import copy
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from ..errors import DataError
-from ..models.formats import PANDAS, is_table, plain
+from ..models.formats import is_table, plain
 from ..models.tables import as_numbers, shared_tensor
 from ..partitions import is_dask
-
-LONG = 100_000
-"""From so many rows on, a table is left to pandas 3, which copies it when it is first written to."""
-_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
 class Arguments(tuple[Any, ...]):
     """A program's arguments. The last ones were passed by the names in `keywords`."""
 
-    keywords: tuple[str, ...] = ()
+    keywords: tuple[str, ...]
+    copy: "Arguments | None" = None
+    """What the fits of these arguments keep, once one has ended."""
 
-    @cached_property
-    def copies(self) -> list[Any]:
-        """With a copy of each object that is no table. The program gets the user's own while it is fitted."""
-        return [x if is_table(x) or callable(x) or _is_list_of_tables(x) else _deep_copy(x) for x in self]
-
-    def detach(self, value: Any) -> Any:
-        """The copy of one of these arguments; any other value as it is."""
-        return next((mine for given, mine in zip(self, self.copies, strict=True) if given is value), value)
+    def __new__(cls, values: Iterable[Any], keywords: Iterable[str] = ()) -> Self:
+        arguments = super().__new__(cls, values)
+        arguments.keywords = tuple(keywords)
+        return arguments
 
 
 def arguments_of(data: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Arguments:
-    """The arguments of a fit, with tables that later changes to the caller's cannot reach."""
-    return named([*map(_own, data), *map(_own, (keywords or {}).values())], tuple(keywords or ()))
+    """A call's arguments, with each table as a pandas object or an array: a lazy one is collected once."""
+    keywords = keywords or {}
+    return Arguments(map(_collected, [*data, *keywords.values()]), keywords)
 
 
-def named(data: Sequence[Any], keywords: tuple[str, ...]) -> Arguments:
-    """These arguments, the last of which go by the keywords."""
-    arguments = Arguments(data)
-    arguments.keywords = keywords
-    return arguments
+def _collected(data: Any) -> Any:
+    is_foreign = is_list_of_tables(data) and not all(isinstance(x, Tensor | np.ndarray) for x in data)
+    return plain(data) if is_table(data) or is_foreign else data
 
 
-def _own(given: Any) -> Any:
-    if _is_list_of_tables(given):
-        return (tuple if isinstance(given, tuple) else list)(map(_own, given))
-    if not is_table(given) or is_dask(given) or isinstance(given, np.memmap):
-        return given
-    data = plain(given)
-    if isinstance(data, PANDAS):
-        is_ours = data.ndim == 2 and not isinstance(given, PANDAS)
-        return data.copy(deep=not (len(data) >= LONG and (_COPIES_ON_WRITE or is_ours)))
-    if isinstance(data, Tensor):
-        with torch.inference_mode(False):
-            return data.detach().to("cpu", copy=True)
-    if data is not given and data.flags.owndata:
-        return data
-    # Floats are widened now, so that the program's tensor needs no second copy.
-    return data.astype(np.float64 if data.dtype.kind == "f" else data.dtype)
-
-
-def _deep_copy(value: Any) -> Any:
-    if isinstance(value, list) and value and isinstance(value[0], numbers.Number):
-        return value.copy()
-    try:
-        return copy.deepcopy(value)
-    except (TypeError, RuntimeError, copy.Error):  # it holds a lock, a file or a graph of gradients
-        return value
-
-
-def _is_list_of_tables(value: Any) -> bool:
+def is_list_of_tables(value: Any) -> bool:
+    """Whether this is a list or tuple of arrays or tables, as sequences are."""
     return type(value) in (list, tuple) and len(value) > 0 and all(map(is_table, value))
 
 
@@ -136,7 +100,7 @@ def as_argument(data: Any) -> Any:
         data = plain(data.clone() if data.is_inference() else data)
         return data.detach().cpu() if data.requires_grad or data.is_cuda else data
     if not is_table(data) and not _kind_of_list(data):
-        is_ragged = _is_list_of_tables(data) and not all(map(torch.is_tensor, data))
+        is_ragged = is_list_of_tables(data) and not all(map(torch.is_tensor, data))
         return [*map(as_argument, data)] if is_ragged else data
     x = shared_tensor(as_numbers(data))
     return x.bool() if getattr(data, "dtype", None) == np.bool_ else x

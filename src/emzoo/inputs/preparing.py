@@ -86,14 +86,14 @@ def _streamed(unbound: Binding, source: Source, fixed: Any, weight_type: str | N
 def _in_memory(
     unbound: Binding, data: Sequence[Any], fixed: Any, sample_weight: Any, weight_type: str | None
 ) -> Prepared:
-    if unbound.missing is None:
-        refuse_codes([unbound.digests(*data)], unbound.model)
     weights = weights_for(unbound, data, sample_weight)
     if weights is not None and not weights.any():
         raise DataError(NO_WEIGHT)
 
     def under(weights: Tensor | None) -> Prepared:
         binding = unbound.bound(data, weights)
+        if binding.missing is None:
+            refuse_codes([binding.digests(*data)], binding.model)
         return binding, replace(_task(binding, data, fixed), weights=weights)
 
     if weights is None or weight_type == "frequency" or (weight_type is None and are_whole(weights)):

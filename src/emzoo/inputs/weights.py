@@ -66,7 +66,12 @@ def _by_row(binding: Binding, data: Sequence[Any], values: Any, title: str, may_
 
 def weights_for(binding: Binding, data: Sequence[Any], sample_weight: Any) -> Tensor | None:
     """A weight for each row, item or sequence."""
-    return as_weights(_by_row(binding, data, sample_weight, "sample_weight", may_lack=False))
+    weights = as_weights(_by_row(binding, data, sample_weight, "sample_weight", may_lack=False))
+    if weights is not None and isinstance(binding.model, Model) and data:
+        sequences = binding.model.sequences(plain(data[0]))
+        if len(weights) == len(sequences) > 1:  # an empty sequence is no unit
+            return weights[[len(x) > 0 for x in sequences]]
+    return weights
 
 
 def labels_for(binding: Binding, data: Sequence[Any], labels: Any) -> Any:
