@@ -13,6 +13,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from old_fits import CASES
 from scipy.stats import norm
 
 import emzoo
@@ -249,3 +250,51 @@ def test_an_interrupted_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         fit.save(path)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_file_of_format_1_answers_as_it_did(name, tmp_path):
+    (model, data), expected = CASES[name], json.loads((FIXTURE.parent / "answers-v1.json").read_text())[name]
+    own = model if name == "function" else None
+    first = emzoo.load(FIXTURE.parent / f"{name}-v1.emzoo", own)
+    first.save(tmp_path / "again")
+    for fit in first, emzoo.load(tmp_path / "again", own):
+        np.testing.assert_allclose(fit.log_prob(*data)[:8], expected["log_prob"], atol=1e-8)
+        assert fit.predict(*data)[:24].tolist() == expected["predict"]
+        assert fit.bic == pytest.approx(expected["bic"]) and "±" in fit.summary()
+
+
+def lifetimes(family, is_summed=False):
+    def model(dose, y):
+        weights = pyro.sample("weights", dist.Dirichlet(torch.ones(2)))
+        centres = pyro.sample("centres", dist.Normal(0.0, 9.0).expand([2]).to_event(1))
+        with pyro.plate("rows", len(y)):
+            if is_summed:
+                mixture = dist.MixtureSameFamily(dist.Categorical(weights).expand(y.shape), family(centres, dose[:, None]))
+                pyro.sample("lifetime", mixture, obs=y)
+            else:
+                pyro.sample("y", family(centres[pyro.sample("z", dist.Categorical(weights))], dose), obs=y)
+
+    return model
+
+
+def log_normal(centre, dose):
+    return dist.LogNormal(centre + dose, 0.3)
+
+
+def test_load_notices_another_likelihood_but_not_another_wording(tmp_path):
+    rng = np.random.default_rng(0)
+    dose = np.arange(50) % 3
+    y = rng.lognormal(dose + 3 * (np.arange(50) % 2), 0.3)
+    fit = emzoo.fit(lifetimes(log_normal), dose, y, starts=4)
+    fit.save(path := tmp_path / "fit")
+    assert not any(f"{x:.12f}"[:9].encode() in path.read_bytes() for x in y)
+    np.testing.assert_allclose(emzoo.load(path, lifetimes(log_normal, True)).log_prob(dose, y), fit.log_prob())
+    for other in (
+        lambda centre, dose: dist.Normal(centre + dose, 0.3),
+        lambda centre, dose: dist.LogNormal(centre + dose, 0.31),
+        lambda centre, dose: dist.LogNormal(centre + dose**2, 0.3),
+        lambda centre, dose: dist.Poisson(centre.exp()),
+    ):
+        with pytest.raises(ModelError, match="likelihood has changed"):
+            emzoo.load(path, lifetimes(other))
