@@ -35,6 +35,9 @@ def read(tmp_path):
         (["¥1,200", "¥300"], [1200, 300]),
         (["USD 12.5", "13 USD", "USD14"], [12.5, 13, 14]),
         (["R$ 10,50", "R$ 1.000,00"], [10.5, 1000]),
+        (["₹1,23,456", "₹950"], [123456, 950]),
+        (["€1,200", "€300"], [1200, 300]),
+        (["1200 sq ft", "950 sq ft"], [1200, 950]),
         (["12元", "30.5元"], [12, 30.5]),
         (["CHF 1'200.50", "CHF 80.00"], [1200.5, 80]),
         (["12.5%", "100 %", "-3%", "0"], [0.125, 1, -0.03, 0]),
@@ -62,6 +65,7 @@ def test_amounts_and_durations_are_numbers(read, cells, values):
         (["$5", "$6", "€7"], r"mixes.*'\$5' \(row 2\) and '€7' \(row 4\)"),
         (["5 USD", "6 EUR", "7 GBP"], "mixes"),
         (["$500K", "$1.2M", "$700K"], "mixes"),
+        (["1,234 kg", "12 kg"], "--decimal"),
         (["5%", "0.07", "6%"], "mixes"),
         (["70 kg", "154 lb", "81 kg"], "mixes"),
         (["$5", "free", "$6"], "row 3: 'free'.*--missing"),
@@ -85,6 +89,8 @@ def test_a_doubtful_measurement_is_refused_and_not_left_out(read, cells, message
         ("seat", ["12A", "14B", "3C", "9D", "1E", "12F", "7A"], "text"),
         ("class", ["7A", "7B", "8A", "8B"], "text"),
         ("film", ["2D", "3D", "2D"], "text"),
+        ("era", ["1980s", "1990s", "2000s"], "text"),
+        ("opens", ["9 AM", "10 AM", "1 PM"], "text"),
         ("street", ["12 High Street", "3 Elm Road"], "text"),
         ("phone", ["(555) 123-4567", "(555) 987-6543"], "text"),
         ("sku", ["AB123", "AB124", "AB200"], "text"),
@@ -96,6 +102,17 @@ def test_a_doubtful_measurement_is_refused_and_not_left_out(read, cells, message
 )
 def test_what_only_looks_like_an_amount_is_left_out(read, name, cells, reason):
     assert read(cells, name).left_out[name].startswith(reason)
+
+
+def test_a_doubt_about_a_column_that_is_not_used_does_no_harm(read):
+    assert read(["1,234 kg", "12 kg"], requested=["other"]).used == ["other"]
+
+
+@pytest.mark.parametrize("above", ["", "Sales\n\nnet,rate\n", "net,$10\n"])
+def test_amounts_are_told_from_the_names_above_them(tmp_path, above):
+    (tmp_path / "t.csv").write_text(above + "$4.50,3%\n$2.75,4%\n$9.10,1%\n")
+    frame = choose_columns(read_table(tmp_path / "t.csv"), None, allow_text=False).frame
+    np.testing.assert_allclose(frame, [[4.5, 0.03], [2.75, 0.04], [9.1, 0.01]])
 
 
 def test_a_clock_reading_is_a_duration_by_name_or_by_request(read):

@@ -165,6 +165,11 @@ def test_a_question_that_spans_columns_takes_its_parts_names(tmp_path):
     assert (list(frame), len(frame)) == (["Stay?", "Rate these", "hours", "boss"], 12)
 
 
+def test_a_column_named_response_below_a_title_is_no_subheading(tmp_path):
+    rows = [["Trial", "2024", ""], ["dose", "age", "Response"], [1.5, 30, 4], [2.5, 41, 7], [0.5, 35, 1]]
+    assert list(frame_of(saved(tmp_path / "t.csv", rows))) == rows[1]
+
+
 def test_a_survey_tools_own_columns_are_left_out(tmp_path):
     rows = [["StartDate", "Status", "Progress", "Duration (in seconds)", "ResponseId", "q1"]]
     rows += [["Start Date", "Response Type", "Progress", "Duration (in seconds)", "Response ID", "Age"]]
@@ -183,7 +188,7 @@ def test_a_second_row_that_may_be_data_is_asked_about(tmp_path):
     assert len(read_table(path, header_rows=1).cells) == 4
 
 
-@pytest.mark.parametrize("first", [["refused"] * 3, ["I would rather not say"] * 3, ["what?", "yes", "no"]])
+@pytest.mark.parametrize("first", [["refused"] * 3, ["?", "?", "?"], ["what?", "yes", "no"]])
 def test_an_odd_first_respondent_stays(tmp_path, first):
     answers = [first, *np.random.default_rng(6).choice(["yes", "no"], (30, 3)).tolist()]
     assert (

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DataError
-from .units import split_units
 
 TEXT = pd.StringDtype("pyarrow")
 # "None" and "Na" are absent on purpose: one is a common answer, the other is sodium.
@@ -17,12 +16,11 @@ MISSING = frozenset({"", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan",
 
 _OTHER_MARK = {".": ",", ",": "."}
 _DIGIT_GAPS = " \u00a0\u202f'’"
-# No price in these currencies has three digits after a decimal comma.
-_GROUPED_BY_COMMAS = r"[-(]*(?:US)?[$£¥￥₹₩].*"
 
 
 def _number_pattern(mark: str) -> str:
-    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{_OTHER_MARK[mark]}{_DIGIT_GAPS}][0-9]{{3}})+)"
+    lakhs = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}|" if mark == "." else ""
+    whole = f"(?:[0-9]+|{lakhs}[1-9][0-9]{{0,2}}(?:[{_OTHER_MARK[mark]}{_DIGIT_GAPS}][0-9]{{3}})+)"
     return f"[-+−]?(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
@@ -107,8 +105,8 @@ def _stored_number(cell: object) -> float:
     return float(cell) if isinstance(cell, Real | Decimal) and not isinstance(cell, bool) else np.nan
 
 
-def decimal_mark(cells: pd.DataFrame, separator: str | None) -> str:
-    """The decimal mark that a table's numbers prove. `cells` is indexed by the file's row numbers.
+def decimal_mark(cells: pd.DataFrame, separator: str | None) -> str | None:
+    """The decimal mark that a table's numbers prove, if any. `cells` is indexed by the file's row numbers.
 
     >>> decimal_mark(pd.DataFrame({"x": ["1,234", "1,5"]}), separator=";")
     ','
@@ -117,9 +115,7 @@ def decimal_mark(cells: pd.DataFrame, separator: str | None) -> str:
     for name, column in cells.items():
         if column.dtype.kind in "iufmMb":
             continue
-        written = as_text(column[stored_numbers(column).isna()]).dropna()
-        text = written.copy()
-        text.update(split_units(written[~matches(written, ANY_NUMBER.pattern)])["number"])
+        text = as_text(column[stored_numbers(column).isna()])
         point, comma = matches(text, NUMBER["."]), matches(text, NUMBER[","])
         if 2 * (point | comma).sum() < text.count():
             continue
@@ -128,16 +124,16 @@ def decimal_mark(cells: pd.DataFrame, separator: str | None) -> str:
             ".": point & ~comma,
             ",": comma & ~point,
             "1.234": either & text.str.contains(".", regex=False, na=False),
-            "1,234": either & text.str.contains(",", regex=False) & ~matches(written, _GROUPED_BY_COMMAS),
+            "1,234": either & text.str.contains(",", regex=False, na=False),
         }
         for reading, found in readings.items():
             if found.any():
                 row = found.idxmax()
-                examples.setdefault(reading, f"{written[row]!r} (column {name!r}, row {row})")
+                examples.setdefault(reading, f"{text[row]!r} (column {name!r}, row {row})")
     return _settle_mark(examples, separator)
 
 
-def _settle_mark(examples: dict[str, str], separator: str | None) -> str:
+def _settle_mark(examples: dict[str, str], separator: str | None) -> str | None:
     remedy = "Pass --decimal . or --decimal ," + (" --separator ," if separator == "," else "")
     if "." in examples and "," in examples:
         raise DataError(
@@ -153,4 +149,4 @@ def _settle_mark(examples: dict[str, str], separator: str | None) -> str:
             f"The mark in {unclear} may start the decimals or group the thousands. "
             f"{remedy} to name the decimal mark."
         )
-    return "."
+    return "." if "." in examples else None

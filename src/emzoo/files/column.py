@@ -10,7 +10,7 @@ from typing import Any, Self
 import pandas as pd
 
 from ..errors import DataError
-from .cells import TEXT, as_numbers, matches, stored_numbers
+from .cells import NUMBER, TEXT, as_numbers, decimal_mark, matches, stored_numbers
 from .excel import Uncalculated
 from .kinds import FEW_CATEGORIES, OPEN_ENDED, RANGE, is_duration, is_measured, is_numeric, truth_values
 from .table import Table, tidy
@@ -33,6 +33,8 @@ class Column:
     """How the cells were turned into numbers, where that needs saying."""
     clash: tuple[int, ...] = ()
     """The positions of two cells whose units differ."""
+    doubt: str = ""
+    """Why the numbers may be misread. Like a clash, it matters only if the column is used."""
 
     @classmethod
     def read(cls, table: Table, name: str, missing: Sequence[Any] = (), by_request: bool = False) -> Self:
@@ -58,13 +60,17 @@ class Column:
 
     def _with_units(self) -> Self:
         parts = split_units(self.words)
-        amounts = as_numbers(parts["number"], self.table.decimal).dropna()
+        try:
+            mark, doubt = self._decimal_mark(parts["number"]), ""
+        except DataError as error:
+            mark, doubt = ".", str(error)
+        amounts = as_numbers(parts["number"], mark).dropna()
         units = parts["unit"][amounts.index]
         firsts = units[units != ""].drop_duplicates()
         if len(amounts) < len(self.words) / 2 and not self.numbers.count():
             return self
         if firsts.empty:
-            return replace(self, numbers=self.numbers.fillna(amounts))
+            return replace(self, numbers=self.numbers.fillna(amounts), doubt=doubt)
         unit = firsts.iloc[0]
         # A bare 5 among prices is a price. Among percentages or thousands it may be either.
         bare = [] if re.fullmatch(CURRENCY, unit) else self.numbers.index[self.numbers.abs() > 0][:1]
@@ -74,7 +80,19 @@ class Column:
             numbers=self.numbers.fillna(amounts / 100 if unit == "%" else amounts),
             unit="as fractions: 50% is 0.5" if unit == "%" else f"in {unit}",
             clash=(firsts.index[0], others[0]) if others else (),
+            doubt=doubt,
         )
+
+    def _decimal_mark(self, amounts: pd.Series) -> str:
+        """The table's plain numbers settle it, if it has any; otherwise the amounts themselves."""
+        table, signs = self.table, "$£¥￥₹₩" + "€" * (self.table.separator == ",")
+        # No price that starts with these signs has three digits after a decimal comma.
+        is_grouped = matches(self.words, rf"[-(]*(?:US)?[{signs}].*,\d{{3}}\)?").any()
+        known = "." if is_grouped else table.decimal if table.is_decimal_known else None
+        if known and matches(amounts, NUMBER[known]).all():
+            return known
+        numbered = amounts.set_axis(amounts.index + table.first_row).to_frame(self.name)
+        return decimal_mark(numbered, table.separator) or "."
 
     def _with_durations(self, lengths: pd.Series) -> Self:
         is_short = matches(self.text[lengths.index], r"\d+:\d\d").all()
@@ -108,6 +126,8 @@ class Column:
     def as_measurements(self) -> pd.Series:
         """The numbers, or an error that names the first cell which is none."""
         self._check_formulas()
+        if self.doubt:
+            raise DataError(self.doubt)
         if self.clash:
             first, second = (
                 f"{self.text[at]!r} (row {self.table.first_row + at})" for at in sorted(self.clash)

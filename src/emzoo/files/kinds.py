@@ -6,7 +6,8 @@ import pandas as pd
 
 from .cells import matches
 
-INDEX_HEADING = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
+INDEX_HEADING = re.compile(r"\s*|Unnamed: \d+")
+STORED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid|guid)|id[ _.-].*)|.*[a-z](ID|Id)|.*(编号|序号|学号|工号|編號)")
 # These also name measurements (a heat index, nitric oxide), so the values must agree.
 POSSIBLE_ID_NAME = re.compile(
@@ -107,6 +108,8 @@ def reason_to_leave_out(
     text = text.dropna()
     if text.empty:
         return "empty"
+    if STORED_INDEX.fullmatch(heading):
+        return "an unnamed index"
     if ID_NAME.fullmatch(heading.strip()) and not (numbers % 1 > 0).any():
         return "an identifier, by its name"
     if has_unit and is_numeric(text, numbers):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..errors import DataError
 from .cells import as_numbers, is_missing, is_number
+from .units import split_unit
 
 Row = Sequence[Any]
 SAMPLE_ROWS = 200
@@ -107,9 +108,21 @@ def _stands_out(top: float, below: pd.Series) -> bool:
 def _columns(rows: list[Row]) -> list[tuple[Any, list[Any]]]:
     """Each cell of the first row, with the values below it."""
     return [
-        (top, [row[place] for row in rows[1:] if place < len(row) and not is_missing(row[place])])
+        _without_unit(
+            top, [row[place] for row in rows[1:] if place < len(row) and not is_missing(row[place])]
+        )
         for place, top in enumerate(rows[0])
     ]
+
+
+def _without_unit(top: Any, below: list[Any]) -> tuple[Any, list[Any]]:
+    """Amounts count as numbers. A top cell such as 50% is one only above its like."""
+    parts = [split_unit(str(cell).strip()) for cell in below]
+    units = {part[1] for part in parts if part} - {""}
+    if len(units) != 1 or not all(parts):
+        return top, below
+    own = split_unit(str(top).strip())
+    return own[0] if own and own[1] in units else top, [part[0] for part in parts if part]
 
 
 def _mostly_numbers(cells: list[Any]) -> bool:

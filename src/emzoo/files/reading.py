@@ -65,9 +65,8 @@ def read_table(
         if table.cells.empty:
             raise DataError("There are no rows of data.")
         numbered = table.cells.set_axis(table.cells.index + table.first_row)
-        return replace(
-            table, path=path.absolute(), decimal=decimal or decimal_mark(numbered, table.separator)
-        )
+        mark = decimal or decimal_mark(numbered, table.separator)
+        return replace(table, path=path.absolute(), decimal=mark or ".", is_decimal_known=mark is not None)
     except OSError as error:
         raise DataError(f"{path}: {error.strerror or error}.") from error
     except DataError as error:
@@ -106,7 +105,7 @@ def _lay_out(rows: list[list], skipped: int, header: bool | None, header_rows: i
     if not any(extents):
         raise DataError("There are no rows of data" + (f" after --skip-rows {skipped}." if skipped else "."))
     start = next(position for position, size in enumerate(extents) if size)
-    if header_rows or (header is not False and has_subheadings(rows[start : start + 3])):
+    if header_rows or (header is not False and has_subheadings(rows[start:])):
         header = True
     elif header is not False:
         start = find_start(rows)

@@ -7,12 +7,12 @@ from typing import Any
 from ..errors import DataError
 from .cells import is_missing, is_number
 from .kinds import DATE, OPEN_ENDED, RANGE
-from .layout import Row, sample
+from .layout import Row, extent, sample
 from .units import split_unit
 
 IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']""")
-SUBHEADINGS = {"Response", "Open-Ended Response", "Other (please specify)"}
-QUESTION = re.compile(r"[?？]|\S+(?:\s+\S+){3}")
+SUBHEADINGS = {"Response", "Open-Ended Response"}
+QUESTION = re.compile(r"\S[?？]|\S+(?:\s+\S+){3}")
 METADATA = re.compile(
     "(start|end|recorded)date|status|ipaddress|progress|durationinseconds|finished|externalreference"
     "|(response|respondent|collector)id|recipient(email|(last|first)name)|location(latitude|longitude)"
@@ -38,7 +38,12 @@ def metadata_columns(names: Sequence[str]) -> list[str]:
 
 def has_subheadings(rows: Sequence[Row]) -> bool:
     """Whether the second row is SurveyMonkey's, below a first that may be narrow enough to seem a title."""
-    return len(rows) > 2 and not SUBHEADINGS.isdisjoint(map(str, rows[1])) and "" in rows[1]
+    if len(rows) < 3 or extent(rows[0]) < 2:
+        return False
+    marks = [cell for cell in map(str, rows[1]) if cell in SUBHEADINGS]
+    # One alone may be the name of a column, below a title, unless it stands beside the ids' empty cell.
+    is_marked = len(marks) > 1 or (bool(marks) and not rows[1][0] and bool(rows[0][0]))
+    return is_marked and all(SUBHEADINGS.isdisjoint(map(str, row)) for row in sample(rows[2:]))
 
 
 def count_header_rows(rows: Sequence[Row], row_number: int) -> int:
@@ -50,19 +55,27 @@ def count_header_rows(rows: Sequence[Row], row_number: int) -> int:
     for count, row in enumerate(rows[1:3], start=2):
         if any(IMPORT_ID.match(str(cell)) for cell in row):
             return count
+    if has_subheadings(rows):
+        return 2
     if len(rows) < 4 or any(map(is_number, rows[0])) or not (labels := _labels_above_answers(rows)):
         return 1
     repeats = sum(_key(a) == _key(b) != "" for a, b in zip(rows[0], rows[1], strict=False))
-    questions = sum(bool(QUESTION.search(label)) or label in SUBHEADINGS for label in labels)
-    if repeats > 1 or has_subheadings(rows) or (len(set(labels)) > 1 and 2 * questions >= len(labels)):
+    questions = {label for label in labels if QUESTION.search(label)}
+    # Two long answers that nobody else gave are likelier than three.
+    are_questions = len(questions) > 2 or (len(labels) > 1 and any(map(_is_asked, labels)))
+    if repeats > 1 or are_questions:
         return 2
-    if len(set(labels)) > 1 or any(label.endswith(("?", "？")) for label in labels):
+    if len(set(labels)) > 1 or questions:
         raise DataError(
             f"Row {row_number + 1} ({', '.join(labels[:5])}) is unlike the rows below it. "
             f"Pass --header-rows 2 if it is part of the header, --skip-rows {row_number} if it holds the "
             "column names, or --header-rows 1 if it is data."
         )
     return 1
+
+
+def _is_asked(cell: str) -> bool:
+    return len(cell) > 1 and cell.endswith(("?", "？"))
 
 
 def _is_value(cell: str) -> bool:
@@ -82,8 +95,9 @@ def _labels_above_answers(rows: Sequence[Row]) -> list[str]:
         ]
         if cell in answers and (len(set(answers)) > 1 or len(answers) == len(below)):
             return []  # but a tick box's label is also its only answer
+        least = 1.5 if _is_asked(cell) else 5
         are_values = 2 * sum(map(_is_value, answers)) > len(answers)
-        if cell not in answers and (are_values or len(answers) >= 5 * len(set(answers)) > 0):
+        if cell not in answers and (are_values or len(answers) >= least * len(set(answers)) > 0):
             labels.append((place, cell))
     is_recurring = any(place < len(row) and row[place] == cell for row in rows[2:] for place, cell in labels)
     return [] if is_recurring else [cell for _, cell in labels]

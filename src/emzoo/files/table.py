@@ -22,6 +22,8 @@ class Table:
     first_row: int = 1
     """The number that a spreadsheet shows beside the first row of `cells`."""
     decimal: str = "."
+    is_decimal_known: bool = False
+    """Whether an option or a number settled `decimal`."""
     separator: str | None = None
     encoding: str | None = None
     """That of a text file which is not UTF-8."""

@@ -10,10 +10,10 @@ _CODES = (
     "|RON|RUB|UAH|TRY|ILS|AED|SAR|EGP|NGN|KES|ZAR|BRL|MXN|ARS|CLP|COP"
 )
 CURRENCY = rf"[A-Z]{{0,3}}{_SIGN}|{_CODES}|(?:kr|Rs|Fr)\.?|Rp|zł|Kč|元|円"
-_MEASURE = r"(?:[^\W\d_]|[%％‰°℃℉/²³·]){1,12}[23]?\.?"
+_MEASURE = r"(?:(?:sq|cu|fl|deg|degrees|per)\.? )?(?:[^\W\d_]|[%％‰°℃℉/²³·]){1,12}[23]?\.?"
 _WITH_UNIT = re.compile(
     rf"(?P<open>\()?(?P<sign>[-−+])?\s*(?P<before>{CURRENCY})?\s*(?P<inner>[-−(])?"
-    r"(?P<digits>(?:\d[\d.,\s'’]*)?\d|[.,]\d+|(?<=\s)-|(?<=[$£€])-)(?P<close>\))?"
+    r"(?P<digits>(?:\d[\d.,\s'’]*)?\d(?:[eE][-+]\d+)?|[.,]\d+|(?<=\s)-|(?<=[$£€])-)(?P<close>\))?"
     rf"\s*(?P<after>{CURRENCY}|{_MEASURE})?(?P<end>\))?"
 )
 _AMOUNT = r"\d+(?:[.,]\d+)?"
@@ -23,12 +23,15 @@ _SPELT_OUT = re.compile(
     rf"(?:(?P<m>{_AMOUNT}) ?m(?:inutes?|ins?)?,? ?)?(?:(?P<s>{_AMOUNT}) ?s(?:econds?|ecs?)?)?",
     re.IGNORECASE,
 )
-# Class 7B, seat 12C and a 3D film.
-_CODE = re.compile(r"\d+[A-Habc]")
+# Class 7B, a 3D film, the 1980s, 2nd, 9 AM and 3 Feb.
+_CODE = re.compile(
+    r"\d+[A-JO-UX-Zabc]|\d{3}0s|\d+(?:st|nd|rd|th)"
+    r"|\d\d? ?(?i:[ap]m|jan|feb|mar|apr|may|ju[nl]|aug|sep|oct|nov|dec)"
+)
 SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 SAMPLE_CELLS = 200
-# Addresses and seat numbers also start with digits, but their endings are many.
-MOST_UNITS = 4
+# Addresses and codes also start with digits, but their endings are many.
+MOST_UNITS = 8
 
 
 def split_unit(cell: str) -> tuple[str, str] | None:
