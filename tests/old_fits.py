@@ -44,6 +44,9 @@ CASES = {
         models.LatentClass(2),
         (pd.DataFrame({"level": LEVELS, "size": SIZES, "code": np.where(ROW == 3, 99, 1 + GROUP)}),),
     ),
-    "chain": (models.HiddenMarkov(2, "categorical"), (np.split(LEVELS[np.argsort(GROUP, kind="stable")], 3),)),
+    "chain": (
+        models.HiddenMarkov(2, "categorical"),
+        (np.split(LEVELS[np.argsort(GROUP, kind="stable")], 3),),
+    ),
     "function": (visits, (pd.Series(ROW % 4 + 15 * GROUP, name="count"), 1.0 + ROW % 3, 2)),
 }

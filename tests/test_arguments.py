@@ -54,7 +54,11 @@ def test_a_setting_reaches_the_program_and_is_not_asked_for_again(kind, by_keywo
         seen.append(setting)
         claims(count, years=years, unit=read(setting))
 
-    fit = emzoo.fit(model, CLAIMS, YEARS, setting=value) if by_keyword else emzoo.fit(model, CLAIMS, YEARS, value)
+    fit = (
+        emzoo.fit(model, CLAIMS, YEARS, setting=value)
+        if by_keyword
+        else emzoo.fit(model, CLAIMS, YEARS, value)
+    )
     assert seen[0] is value and all(x == value for x in seen)
     assert_allclose(fit.params["rate"], 12 * RATE, 1e-6)
     fit.save(tmp_path / "fit")
@@ -123,6 +127,8 @@ def test_a_deterministic_of_the_parameters_is_reported(tmp_path):
 def test_a_program_without_rows_has_a_plot():
     def blood_groups(counts):
         p = pyro.sample("p", dist.Beta(1.0, 1.0))
-        pyro.sample("counts", dist.Multinomial(100, torch.stack([p * p, 2 * p * (1 - p), (1 - p) ** 2])), obs=counts)
+        pyro.sample(
+            "counts", dist.Multinomial(100, torch.stack([p * p, 2 * p * (1 - p), (1 - p) ** 2])), obs=counts
+        )
 
     assert emzoo.fit(blood_groups, [9.0, 42.0, 49.0]).plot().axes

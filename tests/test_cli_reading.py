@@ -34,6 +34,10 @@ def test_ids_stay_apart_and_roles_are_found_by_name(run):
     assert "item is task; rater is worker_id; rating is Label" in ran.err and "when" in ran.json["left_out"]
     lines = [line.split(",") for line in run("predict m.fit r.csv").out.splitlines()[1:]]
     assert [(*line[:4], line[5]) for line in lines] == [(*row, row[0]) for row in rows]
+    for name, read in (("out.parquet", pd.read_parquet), ("out.xlsx", lambda x: pd.read_excel(x, dtype=str))):
+        Path("new.csv").write_text("Label,worker_id,task\n7,01,3.10\n07,1,3.11\n")
+        assert run(f"predict m.fit new.csv -o {name}").status == 0
+        assert read(name)["task"].tolist() == ["3.10", "3.11"]
 
 
 @pytest.mark.parametrize("raters", [["ann", "bo"], ["ann", "bo", "cy", "di"]])

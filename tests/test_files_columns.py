@@ -27,6 +27,7 @@ def choose(columns, requested=None, allow_text=False, **options):
         ("Unnamed: 0", [7, 8, 31, 90, 12], "unnamed index"),
         ("zip", ["01234", "90210", "10001", "60601", "02139"], "leading zeros"),
         ("card", [f"1234567890123456789{digit}" for digit in "19374"], "long numbers"),
+        ("section", ["1.1", "1.2", "1.9", "1.10", "2.1"], "1.1 and 1.10"),
         ("name", list("abcde"), "text"),
         ("notes", [None] * 5, "empty"),
         ("seen", ["31.01.2024", "2024-02-01", "2/1/24", "2024-02-01", "1 Feb 2024"], "dates"),

@@ -21,7 +21,9 @@ def as_tables(row, rng):
         tables = [pd.Series([pd.DataFrame(x).add_prefix("c") for x in data[0]], ids)]
     else:
         tables = [pd.DataFrame(x).set_axis(ids) for x in data]
-        tables = [x if isinstance(data[i], pd.DataFrame) else x.add_prefix("xy"[i]) for i, x in enumerate(tables)]
+        tables = [
+            x if isinstance(data[i], pd.DataFrame) else x.add_prefix("xy"[i]) for i, x in enumerate(tables)
+        ]
     return tables, pd.Series(rng.uniform(0.3, 3, UNITS), ids)
 
 
@@ -68,7 +70,9 @@ def test_no_result_changes(name):
         for score in "n_rows", "n_params", "log_likelihood", "bic", "icl":
             assert_allclose(getattr(fit, score), getattr(first, score), 1e-6, err_msg=f"{why}: {score}")
         assert_allclose(fit.log_prob(*tables), first.log_prob(), 1e-5, 1e-5, err_msg=why)
-        assert_allclose(by_unit(first, changed, weights.index), by_unit(first, tables, weights.index), err_msg=why)
+        assert_allclose(
+            by_unit(first, changed, weights.index), by_unit(first, tables, weights.index), err_msg=why
+        )
         if init is not None:
             assert_same_params(fit.params, first.params, 1e-5, 1e-6)
             assert_same_params(fit.standard_errors(), first.standard_errors(), 1e-3, 1e-6)

@@ -23,7 +23,9 @@ ONE = GaussianMixture(1, "diag")
 
 
 def coded(code, column="pulse"):
-    return CLINIC.assign(**{column: CLINIC[column].astype(type(code) if code == "n/a" else float).mask(GAPS, code)})
+    return CLINIC.assign(
+        **{column: CLINIC[column].astype(type(code) if code == "n/a" else float).mask(GAPS, code)}
+    )
 
 
 MEANS = [CLINIC["pulse"][~GAPS].mean(), CLINIC["age"].mean()]
@@ -61,7 +63,9 @@ def test_codes_reach_functions_chains_and_ratings_but_no_ids():
     assert_allclose(fit.params["b"], np.polyfit(CLINIC["age"][~GAPS], CLINIC["pulse"][~GAPS], 1)[0], 1e-5)
     sequences = [x.tolist() for x in np.split(coded(-1)["pulse"].to_numpy(), [40, 100])]
     assert_allclose(emzoo.fit(HiddenMarkov(1), sequences, missing=[-1]).params["means"][0, 0], MEANS[0])
-    ratings = pd.DataFrame({"rating": [0, 0, 1, 9, 1, 1], "item": [8, 8, 9, 9, 999, 999], "rater": [9, 1] * 3})
+    ratings = pd.DataFrame(
+        {"rating": [0, 0, 1, 9, 1, 1], "item": [8, 8, 9, 9, 999, 999], "rater": [9, 1] * 3}
+    )
     fit = emzoo.fit(DawidSkene(), ratings, missing=[9], starts=1)
     assert (fit.model.categories, fit.model.raters, fit.n_rows) == ((0, 1), (1, 9), 3)
 
@@ -147,7 +151,9 @@ def test_bad_options_are_named():
 )
 def test_the_type_of_the_weights_sets_n_and_the_errors(weights, given, found, is_lazy):
     x = coded(np.nan)["pulse"].to_numpy()
-    fit = emzoo.fit(ONE, da.from_array(x, chunks=110) if is_lazy else x, sample_weight=weights, weight_type=given)
+    fit = emzoo.fit(
+        ONE, da.from_array(x, chunks=110) if is_lazy else x, sample_weight=weights, weight_type=given
+    )
     x, w = x[~GAPS], weights[~GAPS]
     squares = (x - np.average(x, weights=w)) ** 2
     is_sampling = found == "sampling"

@@ -270,7 +270,9 @@ def lifetimes(family, is_summed=False):
         centres = pyro.sample("centres", dist.Normal(0.0, 9.0).expand([2]).to_event(1))
         with pyro.plate("rows", len(y)):
             if is_summed:
-                mixture = dist.MixtureSameFamily(dist.Categorical(weights).expand(y.shape), family(centres, dose[:, None]))
+                mixture = dist.MixtureSameFamily(
+                    dist.Categorical(weights).expand(y.shape), family(centres, dose[:, None])
+                )
                 pyro.sample("lifetime", mixture, obs=y)
             else:
                 pyro.sample("y", family(centres[pyro.sample("z", dist.Categorical(weights))], dose), obs=y)
@@ -289,7 +291,9 @@ def test_load_notices_another_likelihood_but_not_another_wording(tmp_path):
     fit = emzoo.fit(lifetimes(log_normal), dose, y, starts=4)
     fit.save(path := tmp_path / "fit")
     assert not any(f"{x:.12f}"[:9].encode() in path.read_bytes() for x in y)
-    np.testing.assert_allclose(emzoo.load(path, lifetimes(log_normal, True)).log_prob(dose, y), fit.log_prob())
+    np.testing.assert_allclose(
+        emzoo.load(path, lifetimes(log_normal, True)).log_prob(dose, y), fit.log_prob()
+    )
     for other in (
         lambda centre, dose: dist.Normal(centre + dose, 0.3),
         lambda centre, dose: dist.LogNormal(centre + dose, 0.31),

@@ -53,7 +53,9 @@ FORMS = {
     "records": lambda x: x.to_records(index=False),
     "list of dicts": lambda x: x.to_dict("records"),
     "dict of arrays": lambda x: {name: x[name].to_numpy() for name in x},
-    "dict of series": lambda x: {name: shuffled(x[name], i).sort_index().loc[x.index] for i, name in enumerate(x)},
+    "dict of series": lambda x: {
+        name: shuffled(x[name], i).sort_index().loc[x.index] for i, name in enumerate(x)
+    },
     "nullable": lambda x: x.convert_dtypes(),
     "arrow types": lambda x: x.convert_dtypes(dtype_backend="pyarrow"),
 }
@@ -158,7 +160,11 @@ def test_arguments_are_paired_by_index():
 
 def test_an_input_without_an_index_goes_by_position():
     table = shuffled(BIRDS.reset_index(drop=True))
-    for x in pl.from_pandas(table[["wing"]]), table[["wing"]].to_numpy(), table[["wing"]].set_axis(BIRDS.index):
+    for x in (
+        pl.from_pandas(table[["wing"]]),
+        table[["wing"]].to_numpy(),
+        table[["wing"]].set_axis(BIRDS.index),
+    ):
         y = table["eggs"].reset_index(drop=True) if isinstance(x, pd.DataFrame) else table["eggs"]
         assert_allclose(emzoo.fit(RegressionMixture(1), x, y).params["slopes"][0, 0], SLOPE)
 
@@ -216,16 +222,20 @@ def test_a_chain_takes_labels_for_each_sequence():
 
 
 TRUTH = pd.Series(np.array(["cat", "dog"])[np.arange(12) % 3 % 2], [f"{i:03}" for i in range(12)])
-RATINGS = shuffled(pd.DataFrame([(i, r, x) for i, x in TRUTH.items() for r in "abc"], columns=["item", "rater", "rating"]))
+RATINGS = shuffled(
+    pd.DataFrame([(i, r, x) for i, x in TRUTH.items() for r in "abc"], columns=["item", "rater", "rating"])
+)
 
 
 def test_items_are_weighted_labelled_and_returned_by_id():
     weights = pd.Series(np.arange(1, 13), TRUTH.index)
-    share = [weights[TRUTH == x].sum() / weights.sum() for x in ("cat", "dog")]
+    share = [weights[x == TRUTH].sum() / weights.sum() for x in ("cat", "dog")]
     for given in shuffled(weights), shuffled(RATINGS["item"].map(weights), 3):
         fit = emzoo.fit(DawidSkene(), RATINGS, sample_weight=given, method="em", starts=2)
         assert_allclose(fit.params["weights"], share, atol=1e-6)
-    table = emzoo.fit(DawidSkene(), RATINGS, labels=pd.Series({"004": "dog", "000": "cat"}), starts=2).augment()
+    table = emzoo.fit(
+        DawidSkene(), RATINGS, labels=pd.Series({"004": "dog", "000": "cat"}), starts=2
+    ).augment()
     assert table.columns.tolist() == ["label", "probability_cat", "probability_dog"]
     assert table["label"].to_dict() == TRUTH.to_dict()
 
@@ -269,7 +279,11 @@ def test_a_fit_does_not_follow_its_inputs(form, large, monkeypatch):
     fit = emzoo.fit(HiddenMarkov(1) if is_chain else ONE, data, sample_weight=None if is_chain else weights)
     (data[0] if is_chain else getattr(data, "iloc", data))[:30] = 0.0
     counts, weights[:] = np.ones(60) if is_chain else weights.copy(), 0
-    expected = stats.multivariate_normal(fit.params["means"][0], fit.params["covariances"][0]).logpdf(original)
+    expected = stats.multivariate_normal(fit.params["means"][0], fit.params["covariances"][0]).logpdf(
+        original
+    )
     assert_allclose(fit.log_prob(), expected.sum() if is_chain else expected)
-    assert_allclose(fit.standard_errors()["means"][0], np.sqrt(np.diag(fit.params["covariances"][0]) / counts.sum()), 1e-4)
+    assert_allclose(
+        fit.standard_errors()["means"][0], np.sqrt(np.diag(fit.params["covariances"][0]) / counts.sum()), 1e-4
+    )
     assert_array_equal(np.squeeze(fit.data[0]), original)

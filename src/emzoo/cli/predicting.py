@@ -83,7 +83,8 @@ def run_predict(
     classes = class_names(found.model) or layout.get("labels", [])
     added = _added_columns(components, probabilities, classes, rows)
     if output is not None:
-        write_table(output, rows.table, added)
+        read = rows.choice.frame.join(rows.choice.reserved)
+        write_table(output, rows.table, added, labels=list(read.select_dtypes(exclude="number")))
         say(f"Wrote {len(rows.table.cells):,} rows to {output}.")
         return
     with tempfile.TemporaryDirectory() as folder:

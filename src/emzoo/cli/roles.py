@@ -9,8 +9,7 @@ import pandas as pd
 from .. import datasets
 from ..errors import DataError, ModelError
 from ..files import Table
-from ..files.choice import folded
-from ..files.table import unused_name
+from ..files.table import folded, unused_name
 from ..models import BinomialMixture, DawidSkene, LatentClass, Model, RegressionMixture
 from ..models.binomial_mixture import ROLES as BINOMIAL_ROLES
 from ..models.regression_mixture import RESPONSES

@@ -47,9 +47,9 @@ def labels_of(rows: Rows, column: str, model: Any) -> tuple[np.ndarray, list[Any
         names = class_names(model.bind(*rows.data)) if isinstance(model, DawidSkene) else []
     if -1 not in names and "-1" not in names:
         values = values.mask(values.isin([-1, "-1"]))
-    if not names and pd.api.types.is_numeric_dtype(values) and not (values % 1 > 0).any():
-        return values.fillna(-1).to_numpy(float), []
     found = values.dropna().sort_values().unique().tolist()
+    if not names and all(isinstance(each, int | float) and each % 1 == 0 for each in found):
+        return values.astype(float).fillna(-1).to_numpy(), []
     names = names or found
     places = {_spelling(each): j for j, each in enumerate(names)}
     if unknown := [each for each in found if _spelling(each) not in places]:

@@ -12,8 +12,8 @@ import pandas as pd
 from .. import datasets
 from ..errors import DataError
 from ..files import Choice, Table, choose_columns, read_table
-from ..files.choice import find_columns, folded
-from ..files.table import tidy, unused_name
+from ..files.choice import find_columns
+from ..files.table import folded, tidy, unused_name
 from ..models import DawidSkene, RegressionMixture
 from .messages import engine, say, some
 from .options import Codes, ColumnOptions, FileOptions, listed, missing_codes

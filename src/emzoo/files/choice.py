@@ -10,7 +10,7 @@ from ..errors import DataError
 from .column import Column
 from .kinds import YES_OR_NO, reason_to_leave_out
 from .surveys import metadata_columns
-from .table import Table, tidy
+from .table import Table, folded, tidy
 from .totals import may_end_in_total, totals_rows
 
 
@@ -113,11 +113,6 @@ def choose_columns(
     if len(gaps):
         frame, extra = frame.reindex(rows.union(gaps)), extra.reindex(rows.union(gaps))
     return Choice(frame, extra, left_out, (*table.notes, *notes))
-
-
-def folded(names: Collection[str]) -> set[str]:
-    """Column names as they are compared: without regard to case and spacing."""
-    return {tidy(name).casefold() for name in names}
 
 
 def find_columns(table: Table, wanted: Sequence[str]) -> dict[str, str]:

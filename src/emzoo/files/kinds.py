@@ -72,6 +72,16 @@ def is_measured(text: pd.Series, numbers: pd.Series) -> bool:
     )
 
 
+def are_sections(text: pd.Series, numbers: pd.Series) -> bool:
+    """Whether cells count on past 1.9 to 1.10, as sections and versions do, and so are no numbers.
+
+    >>> are_sections(pd.Series(["1.1", "1.9", "1.10"]), pd.Series([1.1, 1.9, 1.1]))
+    True
+    """
+    is_dotted = matches(text.dropna(), r"\d+\.[1-9]\d*").all()
+    return bool(is_dotted and numbers.nunique() < text.nunique())
+
+
 def is_duration(heading: str, text: pd.Series, seconds: pd.Series) -> bool:
     """Whether cells such as 1:23:45 are plainly lengths of time, rather than times of day.
 
@@ -110,7 +120,7 @@ def reason_to_leave_out(
         return "empty"
     if STORED_INDEX.fullmatch(heading):
         return "an unnamed index"
-    if ID_NAME.fullmatch(heading.strip()) and not (numbers % 1 > 0).any():
+    if ID_NAME.fullmatch(heading.strip()) and (not (numbers % 1 > 0).any() or are_sections(text, numbers)):
         return "an identifier, by its name"
     if has_unit and is_numeric(text, numbers):
         return None
@@ -136,7 +146,7 @@ def reason_to_leave_out(
 def _numeric_identifier(heading: str, text: pd.Series, numbers: pd.Series) -> str | None:
     """Being all distinct is not enough, nor being sorted: measurements often are both."""
     if (numbers % 1 != 0).any():
-        return None
+        return "identifiers such as 1.1 and 1.10" if text.is_unique and are_sections(text, numbers) else None
     count, all_distinct = len(numbers), text.is_unique
     if all_distinct and INDEX_HEADING.fullmatch(heading):
         return "an unnamed index"

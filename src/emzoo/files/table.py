@@ -1,7 +1,7 @@
 """A table as its file holds it, with views of its cells as text and as numbers."""
 
 import unicodedata
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -84,3 +84,8 @@ def tidy(text: str) -> str:
     'body mass'
     """
     return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def folded(names: Collection[str]) -> set[str]:
+    """Column names as they are compared: without regard to case and spacing."""
+    return {tidy(name).casefold() for name in names}

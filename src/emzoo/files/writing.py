@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ import pandas as pd
 from ..errors import DataError
 from .cells import TEXT, is_number, matches, stored_numbers
 from .excel import EXACT_DIGITS, write_sheet
-from .kinds import is_numeric
-from .table import Table, unused_name
+from .kinds import are_sections, is_numeric
+from .table import Table, folded, unused_name
 
 FilePath = str | os.PathLike[str]
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
@@ -86,11 +86,17 @@ def atomic_write(path: FilePath, *, inputs: Iterable[FilePath] = ()) -> Iterator
 
 
 def write_table(
-    path: FilePath, table: Table | pd.DataFrame, added: pd.DataFrame, *, inputs: Iterable[FilePath] = ()
+    path: FilePath,
+    table: Table | pd.DataFrame,
+    added: pd.DataFrame,
+    *,
+    inputs: Iterable[FilePath] = (),
+    labels: Collection[str] = (),
 ) -> None:
     """Write a table with `added` columns, whose index gives positions in it; other rows get empty cells.
 
     The suffix chooses the format. The table's own file counts among the `inputs`.
+    The columns in `labels` stay text, even if they look like numbers.
 
     >>> added = pd.DataFrame({"component": [1, 0]}, index=choice.frame.index)  # doctest: +SKIP
     >>> write_table("labelled.xlsx", table, added)  # doctest: +SKIP
@@ -102,10 +108,10 @@ def write_table(
     headings = [*table.headings, *added.columns]
     with atomic_write(path, inputs=[*inputs, table.path] if table.path else inputs) as draft:
         if suffix == ".parquet":
-            columns = {name: _parquet_column(table, name) for name in table.cells}
+            columns = {name: _parquet_column(table, name, folded(labels)) for name in table.cells}
             pd.DataFrame(columns).join(added).to_parquet(draft, index=False)
         elif suffix == ".xlsx":
-            columns = {name: _excel_column(table, name) for name in table.cells}
+            columns = {name: _excel_column(table, name, folded(labels)) for name in table.cells}
             write_sheet(draft, [headings, *_rows(pd.DataFrame(columns).join(added))])
         else:
             separator = "\t" if suffix == ".tsv" else _csv_separator(table)
@@ -147,26 +153,27 @@ def _text_cell(value: Any, decimal: str) -> str:
     return f"'{text}" if FORMULA.match(text) and not is_number(text) else text
 
 
-def _holds_quantities(table: Table, name: str) -> bool:
+def _holds_quantities(table: Table, name: str, labels: set[str]) -> bool:
     """Whether a column of a text file holds numbers that lose nothing by being stored as such."""
-    text = table.text[name]
-    return text.notna().any() and is_numeric(text, table.numbers[name]) and not matches(text, CODE).any()
+    text, numbers = table.text[name], table.numbers[name]
+    are_names = name.casefold() in labels or matches(text, CODE).any() or are_sections(text, numbers)
+    return text.notna().any() and is_numeric(text, numbers) and not are_names
 
 
-def _excel_column(table: Table, name: str) -> pd.Series:
+def _excel_column(table: Table, name: str, labels: set[str]) -> pd.Series:
     cells, numbers = table.cells[name], table.numbers[name]
-    if cells.dtype == TEXT and _holds_quantities(table, name):
+    if cells.dtype == TEXT and _holds_quantities(table, name, labels):
         cells = cells.astype(object).mask(numbers.notna(), numbers)
     return cells.mask(cells.astype(object).map(lambda cell: isinstance(cell, str) and not cell))
 
 
-def _parquet_column(table: Table, name: str) -> pd.Series:
+def _parquet_column(table: Table, name: str, labels: set[str]) -> pd.Series:
     """Parquet gives a column one type: numbers or dates if every cell is one, and otherwise text."""
     cells, text, numbers = table.cells[name], table.text[name], table.numbers[name]
     if cells.dtype not in (TEXT, object):
         return cells
     may_convert = cells.dtype == TEXT or stored_numbers(cells).count() == text.count()
-    if may_convert and numbers.count() == text.count() and _holds_quantities(table, name):
+    if may_convert and numbers.count() == text.count() and _holds_quantities(table, name, labels):
         return numbers.astype("Int64") if matches(text.dropna(), r"-?\d+").all() else numbers
     values = cells.mask(cells == "")
     return values if values.dropna().map(type).nunique() == 1 else values.astype(TEXT)
