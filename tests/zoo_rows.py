@@ -295,7 +295,7 @@ ROWS = {
     ),
     "dawid-skene": Row(
         models.DawidSkene(),
-        SHARES | {"confusion": raters(0.85, 0.8, 0.75, 0.8, 0.7)},
+        SHARES | {"confusion": raters(0.9, 0.85, 0.8, 0.85, 0.75)},
         WRONG_SHARES | {"confusion": raters(*[0.6] * 5)},
         simulate_ratings,
         ratings_joint,
