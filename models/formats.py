@@ -22,6 +22,11 @@ def has_index(data: Any) -> bool:
     return isinstance(data, PANDAS) and _MADE_UP_INDEX not in data.attrs
 
 
+def is_dask(data: Any) -> bool:
+    """Whether this is a Dask collection, without importing Dask."""
+    return type(data).__module__.startswith("dask")
+
+
 def is_table(data: Any) -> bool:
     """Whether this is an array or a table of any library, and no Python container or scalar."""
     if isinstance(data, np.generic | type):
@@ -52,11 +57,13 @@ def plain(data: Any) -> Any:
         return _of_columns(data)
     if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
         is_records = all(map(pd.api.types.is_scalar, data[0].values()))
-        return _positional(pd.DataFrame(data)) if is_records else [*map(plain, data)]
+        return positional(pd.DataFrame(data)) if is_records else [*map(plain, data)]
     if isinstance(data, list | tuple):
         return [*map(plain, data)] if data and is_table(data[0]) else data
-    if hasattr(data, "__dask_graph__") or not is_table(data):
+    if is_dask(data) or not is_table(data):
         return data
+    if isinstance(data, pd.Index | pd.api.extensions.ExtensionArray):
+        return positional(pd.Series(data).rename(None))
     table = _wrapped(data)
     table = table.collect() if isinstance(table, narwhals.LazyFrame) else table
     if not hasattr(table, "to_pandas") or len(getattr(table, "shape", ())) > 2:
@@ -65,10 +72,10 @@ def plain(data: Any) -> Any:
     if not isinstance(table, PANDAS):
         return table
     if isinstance(table, pd.Series):
-        return _positional(_sorted_categories(table.rename(table.name or None)))
+        return positional(_sorted_categories(table.rename(table.name or None)))
     for i in np.flatnonzero(table.dtypes == "category").tolist():
         table.isetitem(i, _sorted_categories(table.iloc[:, i]))
-    return _positional(table)
+    return positional(table)
 
 
 def _sorted_categories(column: pd.Series) -> pd.Series:
@@ -78,7 +85,8 @@ def _sorted_categories(column: pd.Series) -> pd.Series:
     return column.cat.reorder_categories(natural_order(column.cat.categories))
 
 
-def _positional(table: Any) -> Any:
+def positional(table: Any) -> Any:
+    """The table, marked as one whose rows are paired with others by position."""
     table = _with_plain_columns(table)
     table.attrs[_MADE_UP_INDEX] = True
     return table
@@ -95,7 +103,7 @@ def _checked_size(matrix: Any) -> Any:
 
 def _of_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
     """Series are paired by their index, as in pandas."""
-    columns = {name: plain(x) for name, x in columns.items()}
+    columns = {name: pd.Series(x) if isinstance(x, Mapping) else plain(x) for name, x in columns.items()}
     columns = {name: x.detach().cpu().numpy() if torch.is_tensor(x) else x for name, x in columns.items()}
     is_indexed = any(map(has_index, columns.values()))
     if is_indexed:
@@ -105,8 +113,10 @@ def _of_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
     try:
         table = pd.DataFrame(columns, [0] if all(map(pd.api.types.is_scalar, columns.values())) else None)
     except ValueError as error:
-        raise DataError(f"A dict is read as columns by name, but: {error}. Make them equally long.") from None
-    return _with_plain_columns(table) if is_indexed else _positional(table)
+        raise DataError(
+            f"A dict is read as columns, but: {error}. Pad them, or pass sequences as a list."
+        ) from None
+    return _with_plain_columns(table) if is_indexed else positional(table)
 
 
 def _plain_array(array: np.ndarray) -> Any:

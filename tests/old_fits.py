@@ -1,4 +1,4 @@
-"""The models and data of the files in fixtures/ that emzoo 0.1.0 saved. answers-v1.json has what it predicted."""
+"""The models and data of the files in fixtures/ that emzoo 0.1.0 saved; answers-v1.json has its answers."""
 
 import numpy as np
 import pandas as pd

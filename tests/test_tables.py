@@ -56,6 +56,7 @@ FORMS = {
     "dict of series": lambda x: {
         name: shuffled(x[name], i).sort_index().loc[x.index] for i, name in enumerate(x)
     },
+    "dict of dicts": lambda x: x.to_dict(),
     "nullable": lambda x: x.convert_dtypes(),
     "arrow types": lambda x: x.convert_dtypes(dtype_backend="pyarrow"),
 }
@@ -129,7 +130,7 @@ def test_an_ordered_categorical_of_any_library_keeps_its_order():
     stages = pd.Categorical.from_codes([2, 0, 1, 1], order, ordered=True)
     arrow = pa.table({"stage": pa.array(stages)})
     enum = pl.DataFrame({"stage": pl.Series(list(stages), dtype=pl.Enum(order))})
-    for table in pd.Series(stages), arrow, enum, arrow.to_pandas(types_mapper=pd.ArrowDtype):
+    for table in stages, pd.Series(stages), arrow, enum, arrow.to_pandas(types_mapper=pd.ArrowDtype):
         assert emzoo.fit(LatentClass(1), table).model.priors == (tuple(order),)
 
 
@@ -259,6 +260,15 @@ def test_the_columns_of_a_shuffled_dask_frame_stay_together(method):
     rows, found = dask.compute(lazy, fit.predict(lazy))
     assert_array_equal(found.loc[rows.index] if method == "disk" else found, rows["kind"])
     assert_array_equal(fit.augment(lazy).compute().sort_index()["label"], KIND)
+
+
+def test_partitions_that_each_count_from_0_are_paired_by_position():
+    lazy = dd.from_pandas(NUMBERED, npartitions=3).reset_index(drop=True)
+    assert_allclose(
+        emzoo.fit(ONE, lazy, sample_weight=COUNTS).params["means"][0], np.average(BIRDS, 0, COUNTS)
+    )
+    with pytest.raises(DataError, match=r"index of sample_weight.*same order"):
+        emzoo.fit(ONE, dd.from_pandas(NUMBERED, npartitions=3), sample_weight=COUNTS[::-1])
 
 
 def test_an_array_cannot_be_paired_with_a_shuffled_frame():

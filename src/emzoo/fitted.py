@@ -26,7 +26,8 @@ from .inputs import Arguments, Binding, arguments_of, name_of
 from .inputs.copying import detached
 from .inputs.deterministic import derived, with_deterministics
 from .inputs.missing import refuse_codes
-from .partitions import is_dask, partitioned
+from .models.formats import is_dask
+from .partitions import partitioned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

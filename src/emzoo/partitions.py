@@ -14,9 +14,9 @@ import pandas as pd
 
 from .errors import DataError, ModelError
 from .inference.streaming.partitions import Partition, has_independent_rows
-from .models.formats import has_index, is_table, plain
+from .models.formats import PANDAS, has_index, is_dask, is_table, plain, positional
 from .models.spread import stride_for
-from .models.tables import MOST_CATEGORIES
+from .models.tables import MOST_CATEGORIES, is_numbering
 
 if TYPE_CHECKING:
     from .inputs import Binding
@@ -45,12 +45,9 @@ def renumbered(number: Callable[[int], Any]) -> Iterator[None]:
         message = re.sub(
             r"(^Row |in row |of row )(\d+)", lambda m: f"{m[1]}{number(int(m[2]))}", str(error), count=1
         )
+        if message.startswith("The index of"):
+            message += " Partitions are paired one by one, so put the rows of each input in the same order."
         raise DataError(message) from None
-
-
-def is_dask(data: Any) -> bool:
-    """Whether this is a Dask collection, without importing Dask."""
-    return hasattr(data, "__dask_graph__")
 
 
 def _by_row(data: Any) -> bool:
@@ -223,16 +220,27 @@ def _pieces(data: Any) -> tuple[list[Any], list[int]]:
     return pieces, list(dask.compute(*map(dask.delayed(len), pieces)))
 
 
-def _stretch(start: int, length: int, *pieces: Any) -> Any:
-    return _rows(_concatenate(pieces) if len(pieces) > 1 else pieces[0], slice(start, start + length))
+def _stretch(start: int, length: int, by_position: bool, *pieces: Any) -> Any:
+    rows = _rows(_concatenate(pieces) if len(pieces) > 1 else pieces[0], slice(start, start + length))
+    return positional(rows) if by_position and has_index(rows) else rows
 
 
-def _cut_like(data: Any, lengths: list[int]) -> list[Any]:
+def _restarts(pieces: list[Any]) -> bool:
+    """Whether each partition numbers its rows from 0, as from files, so that the index pairs nothing."""
+    import dask
+
+    return (
+        len(pieces) > 1
+        and dask.delayed(lambda x: has_index(x) and is_numbering(x.index))(pieces[1]).compute()
+    )
+
+
+def _cut_like(data: Any, lengths: list[int], by_position: bool) -> list[Any]:
     """An input in pieces of these lengths, however it is partitioned itself."""
     data = np.asarray(data) if isinstance(data, list | tuple) else plain(data)
     if not is_dask(data) and not _by_row(data):
         return [data] * len(lengths)
-    if isinstance(data, np.ndarray | pd.Series | pd.DataFrame) and not isinstance(data, np.memmap):
+    if isinstance(data, np.ndarray | PANDAS) and not isinstance(data, np.memmap):
         data = data.copy()  # the fit reads its pieces again, when the caller's may have changed
     pieces, own = _pieces(data) if is_dask(data) else ([data], [len(data)])
     if sum(own) != sum(lengths):
@@ -247,7 +255,9 @@ def _cut_like(data: Any, lengths: list[int]) -> list[Any]:
     for length, end in zip(lengths, accumulate(lengths), strict=True):
         start = end - length
         first, last = np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, end)
-        cut.append(stretch(int(start - edges[first]), length, *pieces[first:last]))
+        cut.append(
+            stretch(int(start - edges[first]), length, by_position and own != lengths, *pieces[first:last])
+        )
     return cut
 
 
@@ -282,7 +292,8 @@ def partitioned(data: Sequence[Any], weights: Any = None, may_map: bool = True) 
     lengths = [length for length in lengths if length]
     if not lengths:
         raise DataError("The data have no rows. Pass some.")
-    inputs = [pieces if x is leader else _cut_like(x, lengths) for x in (*data, weights)]
+    by_position = is_dask(leader) and len(by_row) > 1 and _restarts(pieces)
+    inputs = [pieces if x is leader else _cut_like(x, lengths, by_position) for x in (*data, weights)]
     return Source(
         list(zip(*inputs, strict=True)), lengths, is_dask(leader), data if is_shuffled and are_frames else ()
     )

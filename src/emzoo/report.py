@@ -16,9 +16,8 @@ from .files import atomic_write
 from .fitted import Fit
 from .inputs.arguments import as_argument
 from .models import HiddenMarkov, Model
-from .models.formats import is_table
+from .models.formats import is_dask, is_table
 from .models.tables import by_name, frame
-from .partitions import is_dask
 from .plots import comparison_kinds, kinds_for, plot_comparison, plot_fit, plot_selection
 from .plots.canvas import png
 from .summary import candidate_blocks, comparison_blocks, counted, fit_blocks, fit_title

@@ -140,9 +140,9 @@ def _criteria(fit: "Fit", work: float) -> list[Block]:
             criteria["ICL"] = fit.icl
     listed = ", ".join(f"{name} {x:.2f}" for name, x in criteria.items())
     absent = "" if "ICL" in criteria else " ICL was not computed."
-    names = {"r_hat": "largest R-hat", "ess": "least effective sample size"}
+    names = {"r_hat": "largest R-hat", "ess": "least effective sample size", "pareto_k": "largest Pareto k"}
     checks = {
-        names.get(name, name.replace("_", " ")): f"{x:.3f}" if name == "r_hat" else f"{x:,.0f}"
+        names.get(name, name.replace("_", " ")): f"{x:.3f}" if name in ("r_hat", "pareto_k") else f"{x:,.0f}"
         for name, x in fit.diagnostics.items()
     }
     first, *rest = (", ".join(f"{name} {x}" for name, x in each.items()) for each in (scores, checks))

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError
-from ..models.formats import is_table, plain
+from ..models.formats import is_dask, is_table, plain
 from ..models.tables import as_numbers, shared_tensor
-from ..partitions import is_dask
 
 
 class Arguments(tuple[Any, ...]):
@@ -57,8 +56,8 @@ def _kind_of_list(value: Any) -> str:
         return ""
     try:
         cells = as_numbers(value)
-    except DataError:
-        return ""
+    except DataError:  # a few words among numbers are stray ones, or codes
+        return "i" if sum(isinstance(x, numbers.Real) for x in value) > 0.8 * len(value) else ""
     return cells.dtype.kind
 
 

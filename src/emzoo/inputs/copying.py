@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from ..inference.task import Task
-from ..models.formats import PANDAS
-from ..partitions import Source, is_dask
+from ..models.formats import PANDAS, is_dask
+from ..partitions import Source
 from .arguments import Arguments, as_argument, is_list_of_tables
 from .binding import Binding
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,8 @@ def _listed(codes: Any) -> tuple[Any, ...]:
     return tuple(x for x in codes if x == x)
 
 
-def _numbers(codes: Sequence[Any]) -> np.ndarray:
+@lru_cache
+def _numbers(codes: tuple[Any, ...]) -> np.ndarray:
     """A code is also found after a passage through float32."""
     found = pd.to_numeric(pd.Series(codes, dtype=object), errors="coerce").dropna().to_numpy(float)
     with np.errstate(over="ignore"):
@@ -47,7 +49,7 @@ def _numbers(codes: Sequence[Any]) -> np.ndarray:
     return np.r_[found, rounded[(found % 1 != 0) | (abs(found) > 2**53)]]
 
 
-def _blanked(column: pd.Series, codes: Sequence[Any]) -> pd.Series:
+def _blanked(column: pd.Series, codes: tuple[Any, ...]) -> pd.Series:
     """The same Series if it has none. A column of numbers that was text only for a code becomes numbers."""
     if column.dtype.kind in "iuf":
         found = np.isin(column.to_numpy(float, na_value=np.nan), _numbers(codes))
@@ -167,7 +169,7 @@ def _digests(table: Any) -> Iterator[tuple[int, np.ndarray]]:
             yield j, next(digests((column.to_numpy() if is_numpy else as_numbers(column))[:, None]))
 
 
-def _without(data: Any, codes: Mapping[int, Sequence[Any]]) -> Any:
+def _without(data: Any, codes: Mapping[int, tuple[Any, ...]]) -> Any:
     if (table := _as_table(data)) is None:
         return data
     if isinstance(table, np.ndarray) and table.dtype.kind in "iuf":

@@ -17,6 +17,7 @@ from .arguments import numbers_of
 from .binding import Binding
 
 WEIGHT_TYPES = ("frequency", "sampling")
+NOT_COMPONENTS = "labels must be whole numbers: a component for each row, or -1 where it is unknown."
 
 
 def check_weight_type(weight_type: Any, sample_weight: Any) -> None:
@@ -87,9 +88,12 @@ def labels_for(binding: Binding, data: Sequence[Any], labels: Any) -> Any:
     labels = _by_row(binding, data, labels, "labels", may_lack=True)
     if by_name:
         labels = _class_numbers(frame(labels, width=1).iloc[:, 0], getattr(model, "class_labels"))  # noqa: B009
-    known = numbers_of(labels, "labels").nan_to_num(-1)
+    try:
+        known = numbers_of(labels, "labels").nan_to_num(-1)
+    except DataError:
+        raise DataError(f"{NOT_COMPONENTS} For names, pass pandas.Categorical(names).codes.") from None
     if (known != known.round()).any():
-        raise DataError("labels must be whole numbers: a component for each row, or -1 where it is unknown.")
+        raise DataError(NOT_COMPONENTS)
     return known.long()
 
 
