@@ -208,3 +208,27 @@ def test_select_by_loo_finds_two_groups():
     )
     assert chosen.best.model.k == 2
     assert (chosen.table["loo"] < chosen.table["log_likelihood"]).all()
+
+
+@pytest.mark.skipif(not IS_OLD, reason="ArviZ 1.x has only the log scale")
+@pytest.mark.parametrize("scale", ["deviance", "negative_log"])
+def test_loo_does_not_follow_arvizs_own_scale(weighted, scale):
+    expected = loo(weighted)
+    with az.rc_context({"stats.ic_scale": scale}):
+        assert loo(weighted) == expected
+
+
+def test_a_row_that_the_posterior_hangs_on_is_reported():
+    counts = np.resize([1.0, 0, 2], 12)
+    calm = emzoo.select([ONE_RATE], counts, by="loo", method="vb")
+    assert calm.table["pareto_k"][0] < 0.5 and not calm.best.findings
+    counts[7] = 150
+    with pytest.warns(emzoo.FitWarning, match="pareto-k.*row 7"):
+        found = emzoo.select([ONE_RATE], counts, by="loo", method="vb")
+    assert found.table["pareto_k"][0] > 0.7 and "pareto-k" in found.table["findings"][0]
+
+
+def test_equal_sampling_weights_are_plain_rows():
+    weights = {"sample_weight": np.full(6, 40.0), "weight_type": "sampling"}
+    plain, sampled = (emzoo.fit(ONE_RATE, COUNTS, method="vb", **each) for each in ({}, weights))
+    assert loo(sampled) == pytest.approx(loo(plain))

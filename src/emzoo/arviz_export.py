@@ -1,6 +1,5 @@
 """A posterior in ArviZ's form, and leave-one-out cross-validation from it. Serves ArviZ 0.23 and 1.x."""
 
-import dataclasses
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,12 +11,10 @@ from torch import Tensor
 
 from .errors import DataError, FitWarning, ModelError
 from .inference import queries
-from .inference.reading.probes import FAILURES
+from .inference.diagnosis.findings import Finding
 from .inference.reading.tracing import run, simulate, unwrap
-from .inference.search.subsample import slice_rows
-from .inference.task import Task
-from .inference.tensors import map_tensors
 from .models import Model
+from .units import Units
 
 if TYPE_CHECKING:
     from .fitted import Arrays, Fit
@@ -56,39 +53,10 @@ def _thinned(draws: "Arrays", cells_per_draw: float) -> "Arrays | None":
     return {name: x[:, ::step] for name, x in draws.items()}
 
 
-class _Rows:
-    """The independent units of the data (rows, items or sequences), and how often each occurs."""
-
-    def __init__(self, fit: "Fit", data: tuple[Any, ...]) -> None:
-        self.fit, self.task = fit, fit.task_for(data)
-        self.logs = queries.Fixed(self.task, fit.values).log_prob()
-        weights = torch.ones_like(self.logs) if self.task.weights is None else self.task.weights
-        # A row with nothing observed has probability 1 under every draw, on which ArviZ fails.
-        self.counts = (weights * (self.logs.abs() > 1e-12)).numpy()
-        self.is_whole = bool((self.counts == self.counts.round()).all())
-        self.splits = self._splits()
-
-    def _splits(self) -> bool:
-        """Whether the program runs on any of its rows alone, and gives them the same densities."""
-        ends = torch.tensor([len(self.logs) - 1, 0, 0])
-        try:
-            return torch.allclose(queries.Fixed(self._on(ends), self.fit.values).log_prob(), self.logs[ends])
-        except (*FAILURES, IndexError):
-            return False
-
-    def _on(self, rows: Tensor) -> Task:
-        args = slice_rows(self.task.args, rows, len(self.logs))
-        labels = map_tensors(lambda x: x[rows], self.task.labels)
-        return dataclasses.replace(self.task, args=args, labels=labels, weights=None)
-
-    def args(self, rows: np.ndarray) -> Sequence[Any]:
-        """The program's arguments for these rows; all of them, if it cannot run on some alone."""
-        return self._on(torch.from_numpy(rows)).args if self.splits else self.task.args
-
-    def log_likelihood(self, draws: "Arrays", rows: np.ndarray) -> np.ndarray:
-        """[chain, draw, row], with the latents summed out."""
-        task, kept = (self._on(torch.from_numpy(rows)), slice(None)) if self.splits else (self.task, rows)
-        return queries.pointwise_log_likelihood(task, _site_values(self.fit, draws)).numpy()[..., kept]
+def _log_likelihood(units: Units, draws: "Arrays", rows: np.ndarray) -> np.ndarray:
+    """[chain, draw, row], with the latents summed out."""
+    task, kept = (units.take(rows), slice(None)) if units.are_separable else (units.task, rows)
+    return queries.pointwise_log_likelihood(task, _site_values(units.fit, draws)).numpy()[..., kept]
 
 
 def _site_values(fit: "Fit", draws: "Arrays") -> dict[str, Tensor]:
@@ -156,29 +124,32 @@ def _groups(fit: "Fit", data: tuple[Any, ...]) -> dict[str, Group]:
     if not data and (fit.task is None or fit.task.partitions is not None):
         _leave_out(by_row, "this fit does not hold its data in memory. Pass them to to_arviz.")
         return groups
-    units = _Rows(fit, data)
-    if not units.is_whole:
-        _leave_out(by_row, "a fractional sample_weight is no number of rows. Pass unweighted data.")
+    units = Units(fit, data)
+    if units.counts is None:
+        _leave_out(by_row, "a fractional or sampling weight is no number of rows. Pass unweighted data.")
         return groups
     cells = sum(x.size for x in _observed(fit, units.task.args).values())
     kept = _thinned(draws, max(len(units.counts), cells) * max(1, units.counts.mean()))
     if kept is None:
         _leave_out(by_row, "the data are too long. Pass some of the rows, or use select(by='loo').")
         return groups
-    rows = np.arange(len(units.counts)).repeat(units.counts.astype(int))
-    args = units.args(rows)
+    rows = np.arange(len(units.counts)).repeat(units.counts)
+    args = units.take(rows).args if units.are_separable else units.task.args
     observed = _observed(fit, args)
     axes = {name: _data_axes(fit, name, x, len(rows)) for name, x in observed.items()}
     site = next(iter(observed)) if len(observed) == 1 else "rows"
     groups = {
         "posterior": _posterior(fit, kept),
-        "log_likelihood": {site: (units.log_likelihood(kept, rows), {**_DRAW_AXES, "row": None})},
+        "log_likelihood": {site: (_log_likelihood(units, kept, rows), {**_DRAW_AXES, "row": None})},
     }
     if not observed:
         return groups
     groups["observed_data"] = {name: (x, axes[name]) for name, x in observed.items()}
     try:
         replicates = _predictive(fit, args, kept, observed)
+    except ModelError as error:
+        _leave_out("predictive draws", str(error))
+        return groups
     except NotImplementedError:
         _leave_out("predictive draws", "an observed distribution cannot be sampled. Give it a sample method.")
         return groups
@@ -225,23 +196,41 @@ def to_arviz(fit: "Fit", *data: Any) -> Any:
     return _container(_groups(fit, data))
 
 
-def _left_out_densities(posterior: Group, logs: np.ndarray) -> np.ndarray:
-    """Each row's log predictive density given the other rows, by ArviZ's smoothed importance sampling."""
+def _left_out(posterior: Group, logs: np.ndarray) -> np.ndarray:
+    """[2, row]: the log predictive density given the other rows, by ArviZ's PSIS; and its Pareto k."""
     import arviz
 
     # ArviZ fails on a row whose density no parameter affects; leaving it out changes nothing.
-    densities, varies = logs[0, 0].copy(), np.ptp(logs, axis=(0, 1)) > 1e-10
+    found, varies = np.stack([logs[0, 0], np.zeros(logs.shape[2])]), np.ptp(logs, axis=(0, 1)) > 1e-10
     if varies.any():
         pointwise: Group = {"rows": (logs[..., varies], {**_DRAW_AXES, "row": None})}
-        found = arviz.loo(_container({"posterior": posterior, "log_likelihood": pointwise}), pointwise=True)
-        densities[varies] = found.loo_i if _is_old(arviz) else found.elpd_i
-    return densities
+        exported = _container({"posterior": posterior, "log_likelihood": pointwise})
+        scale = {"scale": "log"} if _is_old(arviz) else {}  # or else its rcParams decide
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Pareto")  # that becomes a finding
+            result = arviz.loo(exported, pointwise=True, **scale)
+        found[:, varies] = result.loo_i if _is_old(arviz) else result.elpd_i, result.pareto_k
+    return found
+
+
+def _note_pareto_k(fit: "Fit", rows: np.ndarray, shapes: np.ndarray, draws: int) -> None:
+    """The limit is that of Vehtari, Simpson, Gelman, Yao and Gabry (2024), as in ArviZ."""
+    shapes, limit = np.nan_to_num(shapes, nan=math.inf, posinf=math.inf), min(0.7, 1 - 1 / math.log10(draws))
+    fit.diagnostics = fit.diagnostics | {"pareto_k": float(shapes.max())}
+    fit.findings = [finding for finding in fit.findings if finding.code != "pareto-k"]
+    if count := int((shapes > limit).sum()):
+        message = (
+            f"LOO is unreliable: Pareto k is above {limit:.2f} for {count} of {len(rows)} rows, and is "
+            f"{shapes.max():.2f} for row {rows[shapes.argmax()]}. Check that row, or use by='cv'."
+        )
+        fit.findings.append(Finding("pareto-k", message))
 
 
 def loo(fit: "Fit") -> tuple[float, float]:
     """The total leave-one-out log predictive density and its standard error, for data of any length.
 
-    A row of weight w counts as w rows, each left out in turn.
+    A row of weight w counts as w rows, each left out in turn. The largest Pareto k goes into
+    `fit.diagnostics`, and into `fit.findings` if it is too large.
 
     >>> import emzoo
     >>> from emzoo.models import GaussianMixture
@@ -250,23 +239,24 @@ def loo(fit: "Fit") -> tuple[float, float]:
     >>> found.log_likelihood - 10 < elpd < found.log_likelihood
     True
     """
-    draws, units = _draws(fit), _Rows(fit, ())
-    if not units.is_whole or units.counts.sum() < 2:
+    draws, units = _draws(fit), Units(fit)
+    if units.counts is None or units.counts.sum() < 2:
         raise DataError(
             "LOO leaves out one whole row or sequence at a time, so it needs at least two of them, and "
-            "whole numbers as sample_weight. Use by='bic'."
+            "whole numbers as sample_weight, not sampling weights. Use by='cv' or 'bic'."
         )
     rows = units.counts.nonzero()[0]
-    kept = draws if units.splits else _thinned(draws, len(units.counts))
+    kept = draws if units.are_separable else _thinned(draws, len(units.counts))
     if kept is None:
         raise DataError(
             f"LOO would hold over {MOST_CELLS:,} densities at once, since the program cannot run on a part "
             "of its data. Use by='cv' or 'bic'."
         )
     # ArviZ makes several copies of each block.
-    blocks = math.ceil(8 * len(rows) * math.prod(_shape(kept)) / MOST_CELLS) if units.splits else 1
+    blocks = math.ceil(8 * len(rows) * math.prod(_shape(kept)) / MOST_CELLS) if units.are_separable else 1
     posterior, counts = _posterior(fit, kept), units.counts[rows]
-    pieces = (units.log_likelihood(kept, block) for block in np.array_split(rows, blocks))
-    densities = np.concatenate([_left_out_densities(posterior, logs) for logs in pieces])
-    variance = np.cov(densities, fweights=counts.astype(int))
+    pieces = (_log_likelihood(units, kept, block) for block in np.array_split(rows, blocks))
+    densities, shapes = np.hstack([_left_out(posterior, logs) for logs in pieces])
+    _note_pareto_k(fit, rows, shapes, math.prod(_shape(kept)))
+    variance = np.cov(densities, fweights=counts)
     return float(counts @ densities), math.sqrt(counts.sum() * variance)

@@ -1,32 +1,32 @@
 """`select`: fit several candidates and choose one."""
 
-import dataclasses
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from .bootstrap import bootstrap
+from .arviz_export import loo
+from .bootstrap import LEVEL, bootstrap, check_test
+from .cross_validation import cross_validated, split
 from .errors import DataError, ModelError
 from .fitted import Fit
-from .fitting import options_from, run, warn
+from .fitting import default_method, run, split_options, warn
+from .inference.diagnosis.findings import Finding
 from .inference.task import Options
-from .inputs import name_of, prepare
+from .inputs import arguments_of, name_of, prepare
 from .progress import progress_bar
+from .units import Units
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CRITERIA = {"bic": "lower", "aic": "lower", "icl": "lower", "cv": "higher", "loo": "higher", "lrt": "test"}
-LEVEL = 0.05
-_SCORES_OF_EVERY_FIT = ("log_likelihood", "n_params", "aic", "bic", "icl")
 
 
 @dataclass(repr=False)
@@ -66,41 +66,53 @@ class Selection:
         return selection_html(self)
 
 
-def cross_validated(fit: Fit, options: Options, folds: int) -> float:
-    """The total held-out log likelihood. A fold is held out by giving it no weight."""
-    task, random = fit.task_for(()), np.random.default_rng(options.seed)
-    units = len(fit.log_prob())
-    weights = np.ones(units) if task.weights is None else task.weights.numpy()
-    if task.weights is not None and (weights == weights.round()).all():
-        held_out = random.multinomial(weights.astype(int), [1 / folds] * folds).T.astype(float)
-    elif units >= folds:
-        held_out = (random.permutation(units) % folds == np.arange(folds)[:, None]) * weights
-    else:
-        raise DataError(
-            f"{folds} folds need {folds} independent rows or sequences, but there are {units}. Use by='bic'."
-        )
-    total = 0.0
-    for held in held_out:
-        rest = dataclasses.replace(task, weights=torch.from_numpy(weights - held))
-        logs = run(fit.binding, rest, None, fit.method, options).predictive_log_prob()
-        total += float(logs[held > 0] @ held[held > 0])
-    return total
-
-
 def _described(model: Any) -> dict[str, Any]:
     settings = {name: getattr(model, name) for name in ("k", "covariance") if hasattr(model, name)}
     return {"model": name_of(model)} | settings
 
 
-def _costly_scores(fit: Fit, by: str, options: Options, folds: int) -> dict[str, float]:
-    """The criterion asked for, if it is not one that every fit has."""
-    if by == "cv":
-        return {"cv": cross_validated(fit, options, folds)}
-    if by == "loo":
-        from .arviz_export import loo
+@dataclass
+class _Scorer:
+    """Gives every candidate its scores on the same terms."""
 
-        return dict(zip(("loo", "loo_error"), loo(fit), strict=True))
-    return {}
+    by: str
+    options: Options
+    folds: int
+    splits: dict[int, np.ndarray] = field(default_factory=dict)
+    """By the number of units, which is the same unless one candidate reads rows and another sequences."""
+
+    def __call__(self, fit: Fit) -> dict[str, float]:
+        if math.isnan(fit.log_likelihood):
+            raise ModelError(
+                f"{fit.name} has continuous latents, which '{fit.method}' does not integrate out, so there "
+                "is no likelihood to choose by. Use emzoo.fit on each candidate."
+            )
+        scores = {name: getattr(fit, name) for name in ("log_likelihood", "n_params", "aic", "bic", "icl")}
+        if self.by == "cv":
+            if len(units := Units(fit)) not in self.splits:
+                self.splits[len(units)] = split(units, self.folds, self.options.seed)
+            scores["cv"] = cross_validated(fit, self.options, self.splits[len(units)])
+        if self.by == "loo":
+            scores["loo"], scores["loo_error"] = loo(fit)
+            scores["pareto_k"] = fit.diagnostics["pareto_k"]
+        return scores
+
+
+def _common_method(models: list[Callable[..., Any]], by: str) -> str:
+    """Scores compare only under one method."""
+    defaults = {default_method(model) for model in models}
+    if by == "loo":
+        return "nuts"
+    return defaults.pop() if len(defaults) == 1 and by != "lrt" else "em"
+
+
+def _not_compared(best: Fit, fits: list[Fit | None], table: pd.DataFrame) -> list[Finding]:
+    """The largest of the candidates that were fitted may have won only for want of a rival."""
+    failed = table[table["reason"] != ""]
+    if failed.empty or any(fit and fit.n_params > best.n_params for fit in fits):
+        return []
+    name, reason = failed.iloc[0][["model", "reason"]]
+    return [Finding("not-compared", f"No larger candidate was compared with this one. {name}: {reason}")]
 
 
 def _choose_by_test(table: pd.DataFrame, fits: list[Fit | None], options: Options, replicates: int) -> int:
@@ -124,17 +136,19 @@ def select(
     replicates: int = 99,
     fixed: Mapping[str, Any] | None = None,
     sample_weight: Any = None,
+    weight_type: str | None = None,
     labels: Any = None,
+    missing: Any = None,
     device: Any = None,
     progress: bool | None = None,
     **options: Any,
 ) -> Selection:
-    """Fit every candidate and choose the best. Other options are those of `fit`.
+    """Fit every candidate and choose the best. Other options and keywords are as for `fit`.
 
     Args:
         by: "bic", "aic" or "icl"; "cv", the held-out log likelihood over `folds`; "loo", ArviZ's estimate of
             it from a posterior; or "lrt", bootstrap tests at the 5% level of each candidate against the next.
-        method: "em" by default, and "nuts" for "loo".
+        method: by default the candidates' own, if they agree; "em" for "lrt", and "nuts" for "loo".
 
     >>> import emzoo
     >>> from emzoo.models import GaussianMixture
@@ -142,25 +156,31 @@ def select(
     2
     """
     models = [models] if callable(models) else list(models)
-    settings = options_from(options)
+    settings, keywords = split_options(options)
     if by not in CRITERIA or not models or not isinstance(folds, numbers.Integral) or folds < 2:
         raise ModelError(
             "select needs some models, a whole number of folds from 2 up, and by as one of: "
             f"{', '.join(CRITERIA)}."
         )
-    method = method or ("nuts" if by == "loo" else "em")
+    method = method or _common_method(models, by)
+    if by == "lrt":
+        check_test(replicates, method)
+    data, scores_of = arguments_of(data, keywords), _Scorer(by, settings, folds)
+    reading = {"weight_type": weight_type, "missing": missing}
     rows, errors = [], []
     fits: list[Fit | None] = []
     with progress_bar("select", progress, len(models), "models") as on_step:
         for model in models:
-            row = _described(model)
+            row, task = _described(model), None
             try:
-                fit = run(*prepare(model, data, fixed, sample_weight, labels, device), data, method, settings)
-                row |= {name: getattr(fit, name) for name in _SCORES_OF_EVERY_FIT}
-                row |= _costly_scores(fit, by, settings, folds)
+                binding, task = prepare(model, data, fixed, sample_weight, labels, device, **reading)
+                fit = run(binding, task, data, method, settings)
+                row |= scores_of(fit)
                 row |= {"findings": ", ".join(finding.code for finding in fit.findings), "reason": ""}
                 fits.append(fit)
             except (DataError, ModelError) as error:
+                if task is None and not isinstance(error, ModelError):
+                    raise  # The data are at fault, though a model with one component may not notice.
                 row |= {"findings": "", "reason": str(error)}
                 fits.append(None)
                 errors.append(error)
@@ -177,5 +197,7 @@ def select(
     table = table[[name for name in table if name not in ("findings", "reason")] + ["findings", "reason"]]
     best = fits[chosen]
     assert best is not None
+    best.findings += _not_compared(best, fits, table)
+    table.loc[chosen, "findings"] = ", ".join(finding.code for finding in best.findings)
     warn(best)
     return Selection(best, table.assign(best=table.index == chosen), fits, by)
