@@ -2,16 +2,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PINS := constraints.txt
 TYPED := build/typed
 
-.PHONY: demo test lint bench
+.PHONY: demo test oldest lint bench
 
-demo: $(VENV)/.installed-dev
+demo: $(VENV)/.installed
 	$(BIN)/emzoo compare three-coin three-coin
 	$(BIN)/emzoo compare gaussian exercise-9.3 -k 2
 
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 $(ONLY)
+
+# The demo and the tests, with each lower bound of pyproject.toml but torch's as a pin. ONLY=... picks tests.
+oldest:
+	mkdir -p build
+	grep -oE '"[][a-z,-]+>=[0-9.]+' pyproject.toml | grep -v torch | sed -E 's/"|\[.*\]//g; s/>=/==/' \
+		| cat constraints.txt - > build/oldest.txt
+	$(MAKE) test demo VENV=$(VENV)-oldest PINS=build/oldest.txt
 
 # mypy cannot follow the package-dir mapping of pyproject.toml, so it reads links laid out as installed.
 lint: $(VENV)/.installed-dev
@@ -27,8 +35,14 @@ bench: $(VENV)/.installed-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/speed.py
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/optima.py
 
+# Where the pinned torch has no wheel, the first command fails and the second takes another release.
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	-$(BIN)/python -m pip install --no-deps -r constraints.txt
+	$(BIN)/python -m pip install -e .
+	touch $@
+
 $(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install -c constraints.txt -e ".[$*]"
+	$(BIN)/python -m pip install -c $(PINS) -e ".[$*]"
 	touch $@
 
 $(BIN)/pip:

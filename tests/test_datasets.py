@@ -1,6 +1,8 @@
 """The bundled tables hold the right numbers and are all credited."""
 
 import dataclasses
+import re
+from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -83,3 +85,12 @@ def test_a_description_is_frozen():
 def test_an_unknown_name_lists_the_known_ones(function):
     with pytest.raises(DataError, match="'irises'.*three-coin.*earthquakes"):
         function("irises")
+
+
+def test_every_licence_that_a_data_set_names_has_its_text_beside_the_data():
+    titles = {"GPL-2": "Version 2, June 1991", "GPL-3": "Version 3, 29 June 2007", "BSD-3-Clause": "hmmlearn"}
+    licences = " ".join(datasets.describe(name).licence for name in datasets.names()).replace(" >= ", "-")
+    named = set(re.findall(r"[A-Z]{2,}[\w.-]*", licences))
+    assert named == titles.keys()
+    for name in named:
+        assert titles[name] in (resources.files(datasets) / "licences" / f"{name}.txt").read_text()
