@@ -56,13 +56,14 @@ def in_order(
         raise DataError(f"The index of {title} repeats a label and differs from {whose}. {remedy}")
     places = own.get_indexer(rows) if own.nlevels == rows.nlevels else np.full(len(rows), -1)
     lacks = places < 0
-    if lacks.all() or (lacks.any() and (not may_lack or is_numbering(own))):
+    if lacks.all() or (lacks.any() and not may_lack):
         raise DataError(
             f"The index of {title} lacks {rows[lacks].tolist()[0]!r}, which is among {whose}. {remedy}"
         )
     # Rows that were numbered afresh no longer say where they came from.
     is_reset = is_numbering(rows) and not are_ids and len(own) > (~lacks).sum()
-    if is_reset or (is_numbering(own) and len(own) == len(rows) and not rows.is_unique):
+    is_misfit = lacks.any() and (not are_ids or len(own) >= len(rows))
+    if is_reset or (is_numbering(own) and (is_misfit or (len(own) == len(rows) and not rows.is_unique))):
         raise DataError(
             f"The index of {title} differs from {whose}, and one of them only numbers its rows from 0, as "
             f"after reset_index, so the rows cannot be paired safely. {remedy}"

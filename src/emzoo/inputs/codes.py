@@ -8,8 +8,9 @@ BLOCK = 2**20
 KEPT = 500
 """So many of a block's values stand for it."""
 FEW_CATEGORIES = 12
-FAR, VERY_FAR = 3, 20
+APART, FAR, VERY_FAR = 1.5, 3, 20
 """How many times the range of the other values a code lies beyond them."""
+REPEATED = 3
 
 _NINES = np.array([10.0**digits - 1 for digits in range(3, 11)])
 _LONG = np.concatenate(
@@ -35,19 +36,24 @@ def digests(x: np.ndarray) -> Iterator[np.ndarray]:
     ends = np.array([[_extreme(block, np.fmin), _extreme(block, np.fmax)] for block in blocks], dtype=float)
     is_suspect = np.isin(ends[:, 0], _CODES) | np.isin(ends[:, 1], _CODES)
     for j in range(x.shape[1]):
-        pieces = [ends[:, :, j].ravel()]
-        for block, has_code in zip(blocks, is_suspect[:, j], strict=True):
-            values = block[:, j]
-            if has_code:
-                values = np.unique(values[values == values])
-                pieces += [values[:KEPT], values[-KEPT:]]
-            pieces.append(values[:: len(values) // KEPT + 1])
+        pieces = [
+            _distinct(block[:, j]) if has_code else np.r_[own, block[:: len(block) // KEPT + 1, j]]
+            for block, own, has_code in zip(blocks, ends[:, :, j], is_suspect[:, j], strict=True)
+        ]
         yield np.concatenate(pieces, dtype=float)
+
+
+def _distinct(column: np.ndarray) -> np.ndarray:
+    """Those at both ends and some between, each a few times if it is repeated."""
+    values, counts = np.unique(column[column == column], return_counts=True)
+    counts = counts.clip(max=REPEATED)
+    counts[KEPT:-KEPT][np.arange(len(counts[KEPT:-KEPT])) % (len(values) // KEPT + 1) > 0] = 0
+    return values.repeat(counts)
 
 
 def codes_among(digest: np.ndarray, may_be_categories: bool) -> list[float]:
     """The values that look like a code, and stand far apart from all the others."""
-    values = np.unique(digest[np.isfinite(digest)])
+    values, counts = np.unique(digest[np.isfinite(digest)], return_counts=True)
     if not len(values) or not np.isin(values[[0, -1]], _CODES).any():
         return []
     is_code = np.isin(values, _CODES)
@@ -56,16 +62,16 @@ def codes_among(digest: np.ndarray, may_be_categories: bool) -> list[float]:
         return []
     low, high = body[0], body[-1]
     gaps = np.maximum(codes - high, low - codes) / (high - low)
-    if len(body) <= FEW_CATEGORIES and low in (0, 1) and (np.diff(body) == 1).all():
-        return codes[(gaps > FAR) | (codes < 0)].tolist()
-    if len(body) <= FEW_CATEGORIES and (np.diff(body) == 1).all():
-        return codes[gaps > FAR].tolist()
-    if len(body) < 4 or (may_be_categories and len(body) <= FEW_CATEGORIES):
+    is_few = len(body) <= FEW_CATEGORIES
+    if is_few and (np.diff(body) == 1).all():
+        return codes[(gaps > FAR) | ((codes < 0) & (low in (0, 1)))].tolist()
+    if len(body) < 4 or (is_few and may_be_categories):
         return []
-    # A heavy tail has gaps of its own: in proportion, a code is further out than the tail is from the middle.
-    middle, ends = np.median(abs(body)), np.where(codes > 0, high, low)
-    is_far = (gaps > VERY_FAR) | ((gaps > FAR) & (abs(codes) * middle > ends**2))
     # Among values that are never negative, the sign itself sets a code apart.
-    is_far |= (low >= 0) & ((codes <= -99) | ((codes < 0) & (gaps > 0.5)))
-    is_far |= (codes <= -99) & (gaps > 1.5) & (abs(codes) > 5 * abs(low))
+    is_far = (gaps > VERY_FAR) | ((low >= 0) & ((codes <= -99) | ((codes < 0) & (gaps > 0.5))))
+    if not is_few:  # a short list of prices or doses has wide gaps
+        # So has a heavy tail, but in proportion a code is further out than the tail is from the middle.
+        ends = np.where(codes > 0, high, low)
+        is_far |= (gaps > FAR) & (abs(codes) * np.median(abs(body)) > ends**2)
+        is_far |= (gaps > APART) & ((counts[is_code] >= REPEATED) | (codes <= -99) | (codes > 9000))
     return codes[is_far].tolist() if np.isin(codes[is_far], _CLEAR).any() else []
