@@ -15,53 +15,23 @@ import torch
 from torch import Tensor
 
 from . import sampling
-from .augmenting import augmented
+from .answers import Arrays, arrays, ask, augmented, by_row, reported
 from .errors import ModelError
 from .inference import queries
 from .inference.diagnosis.findings import Finding
 from .inference.methods import METHODS
 from .inference.task import Result, Task
-from .inference.tensors import own_autograd
 from .inputs import Arguments, Binding, arguments_of, name_of
 from .inputs.copying import detached
 from .inputs.deterministic import derived, with_deterministics
-from .inputs.missing import refuse_codes
 from .models.formats import is_dask
 from .partitions import partitioned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Arrays = dict[str, np.ndarray]
 LEAST_NEW_CODE = 997
 """A few new rows can make 99 look far off, so in them only the longer codes are refused."""
-
-
-def _arrays(values: dict[str, Tensor]) -> Arrays:
-    return {name: x.detach().numpy().copy() for name, x in values.items()}
-
-
-def _reported(
-    binding: Binding, task: Task, params: dict[str, Tensor], draws: dict[str, Tensor] | None
-) -> tuple[Arrays, Arrays | None]:
-    """The estimates and the draws, each after what the model derives from them."""
-    params = derived(binding, task.args, params) | params
-    if draws is None:
-        return _arrays(params), None
-    draws = derived(binding, task.args, draws, axes=2) | draws
-    return _arrays(params | {name: draws[name].mean((0, 1)) for name in binding.deterministic}), _arrays(
-        draws
-    )
-
-
-def _array(question: Callable[..., Tensor], model: queries.Fixed, *_: Any, **options: Any) -> np.ndarray:
-    return question(model, **options).contiguous().numpy()
-
-
-def _ask(answer: Any, binding: Binding, params: Any, device: Any, *data: Any, args: Any = None) -> Any:
-    with own_autograd():
-        task = Task(binding.program, binding.encode(*data) if args is None else args, device=device)
-        return answer(queries.Fixed(task, params), binding, data)
 
 
 @dataclass(repr=False, eq=False)
@@ -117,7 +87,7 @@ class Fit:
     ) -> "Fit":
         """From a method's result. `began` is `time.perf_counter()` at the start of the fit."""
         binding = with_deterministics(binding, task.args, result.params)
-        params, draws = _reported(binding, task, result.params, result.draws)
+        params, draws = reported(binding, task, result.params, result.draws)
         if isinstance(data, Arguments):
             binding, task, data = detached(binding, task, data)
         return cls(
@@ -203,8 +173,8 @@ class Fit:
             return self.binding, self.binding.data_among(self.data)
         binding, data = self.binding.called_with(data, keywords)
         data = [*arguments_of(data)]
-        if binding.missing is None and not any(map(is_dask, data)):
-            refuse_codes([binding.digests(*data)], self.model, LEAST_NEW_CODE)
+        if not any(map(is_dask, data)):
+            binding.check_codes(data, LEAST_NEW_CODE)
         return binding, data
 
     def task_for(self, data: Sequence[Any], keywords: Mapping[str, Any] | None = None) -> Task:
@@ -225,7 +195,7 @@ class Fit:
         task = self.task_for(())
         moved = queries.relabelled(task, batch, reference.values)
         drawn = {name: x[1:].reshape(draws[name].shape) for name, x in moved.items()} if self.draws else None
-        self.params, self.draws = _reported(self.binding, task, {n: x[0] for n, x in moved.items()}, drawn)
+        self.params, self.draws = reported(self.binding, task, {n: x[0] for n, x in moved.items()}, drawn)
         self.remembered.pop("standard_errors", None)
 
     def _per_row(self, data: Sequence[Any], keywords: Mapping[str, Any], answer: Callable[..., Any]) -> Any:
@@ -233,25 +203,25 @@ class Fit:
         task = self.task
         if not data and not keywords and task and task.partitions is None:
             own = self.binding.data_among(self.data or ())
-            return _ask(answer, self.binding, self.values, task.device, *own, args=task.args)
+            return ask(answer, self.binding, self.values, task.device, *own, args=task.args)
         binding, data = self._called_with(data, keywords)
-        ask = partial(_ask, answer, binding, self.values, task.device if task else torch.device("cpu"))
+        each = partial(ask, answer, binding, self.values, task.device if task else torch.device("cpu"))
         source = partitioned(data)
-        return source.per_row(ask) if source and source.suits(binding, self.values) else ask(*data)
+        return source.per_row(each) if source and source.suits(binding, self.values) else each(*data)
 
     def predict(self, *data: Any, site: str | None = None, **keywords: Any) -> np.ndarray:
         """The most probable component of each row or item; for a chain, Viterbi's path.
 
         Here and below, `keywords` are arguments of your own function, or `missing` for these data.
         """
-        return self._per_row(data, keywords, partial(_array, queries.Fixed.components, site=site))
+        return self._per_row(data, keywords, partial(by_row, queries.Fixed.components, site=site))
 
     def predict_proba(
         self, *data: Any, site: str | None = None, filtered: bool = False, **keywords: Any
     ) -> np.ndarray:
         """Each row's component probabilities. A chain's are smoothed, or `filtered` on the past alone."""
         question = queries.Fixed.filtered if filtered else queries.Fixed.probabilities
-        return self._per_row(data, keywords, partial(_array, question, site=site))
+        return self._per_row(data, keywords, partial(by_row, question, site=site))
 
     def augment(self, data: Any = None, *more: Any, site: str | None = None, **keywords: Any) -> pd.DataFrame:
         """`predict` and `predict_proba` as a table, with the data's index or the items' ids."""
@@ -259,7 +229,7 @@ class Fit:
 
     def log_prob(self, *data: Any, **keywords: Any) -> np.ndarray:
         """The log density of each row, item or sequence at `params`, with the latents summed out."""
-        return self._per_row(data, keywords, partial(_array, queries.Fixed.log_prob))
+        return self._per_row(data, keywords, partial(by_row, queries.Fixed.log_prob))
 
     def pointwise_log_likelihood(self, *data: Any, **keywords: Any) -> np.ndarray:
         """As `log_prob`, at every posterior draw: [chain, draw, row]. A point estimate is one draw."""
@@ -302,7 +272,7 @@ class Fit:
         priors = METHODS[self.method].uses_priors
         found = self._remember(
             "standard_errors",
-            lambda task: _arrays(
+            lambda task: arrays(
                 queries.standard_errors(task, self.values, priors, partial(derived, self.binding, task.args))
             ),
         )

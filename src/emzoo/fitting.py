@@ -104,14 +104,6 @@ def split_options(given: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
     return options, {name: x for name, x in given.items() if name not in known}
 
 
-def options_from(given: Mapping[str, Any]) -> Options:
-    """Those options, where the program takes none."""
-    options, unknown = split_options(given)
-    if unknown:
-        raise ModelError(f"There is no option '{min(unknown)}'.")
-    return options
-
-
 def check_options(options: Options) -> None:
     """Refuse an option whose value no method could use."""
     for name, most in LARGEST_COUNTS.items():

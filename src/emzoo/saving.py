@@ -8,10 +8,11 @@ from contextlib import suppress
 from typing import Any
 
 from . import __version__
+from .answers import Arrays
 from .archive import FilePath, damaged, read_archive, write_archive
 from .errors import DataError, ModelError
 from .estimates import WORK, is_quick, spreads_of
-from .fitted import Arrays, Fit
+from .fitted import Fit
 from .inference.diagnosis.findings import Finding
 from .inference.methods import METHODS
 from .inputs import Binding

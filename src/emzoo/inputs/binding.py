@@ -16,7 +16,7 @@ from ..models.formats import is_table, plain
 from ..models.tables import by_name, column_names
 from .alignment import paired
 from .arguments import ByKeyword, as_argument, numbers_of, settings_among
-from .missing import Cells, Codes, Digests, codes_from
+from .missing import Cells, Codes, Digests, codes_from, refuse_codes
 
 Names = Sequence[str] | None
 OPTIONS = (
@@ -189,6 +189,11 @@ class Binding:
             else None
         )
         return {name: x for name, x in found.items() if used is None or name in used}
+
+    def check_codes(self, data: Sequence[Any], least: float = 0) -> None:
+        """Unless `missing` was given, refuse what is plainly a code as large as `least`."""
+        if self.missing is None:
+            refuse_codes([self.digests(*data)], self.model, least, self._cells(data))
 
     def encode(self, *data: Any) -> tuple[Any, ...]:
         """The program's arguments for these data, with named columns in the order that was bound."""

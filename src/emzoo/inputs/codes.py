@@ -63,7 +63,7 @@ def codes_among(digest: np.ndarray, may_be_categories: bool) -> list[float]:
     low, high = body[0], body[-1]
     gaps = np.maximum(codes - high, low - codes) / (high - low)
     is_few = len(body) <= FEW_CATEGORIES
-    if is_few and (np.diff(body) == 1).all():
+    if is_few and (body % 1 == 0).all() and high - low < 1.25 * len(body):  # a run, perhaps with a hole
         return codes[(gaps > FAR) | ((codes < 0) & (low in (0, 1)))].tolist()
     if len(body) < 4 or (is_few and may_be_categories):
         return []

@@ -147,6 +147,14 @@ class Cells:
                         found.setdefault((column_names(piece) or names)[j], []).append(digest)
         return found
 
+    def where(self, name: str, codes: Sequence[float]) -> str:
+        """The first row in which the column holds one of the codes, for a message."""
+        for data, names in zip(self.data, self.names(), strict=True):
+            if name in names and len(pieces := self._pieces(data)) == 1:
+                found = pd.DataFrame(_as_table(pieces[0]), copy=False).iloc[:, names.index(name)].isin(codes)
+                return f" (first in row {found.argmax()})"
+        return ""
+
 
 def _joined(pieces: list[Any]) -> list[Any]:
     """Many short sequences as one, which is far quicker to look through."""
@@ -191,20 +199,22 @@ def _without(data: Any, codes: Mapping[int, tuple[Any, ...]]) -> Any:
     return table
 
 
-def refuse_codes(parts: Iterable[Digests], model: Any, least: float = 0) -> None:
+def refuse_codes(parts: Iterable[Digests], model: Any, least: float = 0, cells: Cells | None = None) -> None:
     """Refuse the first column with a code as large as `least`. `parts` are of some rows each."""
+    may_be_categories = isinstance(model, Model) and model.takes_labels and len(model.inputs) == 1
     joined: Digests = {}
     for part in parts:
         for name, pieces in part.items():
             joined.setdefault(name, []).extend(pieces)
     for name, pieces in joined.items():
         values = np.concatenate(pieces)
-        codes = codes_among(values, getattr(model, "takes_labels", False))
+        codes = codes_among(values, may_be_categories)
         if codes and max(map(abs, codes)) >= least:
             listed = ", ".join(f"{round(x, 2):.12g}" for x in codes)
+            where = cells.where(name, codes) if cells else ""
             others = values[~np.isin(values, codes)]
             raise DataError(
                 f"Column '{name}' holds {listed}, far from its other values ({np.nanmin(others):.6g} to "
-                f"{np.nanmax(others):.6g}), as a code for a missing cell would be. Pass missing=[{listed}] "
-                "if it is one, or missing=[] if it is a real value."
+                f"{np.nanmax(others):.6g}), as a code for a missing cell would be{where}. "
+                f"Pass missing=[{listed}] if it is one, or missing=[] if it is a real value."
             )

@@ -92,8 +92,7 @@ def _in_memory(
 
     def under(weights: Tensor | None) -> Prepared:
         binding = unbound.bound(data, weights)
-        if binding.missing is None:
-            refuse_codes([binding.digests(*data)], binding.model)
+        binding.check_codes(data)
         return binding, replace(_task(binding, data, fixed), weights=weights)
 
     if weights is None or weight_type == "frequency" or (weight_type is None and are_whole(weights)):

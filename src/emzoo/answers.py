@@ -1,15 +1,49 @@
-"""A fit's labels and probabilities as a table, under the index or the ids of the data."""
+"""From the engine's tensors to what a fit hands out: arrays, and tables under the index of the data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from .inference.queries import Fixed
+from .inference.task import Task
+from .inference.tensors import own_autograd
 from .inputs import Binding
 from .inputs.alignment import index_of
+from .inputs.deterministic import derived
 from .models import Model
+
+Arrays = dict[str, np.ndarray]
+
+
+def arrays(values: dict[str, Tensor]) -> Arrays:
+    """A copy of each, in NumPy."""
+    return {name: x.detach().numpy().copy() for name, x in values.items()}
+
+
+def reported(
+    binding: Binding, task: Task, params: dict[str, Tensor], draws: dict[str, Tensor] | None
+) -> tuple[Arrays, Arrays | None]:
+    """The estimates and the draws, each after what the model derives from them."""
+    params = derived(binding, task.args, params) | params
+    if draws is None:
+        return arrays(params), None
+    draws = derived(binding, task.args, draws, axes=2) | draws
+    return arrays(params | {name: draws[name].mean((0, 1)) for name in binding.deterministic}), arrays(draws)
+
+
+def by_row(question: Callable[..., Tensor], model: Fixed, *_: Any, **options: Any) -> np.ndarray:
+    """An answer for `ask` that is one of the engine's own."""
+    return question(model, **options).contiguous().numpy()
+
+
+def ask(answer: Any, binding: Binding, params: Any, device: Any, *data: Any, args: Any = None) -> Any:
+    """`answer(model, binding, data)` at these parameters. `args` are the data, if already encoded."""
+    with own_autograd():
+        task = Task(binding.program, binding.encode(*data) if args is None else args, device=device)
+        return answer(Fixed(task, params), binding, data)
 
 
 def result_index(binding: Binding, data: Sequence[Any], rows: int) -> pd.Index:
