@@ -17,8 +17,8 @@ test: $(VENV)/.installed-dev
 # The demo and the tests, with each lower bound of pyproject.toml but torch's as a pin. ONLY=... picks tests.
 oldest:
 	mkdir -p build
-	grep -oE '"[][a-z,-]+>=[0-9.]+' pyproject.toml | grep -v torch | sed -E 's/"|\[.*\]//g; s/>=/==/' \
-		| cat constraints.txt - > build/oldest.txt
+	grep -oE '"[][a-z,-]+>=[0-9.]+' pyproject.toml | grep -vE "torch|setuptools" \
+		| sed -E 's/"|\[.*\]//g; s/>=/==/' | cat constraints.txt - > build/oldest.txt
 	$(MAKE) test demo VENV=$(VENV)-oldest PINS=build/oldest.txt
 
 # mypy cannot follow the package-dir mapping of pyproject.toml, so it reads links laid out as installed.
