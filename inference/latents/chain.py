@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ...distributions import log_matrix_product
+from ...distributions import IMPOSSIBLE, log_matrix_product
 from .mixture import Latents, Posterior, Potentials, normalise
 
 SEGMENT = 2**19
@@ -158,6 +158,12 @@ class Chain(Latents):
     ) -> Posterior:
         transitions, emissions = self._arrange(logs, potentials)
         behind, log_marginal = self._forward(transitions, emissions, hard)
+        if self.units > 1 and (log_marginal < IMPOSSIBLE / 2).any():
+            # An impossible sequence would swamp the digits of the messages that pass through it.
+            is_impossible = self.log_marginal(logs, potentials) < IMPOSSIBLE / 2
+            emissions = emissions.masked_fill(is_impossible.T.repeat_interleave(self.lengths, 0), 0.0)
+            behind, log_marginal = self._forward(transitions, emissions, hard)
+            log_marginal = log_marginal.masked_fill(is_impossible, IMPOSSIBLE)
         restarts, (k, _, batch) = self.restarts, emissions.shape
         if hard:
             behind = ahead = self._best_path(transitions, behind).log()

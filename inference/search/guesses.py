@@ -103,7 +103,8 @@ class Neighbourhoods:
             self.views = [x, whitened, self._scaled(smooth[0].T)]
 
     def _scaled(self, x: Tensor) -> Tensor:
-        x = Standardiser(x, self.weights)(x)
+        has_weight = self.weights > 1e-12  # a row without any must neither set the scale nor lie far out
+        x = Standardiser(x, self.weights * has_weight)(x) * has_weight[:, None]
         if x.shape[1] > MOST_FEATURES:
             x = x @ normal(self.random, x.shape[1], MOST_FEATURES) / MOST_FEATURES**0.5
         return x if x.any() else normal(self.random, len(x), 1)
