@@ -89,7 +89,7 @@ def test_variational_regression_on_timestamps():
 
 def test_a_stray_count_is_named():
     counts = np.r_[np.random.default_rng(0).poisson(np.repeat([2, 9], 100)), 9999]
-    assert "row 200" in emzoo.fit(PoissonMixture(2), counts).findings[0].message
+    assert "row 200" in emzoo.fit(PoissonMixture(2), counts, missing=[]).findings[0].message
 
 
 def test_weights_that_sum_to_one_make_no_group_thin():

@@ -153,7 +153,7 @@ def test_messages_name_the_users_rows(in_blocks):
     x = blobs()
     x[1234, 0] = -9999
     with pytest.warns(emzoo.FitWarning, match=r"row 1234\b"):
-        assert in_blocks(GaussianMixture(1), x)[1]
+        assert in_blocks(GaussianMixture(1), x, missing=[])[1]
     with pytest.raises(emzoo.DataError, match=r"1500 rows \(judged by a sample of them\)"):
         in_blocks(GaussianMixture(2), np.arange(UNITS) * (np.arange(UNITS) % 2), init={"means": [[0], [700]]})
 

@@ -147,5 +147,5 @@ def test_an_ordinary_good_fit_raises_nothing(model, name, columns):
 def test_a_stray_cell_is_named_by_its_row(method):
     x = np.random.default_rng(5).normal(size=(200, 3)) + 8 * np.repeat([0, 1], 100)[:, None]
     x[17, 1] = -9999
-    (finding,) = emzoo.fit(GaussianMixture(2), x, method=method).findings
+    (finding,) = emzoo.fit(GaussianMixture(2), x, method=method, missing=[]).findings
     assert finding.code == "thin-component" and "row 17" in finding.message

@@ -48,7 +48,8 @@ def test_elsewhere_it_falls_short_by_the_divergence(q):
 
 def test_weights_count_rows():
     weights = [2, 0, 0.5, 1, 3]
-    assert of_mixture(GUESS, sample_weight=weights) == pytest.approx(by_definition(JOINT, GUESS) @ weights)
+    energy = of_mixture(GUESS, sample_weight=weights, weight_type="frequency")
+    assert energy == pytest.approx(by_definition(JOINT, GUESS) @ weights)
 
 
 def test_mass_on_an_impossible_component_gives_minus_infinity():

@@ -30,7 +30,7 @@ def free_directions(row, name):
 def test_errors_invert_the_numerical_hessian(name):
     row, step = ROWS[name], 2e-4
     data = row.data(150, seed=2)
-    fit, basis = emzoo.fit(row.model, *data, init=row.truth), list(free_directions(row, name))
+    fit, basis = emzoo.fit(row.model, *data, method="em", init=row.truth), list(free_directions(row, name))
     moves = {site: np.array([m if s == site else 0 * x for s, m in basis]) for site, x in row.truth.items()}
 
     def height(t):
