@@ -19,6 +19,7 @@ oldest:
 	mkdir -p build
 	grep -oE '"[][a-z,-]+>=[0-9.]+' pyproject.toml | grep -vE "torch|setuptools" \
 		| sed -E 's/"|\[.*\]//g; s/>=/==/' | cat constraints.txt - > build/oldest.txt
+	echo 'pyparsing<3.3' >> build/oldest.txt  # later ones warn from within the oldest matplotlib
 	$(MAKE) test demo VENV=$(VENV)-oldest PINS=build/oldest.txt
 
 # mypy cannot follow the package-dir mapping of pyproject.toml, so it reads links laid out as installed.
