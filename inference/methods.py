@@ -10,43 +10,43 @@ import torch
 from torch import Tensor
 
 from ..errors import ModelError
-from .bayes.exact import check_size, sum_over_assignments
-from .bayes.vb import VariationalBayes, check_conjugate
-from .diagnosis.collapse import check_enough_rows
+from .algorithms.exact import check_size, sum_over_assignments
+from .algorithms.hard_em import HardEM
+from .algorithms.vb import VariationalBayes, check_conjugate
+from .core import ALL_BUT_IMPOSSIBLE, Values
+from .core.tensors import own_autograd
+from .diagnostics.collapse import check_enough_rows
 from .em import EM
 from .optimise import Optimiser
-from .parts import ALL_BUT_IMPOSSIBLE
 from .pyro_methods.nuts import fit_nuts
 from .pyro_methods.point import fit_point
 from .pyro_methods.start import early_start
 from .pyro_methods.svi import fit_svi
-from .reading.matching import Values
 from .reading.tracing import isolated
 from .results import DRAWS, affordable_draws, point_result, posterior_result
-from .search.climb import Course
-from .search.soundness import ABSURD
+from .search.degeneracy import ABSURD
+from .search.runs import History
 from .task import Options, Result, Task
-from .tensors import own_autograd
 
 
-def fit_em(task: Task, options: Options, priors: bool, hard: bool = False) -> Result:
-    """`em`; with `priors`, `map-em`; with `hard`, `hard-em`."""
-    doubts: list[Values] = []
+def fit_em(task: Task, options: Options, priors: bool, algorithm: type[EM] = EM) -> Result:
+    """`em` or `hard-em`; with `priors`, `map-em`."""
+    checkpoints: list[Values] = []
     check = check_enough_rows if not priors and options.ridge is None else lambda _: None
     while True:
-        problem = task.problem(priors, options.seed, doubts, check=check)
-        optimiser = Optimiser(task, problem, partial(EM, hard=hard), options)
+        problem = task.problem(priors, options.seed, checkpoints, check=check)
+        optimiser = Optimiser(task, problem, algorithm, options)
         outcome = optimiser.run()
         # A closed form that the probes passed but the answer refutes is dropped, and the fit is redone.
-        doubts.append(optimiser.space.restore(outcome.vector))
-        if optimiser.rows.structure.holds_at(doubts[-1]):
+        checkpoints.append(optimiser.space.restore(outcome.vector))
+        if optimiser.rows.structure.holds_at(checkpoints[-1]):
             break
-        if len(doubts) > len(optimiser.space.sites):
+        if len(checkpoints) > len(optimiser.space.sites):
             raise ModelError(
                 "The program's densities differ from run to run. Remove any randomness or hidden state."
             )
-    log_likelihood = None if priors or hard else outcome.objective
-    return point_result(optimiser, outcome.vector, outcome, outcome.climb.course(), log_likelihood)
+    log_likelihood = None if priors or not algorithm.is_smooth else outcome.objective
+    return point_result(optimiser, outcome.vector, outcome, outcome.run.history(), log_likelihood)
 
 
 def fit_vb(task: Task, options: Options) -> Result:
@@ -54,31 +54,30 @@ def fit_vb(task: Task, options: Options) -> Result:
     problem = task.problem(priors=True, seed=options.seed)
     check_conjugate(problem.structure, "vb")
     optimiser = Optimiser(task, problem, VariationalBayes, options)
-    climb = optimiser.run().climb
-    assert isinstance(optimiser.method, VariationalBayes)
-    posteriors = optimiser.method.posteriors
+    run, vb = optimiser.run().run, optimiser.algorithm
+    assert isinstance(vb, VariationalBayes)
     with isolated(options.seed):
-        count = affordable_draws(climb.state.shape[1], fewest=100)
-        vectors = torch.cat([posteriors.mean(climb.state), posteriors.draw(climb.state.expand(count, -1))])
+        count = affordable_draws(run.state.shape[1], fewest=100)
+        vectors = torch.cat([vb.mean(run.state), vb.draw(run.state.expand(count, -1))])
     if not problem.structure.holds_at(problem.space.restore(vectors[0])):
         raise ModelError("The program is not conjugate near its answer (a clamp, perhaps). Use method='svi'.")
     if not optimiser.init:
         vectors = optimiser.ordering.sorted(vectors)
-    result = posterior_result(optimiser, vectors[None, 1:], climb.course(), vectors[0])
-    return dataclasses.replace(result, elbo=float(climb.objective))
+    result = posterior_result(optimiser, vectors[None, 1:], run.history(), vectors[0])
+    return dataclasses.replace(result, elbo=float(run.objective))
 
 
 def fit_exact(task: Task, options: Options) -> Result:
     """`exact`: the evidence, and draws from the true posterior."""
-    found = task.survey(priors=True)
+    found = task.traced(priors=True)
     found.check_whole()
     check_size(found.runner.layout.latents)
-    problem = task.pose(found)
+    problem = task.problem_from(found)
     check_conjugate(problem.structure, "exact")
     optimiser = Optimiser(task, problem, VariationalBayes, options)
     log_evidence, draws, count = sum_over_assignments(problem, DRAWS, options.seed, options.on_step)
     draws = optimiser.aligned(draws, optimiser.given_start() if optimiser.init else None)
-    result = posterior_result(optimiser, draws[None], Course([log_evidence], [time.perf_counter()], True))
+    result = posterior_result(optimiser, draws[None], History([log_evidence], [time.perf_counter()], True))
     return dataclasses.replace(result, log_evidence=log_evidence, diagnostics={"assignments": count})
 
 
@@ -100,7 +99,11 @@ METHODS = {
     "em": MethodRow(partial(fit_em, priors=False), "emzoo", "log likelihood", False, _OURS),
     "map-em": MethodRow(partial(fit_em, priors=True), "emzoo", "log posterior", True, _OURS),
     "hard-em": MethodRow(
-        partial(fit_em, priors=False, hard=True), "emzoo", "classification log likelihood", False, _OURS
+        partial(fit_em, priors=False, algorithm=HardEM),
+        "emzoo",
+        "classification log likelihood",
+        False,
+        _OURS,
     ),
     "vb": MethodRow(fit_vb, "emzoo", "ELBO", True, _OURS),
     "exact": MethodRow(fit_exact, "emzoo", "log evidence", True, frozenset()),
@@ -139,7 +142,7 @@ def infer(name: str, task: Task, options: Options) -> Result:
         what = "data larger than memory" if option == "partitions" else f"the option {option}"
         raise ModelError(f"Method '{name}' cannot honour {what}. Leave it out, or use one of: {able}.")
     result = method.fit(task, options)
-    objective = result.course.history[-1] if result.elbo is None else result.elbo
+    objective = result.history.objectives[-1] if result.elbo is None else result.elbo
     if not ALL_BUT_IMPOSSIBLE < objective < ABSURD:
         raise ModelError(
             f"Method '{name}' ended with a {method.objective} of {objective:g}. Check that every density is "
@@ -155,18 +158,19 @@ def shared_start(task: Task, options: Options, names: list[str]) -> tuple[dict[s
     bayesian = priors and not {"map-em", "map"} & set(names)
     start = early_start(task, options, priors, bayesian)
     values = start.optimiser.space.restore(start.vector)
-    return (
-        {name: values[name] for name in start.optimiser.rows.structure.active},
-        start.iterations,
-        start.method,
-    )
+    active = start.optimiser.rows.structure.active
+    return {name: values[name] for name in active}, start.iterations, start.method
 
 
 @own_autograd()
 def maximum_likelihood(task: Task, options: Options) -> float:
     """EM's optimum alone, with no ordering and no findings: for the many fits of a bootstrap."""
-    return (
-        Optimiser(task, task.problem(priors=False, any_program=True), EM, options)
-        .run(allow_duplicates=True)
-        .objective
-    )
+    optimiser = Optimiser(task, task.problem(priors=False, any_program=True), EM, options)
+    return optimiser.run(allow_duplicates=True).objective
+
+
+@own_autograd()
+def maximise(task: Task, options: Options) -> Values:
+    """The parameters at which EM ends, with no ordering and no findings."""
+    optimiser = Optimiser(task, task.problem(priors=False), EM, options)
+    return optimiser.space.restore(optimiser.run(allow_duplicates=True).vector)

@@ -1,33 +1,31 @@
-"""From a posed problem to its optimum, by the search or from the given start."""
+"""From a problem to its optimum, by the search or from the given start."""
 
 import dataclasses
-from collections.abc import Callable
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from ..errors import ModelError
-from .bayes.vb import VariationalBayes
-from .coordinates import Coordinates
-from .diagnosis.collapse import check_possible, collapse_error, duplicate_error
-from .diagnosis.stacks import check_stacks
-from .em import EM
-from .order.census import take_census
+from .algorithms.pooled import pooled
+from .core import Algorithm, Coordinates
+from .core.tensors import generator
+from .data.sample import subsample
+from .diagnostics.collapse import check_possible, collapse_error, duplicate_error
+from .diagnostics.stacks import check_stacks
+from .labelling import no_values
+from .order.components import describe_components
 from .order.ordering import Ordering
-from .posing import no_values
 from .problem import Problem
 from .reading.effects import check_no_effects
 from .reading.sites import given_values
-from .search.climb import Climb, Limits, Method
-from .search.guesses import pooled
+from .search.degeneracy import Grade, duplicates
+from .search.iteration import advance
 from .search.judging import SAME_OPTIMUM, Outcome
-from .search.soundness import Grade, twins
-from .search.subsample import subsample
-from .search.tournament import Search
+from .search.multistart import Search
+from .search.runs import Limits, Runs
 from .task import Options, Task
-from .tensors import generator
-from .updates.closed import with_ridge
+from .updates.covariances import with_ridge
 
 MOST_REFITTING_STEPS = 200
 
@@ -40,7 +38,7 @@ class Optimiser:
     """
 
     def __init__(
-        self, task: Task, rows: Problem, method: Callable[[Problem], Method], options: Options
+        self, task: Task, rows: Problem, algorithm: type[Algorithm[Problem]], options: Options
     ) -> None:
         if rows.data and not rows.n_observations:
             raise no_values()
@@ -48,11 +46,8 @@ class Optimiser:
             rows = with_ridge(rows, options.ridge)
         self.task, self.rows, self.options = task, rows, options
         self.problem, self.space = rows.compact(), rows.space
-        self.method = method(self.problem)
-        if self.method.hard or isinstance(self.method, VariationalBayes):
-            self.problem = self.problem.without_padding()
-            self.method = method(self.problem)
-        if isinstance(self.method, EM) and not rows.structure.runner.layout.local:
+        self.algorithm = algorithm(self.problem)
+        if not algorithm.is_bayesian and not rows.structure.runner.layout.local:
             check_no_effects(rows.structure)
         self.init = given_values(self.space.sites, options.init, "init")
 
@@ -77,17 +72,16 @@ class Optimiser:
         is_unbounded = not self.rows.has_priors and self.rows.ridge is None
         outcome = self._optimum()
         if is_unbounded and not allow_duplicates:
-            if outcome.grade == Grade.DUPLICATE and outcome.climb.converged.all():
+            if outcome.grade == Grade.DUPLICATE and outcome.run.converged.all():
                 raise duplicate_error(self.rows)
-            if not self.init and not self.method.hard:
+            if not self.init and self.algorithm.is_smooth:
                 check_stacks(self.sample, outcome.vector, self.n_params, self.options.seed)
         return outcome
 
     def _optimum(self) -> Outcome:
         if self.init:
-            return self._checked(self._climb_from(self.given_start()))
-        may_merge = isinstance(self.method, VariationalBayes)
-        outcome = self._checked(self._search(self.options.limits).run(self.options.starts, may_merge))
+            return self._checked(self._run_from(self.given_start()))
+        outcome = self._checked(self._search(self.options.limits).run(self.options.starts))
         if self.rows.has_priors:
             return self._as_the_prior_prefers(outcome)
         return self._refitted_in_order(outcome)
@@ -102,10 +96,10 @@ class Optimiser:
         if set(self.rows.structure.active) <= set(self.init):
             return self.with_init(self.rows.structure.typical)
         start = self.with_init(pooled(self.sample))
-        if not twins(self.sample, start[None]).any():
+        if not duplicates(self.sample, start[None]).any():
             return start
         # What was given does not tell the components apart, so the rest comes from a search.
-        searched = self._search(Limits()).run(None).climb.vectors
+        searched = self._search(Limits()).run(None).run.vectors
         return self.with_init(self.ordering.sorted(searched)[0])
 
     def aligned(self, draws: Tensor, start: Tensor | None) -> Tensor:
@@ -120,14 +114,11 @@ class Optimiser:
                 raise ModelError(f"init['{site.name}'] makes a variance 0. Give positive numbers.")
 
     def _search(self, limits: Limits) -> Search:
-        return Search(self.method, self.sample, limits, self.options.seed)
+        return Search(self.algorithm, self.sample, limits, self.options.seed)
 
-    def _climb_from(self, vector: Tensor) -> Outcome:
-        """EM starts at the parameters themselves; variational Bayes from the responsibilities they give."""
-        state = vector[None]
-        if isinstance(self.method, VariationalBayes):
-            state = self.method.state_at(state)
-        return Outcome.unopposed(Climb(self.method, state, self.options.limits).advance())
+    def _run_from(self, vector: Tensor) -> Outcome:
+        state = self.algorithm.state_at(vector[None])
+        return Outcome.unopposed(advance(Runs(self.algorithm, state, self.options.limits)))
 
     def _checked(self, outcome: Outcome) -> Outcome:
         if outcome.grade == Grade.COLLAPSED:
@@ -140,25 +131,25 @@ class Optimiser:
         preferred = self.ordering.as_the_prior_prefers(outcome.vector)
         if torch.equal(preferred, outcome.vector):
             return outcome
-        found = self._climb_from(preferred)
+        found = self._run_from(preferred)
         if not found.beats(outcome):
             return outcome
-        return dataclasses.replace(outcome, climb=found.climb, grade=found.grade)
+        return dataclasses.replace(outcome, run=found.run, grade=found.grade)
 
     def _refitted_in_order(self, outcome: Outcome) -> Outcome:
         """Components can be exchangeable though no swap of cells shows it, as with a reference logit."""
         is_tied_down = self.rows.labels or not self.space.free.all()
-        if len(self.rows.latents) != 1 or is_tied_down or not outcome.climb.converged:
+        if len(self.rows.latents) != 1 or is_tied_down or not outcome.run.converged:
             return outcome
         if self.ordering.symmetries(outcome.vector):
             return outcome
         (name,) = self.rows.latents
-        order = take_census(self.problem, outcome.vector)[name].levels.argsort()
+        order = describe_components(self.problem, outcome.vector)[name].means.argsort()
         if order.equal(torch.arange(len(order))):
             return outcome
         swapped = self.sample.answers_at(outcome.vector).marginals[name][:, order]
         starts = self._search(self.options.limits).starts
         state = starts.from_guesses({name: swapped}, starts.pooled)
-        climb = Climb(self.method, state, self.options.limits).advance(MOST_REFITTING_STEPS)
-        is_same = abs(float(climb.objective) - outcome.objective) < SAME_OPTIMUM / 100
-        return dataclasses.replace(outcome, climb=climb) if climb.converged and is_same else outcome
+        run = advance(Runs(self.algorithm, state, self.options.limits), MOST_REFITTING_STEPS)
+        is_same = abs(float(run.objective) - outcome.objective) < SAME_OPTIMUM / 100
+        return dataclasses.replace(outcome, run=run) if run.converged and is_same else outcome

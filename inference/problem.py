@@ -1,72 +1,30 @@
-"""A structure together with the rows to fit it to: the E-step, and the gradient that follows from it."""
+"""A structure together with the rows to fit it to, and the E-step over them."""
 
 import dataclasses
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .coordinates import Coordinates
-from .families.factor import Factor, Live
-from .fast.gaps import GappedPass
-from .fast.linear import LinearPass, is_worth_compiling, with_compiled_scan
-from .fast.threads import cores_for_kernels
-from .latents.graph import Graph
-from .latents.mixture import Latent, Posterior
-from .parts import SOFT, Part, Rule
+from .core import Answer, Entry, Expected, Factor, Latent, Mode, Part, Point, Posterior, Request, Rule, Space
+from .core.tensors import FLOAT, map_tensors
+from .kernels.threads import cores_for_kernels
+from .passes import is_worth_compiling, plan_pass
+from .passes.compact import compact
+from .passes.reference import ReferencePass
 from .reading.structure import Structure
-from .space import Point, Space
-from .tensors import FLOAT, map_tensors
 
 CPU = torch.device("cpu")
 BATCH_CELLS = 2**21
 """About how many numbers a batch of starts may hold at once."""
 AUTOGRAD_OVERHEAD = 8
 """A pass holds about so many times more where autograd follows it."""
-
-Answer = TypeVar("Answer")
-
-
-class Entry(NamedTuple):
-    """What an E-step found for one factor."""
-
-    factor: Factor
-    statistics: Any
-    counts: Tensor  # [batch, state]
-    weights: Tensor | None  # the responsibilities, for a factor that the program must evaluate
-
-
-@dataclass(frozen=True)
-class Expected:
-    """What an E-step found, for a batch of starts."""
-
-    log_likelihood: Tensor
-    log_prior: Tensor
-    entries: dict[str, Entry]
-    point: Point
-    rule: Rule
-
-    @property
-    def objective(self) -> Tensor:
-        return self.log_likelihood + self.log_prior
-
-    def take(self, members: Tensor) -> "Expected":
-        """What it found for these members alone."""
-        entries = {}
-        for name, (factor, statistics, counts, weights) in self.entries.items():
-            entries[name] = Entry(factor, *map_tensors(lambda x: x[members], (statistics, counts, weights)))
-        log_likelihood, log_prior = self.log_likelihood[members], self.log_prior[members]
-        return Expected(log_likelihood, log_prior, entries, self.point.take(members), self.rule)
-
-
-def _is_same(point: Point, other: Point) -> bool:
-    return point.value.equal(other.value) and point.natural.equal(other.natural)
+TEXTBOOK = Rule()
 
 
 @dataclass
@@ -77,48 +35,133 @@ class Problem:
     parts: list[Part]
     device: torch.device = CPU
     compiled: bool | None = None  # None: decide by each part's size
-    ridge: Tensor | None = None  # added to the parameters after each M-step
+    ridge: Tensor | None = None  # added to the covariances after each M-step
     first_row: int = 0  # of a partition
-    cache: dict[Any, Any] = field(default_factory=dict, init=False)
+    _plans: dict[Any, Any] = field(default_factory=dict, init=False)
+    _last: Expected | None = field(default=None, init=False)
+
+    def expect(self, point: Point, rule: Rule = TEXTBOOK) -> Expected:
+        """The E-step, for a batch of starts."""
+        if len(point) > 1 or point.uncertainty or point.computed or rule.guesses:
+            return self._expect(point, rule)
+        # A fit's last step is asked for again by its grade, its order and its result.
+        last = self._last
+        if last is None or last.rule != rule or not last.point.value.equal(point.value):
+            self._last = last = self._expect(Point(point.value.clone()), rule)
+        return last
+
+    def _expect(self, point: Point, rule: Rule) -> Expected:
+        point, entries = self.computed_at(point), dict[str, Entry]()
+        totals = dict.fromkeys(["likelihood", "prior"], torch.zeros(len(point), dtype=FLOAT))
+        for part, its_pass in zip(self.parts, self.passes, strict=True):
+            if self.device == CPU or part.role != "data":
+                total, found = its_pass(point, rule)
+            else:
+                total, found = its_pass(*map_tensors(lambda x: x.to(self.device), (point, rule)))
+                pairs = zip(part.factors, found, strict=True)
+                total, found = total.to(CPU), [Entry(f, *x.map(lambda x: x.to(CPU))[1:]) for f, x in pairs]
+            key = "prior" if part.role == "prior" else "likelihood"
+            totals[key] = totals[key] + total
+            entries |= {entry.factor.name: entry for entry in found}
+        return Expected(totals["likelihood"], totals["prior"], entries, point, rule)
+
+    def answers(self, point: Point, mode: Mode = "mean") -> Posterior:
+        """The log marginal of every unit, and the posterior of every latent."""
+        point = map_tensors(lambda x: x.to(self.device), self.computed_at(point))
+        log_marginals, pieces = [], defaultdict(list)
+        for its_pass in (ReferencePass(self._placed(part)) for part in self.data):
+            for block in its_pass.answers(point, mode):
+                log_marginals.append(block.log_marginal.to(CPU))
+                for name, marginal in block.marginals.items():
+                    pieces[name].append(marginal.to(CPU))
+        return Posterior(torch.cat(log_marginals, 1), [], {n: torch.cat(x, 2) for n, x in pieces.items()})
+
+    def computed_at(self, point: Point) -> Point:
+        """The point, with the formulas and densities that only the program can give."""
+        if not self._requests or point.computed:
+            return point
+        return dataclasses.replace(point, computed=self.structure.compute(point.value, self._requests))
+
+    def expect_at(self, vector: Tensor, rule: Rule = TEXTBOOK) -> Expected:
+        """The E-step at one parameter vector, as a batch of one."""
+        return self.expect(Point(vector[None]), rule)
+
+    def answers_at(self, vector: Tensor) -> Posterior:
+        return self.answers(Point(vector[None]))
+
+    def in_batches(self, vectors: Tensor) -> Iterator[Point]:
+        """Any number of parameter vectors, as points that may each go through the data at once."""
+        return map(Point, vectors.split(self.batch_limit()))
+
+    def objectives(self, vectors: Tensor) -> Tensor:
+        return torch.cat([self.expect(point).objective for point in self.in_batches(vectors)])
+
+    # What is settled once, so that a step is short.
+
+    def planned(self, plan: Callable[["Problem"], Answer]) -> Answer:
+        """`plan(self)`, worked out on the first call."""
+        if plan not in self._plans:
+            self._plans[plan] = plan(self)
+        return self._plans[plan]
+
+    @cached_property
+    def passes(self) -> list[ReferencePass]:
+        """For each part, the quickest pass that serves it."""
+        return [plan_pass(self._placed(part), self.structure.pseudo_statistics) for part in self.parts]
+
+    @cached_property
+    def _requests(self) -> tuple[Request, ...]:
+        return tuple(request for factor in self.factors for request in factor.requests)
+
+    def compiles(self, part: Part) -> bool:
+        """Whether numba's kernels serve this part."""
+        wanted = is_worth_compiling(part, part.rows) if self.compiled is None else self.compiled
+        return wanted and self.device == CPU and part.role == "data"
+
+    def _placed(self, part: Part) -> Part:
+        if self.device != CPU and part.role == "data":
+            return map_tensors(lambda x: x.to(self.device), part)
+        latents = dataclasses.replace(part.latents, compiled=self.compiles(part))
+        return dataclasses.replace(part, latents=latents)
+
+    def busy(self) -> AbstractContextManager[None]:
+        """The setting in which to run many E-steps."""
+        is_compiled = any(each.is_linear and each.part.latents.compiled for each in self.passes)
+        return cores_for_kernels() if is_compiled else nullcontext()
+
+    def batch_limit(self, meets_rows: bool = True) -> int:
+        """How many parameter vectors fit in a batch."""
+        uses_autograd = any(part.needs_rows or part.latents.memory > 1 for part in self.data)
+        cells = self.cost * meets_rows * (AUTOGRAD_OVERHEAD if uses_autograd else 1)
+        return max(1, BATCH_CELLS // max(1, cells, 8 * self.space.size))
+
+    # The same program over other rows. `data.streamed` overrides these.
+
+    def with_parts(self, parts: list[Part]) -> "Problem":
+        return Problem(self.structure, parts, self.device, self.compiled, self.ridge, self.first_row)
+
+    def compact(self) -> "Problem":
+        """The same objective with less work. Its rows are no longer the user's."""
+        return self.with_parts([compact(part) for part in self.parts])
+
+    @property
+    def held(self) -> "Problem":
+        """The problem over the rows that are in memory: all, or a sample that stands for the partitions."""
+        return self
+
+    def each(self, function: Callable[["Problem"], Answer]) -> Iterable[Answer]:
+        """The function, which pickles, of every partition as a problem; with no partitions, of this one."""
+        return [function(self)]
+
+    @cached_property
+    def n_observations(self) -> float:
+        return sum(part.n_observations for part in self.data)
+
+    # What it holds.
 
     @property
     def space(self) -> Space:
         return self.structure.space
-
-    @property
-    def latents(self) -> dict[str, Latent]:
-        return {name: latent for part in self.parts for name, latent in part.latents.latents.items()}
-
-    @property
-    def labels(self) -> dict[str, Tensor]:
-        return {name: x for part in self.parts for name, x in part.labels.items()}
-
-    @property
-    def data(self) -> list[Part]:
-        """The parts whose units count as observations."""
-        return [part for part in self.parts if part.role == "data"]
-
-    @property
-    def cost(self) -> int:
-        return sum(part.cost for part in self.parts)
-
-    @cached_property
-    def unit_weight(self) -> float:
-        """What one row counts for where rows are counted: 1, unless the weights are mostly fractions."""
-        return min(
-            [
-                1.0,
-                *(
-                    float(part.weights[part.weights > 0].mean())
-                    for part in self.data
-                    if part.weights is not None and part.weights.any()
-                ),
-            ]
-        )
-
-    @property
-    def n_observations(self) -> float:
-        return sum(part.n_observations for part in self.data)
 
     @property
     def has_priors(self) -> bool:
@@ -126,39 +169,39 @@ class Problem:
         return self.structure.runner.priors
 
     @property
-    def batch_limit(self) -> int:
-        """How many parameter vectors may go through the data at once."""
-        return self.batch_limit_for(self.cost)
+    def data(self) -> list[Part]:
+        """The parts whose units count as observations."""
+        return [part for part in self.parts if part.role == "data"]
 
-    def batch_limit_for(self, cost: int) -> int:
-        """How many parameter vectors fit in a batch, if each takes so many numbers beside its own."""
-        uses_autograd = any(part.is_live or isinstance(part.latents, Graph) for part in self.data)
-        overhead = AUTOGRAD_OVERHEAD if uses_autograd else 1
-        return max(1, BATCH_CELLS // max(overhead * cost, 8 * self.space.size))
-
-    def part_with(self, latent: str) -> Part:
-        """The part that holds this latent."""
-        return next(part for part in self.parts if latent in part.latents.latents)
-
-    def compiles(self, part: Part) -> bool:
-        """Whether numba's kernels serve this part."""
-        wanted = is_worth_compiling(part, part.rows) if self.compiled is None else self.compiled
-        return wanted and self.device == CPU and part.role == "data"
-
-    def with_parts(self, parts: list[Part]) -> "Problem":
-        """The same program and settings over other rows."""
-        return Problem(self.structure, parts, self.device, self.compiled, self.ridge, self.first_row)
-
-    def only(self, parts: list[Part], priors: bool) -> "Problem":
-        """The share of the objective that some of its parts make up, with or without the conjugate priors."""
-        conjugate = self.structure.conjugate if priors else None
-        structure = dataclasses.replace(self.structure, parts=parts, conjugate=conjugate, matches={})
-        return dataclasses.replace(self.with_parts(parts), structure=structure)
+    @cached_property
+    def without_data(self) -> "Problem":
+        """The share of the objective that no row changes."""
+        return self.with_parts([part for part in self.parts if part.role != "data"])
 
     @property
-    def held(self) -> "Problem":
-        """The problem over the rows that are in memory: all, or a sample that stands for the partitions."""
-        return self
+    def factors(self) -> list[Factor]:
+        return [factor for part in self.parts for factor in part.factors]
+
+    @property
+    def latents(self) -> dict[str, Latent]:
+        return {name: latent for part in self.parts for name, latent in part.latents.sites.items()}
+
+    @property
+    def labels(self) -> dict[str, Tensor]:
+        return {name: x for part in self.parts for name, x in part.labels.items()}
+
+    def part_with(self, latent: str) -> Part:
+        return next(part for part in self.parts if latent in part.latents.sites)
+
+    @cached_property
+    def cost(self) -> int:
+        return sum(part.cost for part in self.parts)
+
+    @cached_property
+    def unit_weight(self) -> float:
+        """What one row counts for where rows are counted: 1, unless the weights are mostly fractions."""
+        weights = [part.weights[part.weights > 0] for part in self.data if part.weights is not None]
+        return min([1.0, *(float(x.mean()) for x in weights if len(x))])
 
     @property
     def is_streamed(self) -> bool:
@@ -167,134 +210,4 @@ class Problem:
     @property
     def lacks_responsibilities(self) -> bool:
         """Whether an E-step tells nothing of some factor: it has no statistics, and its rows are not kept."""
-        return self.is_streamed and any(part.is_live for part in self.data)
-
-    def each(self, function: Callable[["Problem"], Answer]) -> Iterable[Answer]:
-        """The function, which pickles, of every partition as a problem; with no partitions, of this one."""
-        return [function(self)]
-
-    def compact(self) -> "Problem":
-        """The same objective with less work. Its rows are no longer the user's."""
-        return self.with_parts([part.compact() for part in self.parts])
-
-    def without_padding(self) -> "Problem":
-        """The same likelihood, without the latents that lead to no observation."""
-        parts = [part.without_padding() for part in self.parts]
-        return self if all(map(operator.is_, parts, self.parts)) else self.with_parts(parts)
-
-    def _move(self, record: Any, device: torch.device) -> Any:
-        return record if self.device == CPU else map_tensors(lambda x: x.to(device), record)
-
-    @cached_property
-    def _placed(self) -> list[Part]:
-        return [self._move(with_compiled_scan(part, self.compiles(part)), self.device) for part in self.parts]
-
-    @cached_property
-    def shortcuts(self) -> list[LinearPass | None]:
-        """For each part, the linear pass, if that can serve it."""
-        conjugate = self.structure.conjugate
-        tally = None if conjugate is None else conjugate.tally[: self.space.size]
-        settings = [(part, self.compiles(part), tally) for part in self._placed]
-        return [LinearPass.over(*each) or GappedPass.over(*each) for each in settings]
-
-    def busy(self) -> AbstractContextManager[None]:
-        """The setting in which to run many E-steps."""
-        is_compiled = any(shortcut and shortcut.compiled for shortcut in self.shortcuts)
-        return cores_for_kernels() if is_compiled else nullcontext()
-
-    def expect(self, point: Point, rule: Rule = SOFT, live: Live | None = None) -> Expected:
-        """The E-step, for a batch of starts. `live` saves a run of the program that was already made."""
-        if len(point) > 1 or point.doubt is not None or rule.guesses is not None or live is not None:
-            return self._expect(point, rule, live)
-        # A fit's last step is asked for again by its grade, its census and its result.
-        last = self.cache.get("expected")
-        if last is None or last.rule != rule or not _is_same(last.point, point):
-            self.cache["expected"] = last = self._expect(
-                Point(point.value.clone(), point.natural), rule, None
-            )
-        return last
-
-    def _expect(self, point: Point, rule: Rule, live: Live | None) -> Expected:
-        live = self.structure.live(point.value) if live is None else live
-        log_likelihood, log_prior = torch.zeros(2, len(point), dtype=FLOAT)
-        entries = {}
-        placed_point, placed_live, placed_rule = self._move((point, live, rule), self.device)
-        for part, placed, shortcut in zip(self.parts, self._placed, self.shortcuts, strict=True):
-            if shortcut is None:
-                sums = placed.sums(placed_point, placed_live, placed_rule)
-            else:
-                sums = shortcut.sums(placed_point, placed_rule)
-            sums = self._move(sums, CPU)
-            if part.role == "prior":
-                log_prior = log_prior + sums.log_likelihood
-            else:
-                log_likelihood = log_likelihood + sums.log_likelihood
-            for i, factor in enumerate(part.factors):
-                weights = sums.weights[i] if factor.is_live else None
-                entries[factor.name] = Entry(factor, sums.statistics[i], sums.counts[i], weights)
-        if self.structure.conjugate is not None:
-            log_prior = log_prior + self.structure.conjugate.log_density(self.space, point)
-        return Expected(log_likelihood, log_prior, entries, point, rule)
-
-    def expect_at(self, vector: Tensor, rule: Rule = SOFT) -> Expected:
-        """The E-step at one parameter vector, as a batch of one."""
-        return self.expect(self.space.point(vector[None]), rule)
-
-    def in_batches(self, vectors: Tensor) -> Iterator[Point]:
-        """Any number of parameter vectors, as points that may each go through the data at once."""
-        return map(self.space.point, vectors.split(self.batch_limit))
-
-    def objectives(self, vectors: Tensor) -> Tensor:
-        """The objective at each of any number of parameter vectors."""
-        return torch.cat([self.expect(point).objective for point in self.in_batches(vectors)])
-
-    def answers(self, point: Point, hard: bool = False) -> Posterior:
-        """The log marginal of every unit, and the posterior of every latent."""
-        point, live = self._move((point, self.structure.live(point.value)), self.device)
-        log_marginals, pieces = [], defaultdict(list)
-        for part in (part for part in self._placed if part.role == "data"):
-            for block in part.answers(point, live, hard):
-                block = self._move(block, CPU)
-                log_marginals.append(block.log_marginal)
-                for name, marginal in block.marginals.items():
-                    pieces[name].append(marginal)
-        marginals = {name: torch.cat(each, 2) for name, each in pieces.items()}
-        return Posterior(torch.cat(log_marginals, 1), [], marginals)
-
-    def answers_at(self, vector: Tensor) -> Posterior:
-        """The answers at one parameter vector, as a batch of one."""
-        return self.answers(self.space.point(vector[None]))
-
-    def _live_term(self, point: Point, live: Live, expected: Expected) -> Tensor | float:
-        """The expected log density of the factors that have no statistics."""
-        return sum(
-            (factor.log_density(point, live).where(weights != 0, 0) * weights).sum((1, 2))
-            for factor, _, _, weights in expected.entries.values()
-            if weights is not None
-        )
-
-    def slope(
-        self,
-        coordinates: Coordinates,
-        u: Tensor,
-        expected: Expected | None = None,
-        rest: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """The expected log joint, or without `expected` the objective itself; and its gradient in `u`."""
-        with torch.enable_grad():
-            u = u.detach().requires_grad_()
-            vector = coordinates.vector(u, rest)
-            point, live = self.space.point(vector), self.structure.live(vector)
-            anchor = expected
-            if anchor is None:  # by Fisher's identity, the two gradients agree at the E-step's own point
-                with torch.no_grad():
-                    detached = map_tensors(Tensor.detach, live)
-                    anchor = self.expect(self.space.point(vector.detach()), live=detached)
-            total = self._live_term(point, live, anchor) + 0 * u.sum(1)  # in the graph even if constant
-            for factor, statistics, *_ in anchor.entries.values():
-                if statistics is not None and not factor.is_live:
-                    total = total + factor.expected(point, statistics)
-            if self.structure.conjugate is not None:
-                total = total + self.structure.conjugate.log_density(self.space, point)
-            (gradient,) = torch.autograd.grad(total.sum(), u)
-        return total.detach() if expected else anchor.objective, gradient
+        return self.is_streamed and any(part.needs_rows for part in self.data)

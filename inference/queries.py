@@ -9,16 +9,14 @@ from torch import Tensor
 
 from ..distributions import IMPOSSIBLE
 from ..errors import DataError, ModelError
-from .diagnosis.information import Information
-from .latents.chain import Chain
+from .core import Part, Point, Rule, Values
+from .core.tensors import generator, own_autograd
+from .data.sample import subsample
+from .diagnostics.information import Information
+from .labelling import choose_latent, make_problem
 from .order.ordering import Ordering
-from .parts import Part, Rule
-from .posing import choose_latent, pose
 from .problem import Problem
-from .reading.matching import Values
-from .search.subsample import subsample
 from .task import Task
-from .tensors import generator, own_autograd
 
 ZERO_DENSITY = 0.99 * IMPOSSIBLE
 """A row's log density below this is log 0, and not merely that of a far outlier."""
@@ -29,7 +27,7 @@ class Fixed:
 
     @own_autograd()
     def __init__(self, task: Task, params: Mapping[str, object]) -> None:
-        found = dataclasses.replace(task, fixed=params).survey(priors=False)
+        found = dataclasses.replace(task, fixed=params).traced(priors=False)
         given = [name for name, x in found.fixed.items() if not x.isnan().any()]
         missing = [name for name in found.values if name not in given]
         if missing:
@@ -37,8 +35,8 @@ class Fixed:
                 f"No value was given for '{missing[0]}'. Give every parameter: {', '.join(found.values)}."
             )
         found.runner.layout.local = []
-        self.problem = pose(found.read(), task.weights, task.labels, task.device)
-        self.point = self.problem.space.point(self.problem.structure.typical[None])
+        self.problem = make_problem(found.read(), task.weights, task.labels, task.device)
+        self.point = Point(self.problem.structure.typical[None])
 
     def part_of(self, site: str | None) -> tuple[Part, str]:
         """The part and the name of the latent that `site` means."""
@@ -46,10 +44,10 @@ class Fixed:
         return self.problem.part_with(name), name
 
     def _by_row(self, part: Part, name: str, marginal: Tensor) -> Tensor:
-        rows, steps = marginal[0].T, len(part.latents.latents[name].steps)
+        rows, steps = marginal[0].T, len(part.latents.sites[name].steps)
         if steps:
             return rows.unflatten(0, (steps, -1)).transpose(0, 1).squeeze(0)
-        return rows[part.latents.shown(name)] if isinstance(part.latents, Chain) else rows
+        return rows[part.latents.shown(name)]
 
     def log_prob(self) -> Tensor:
         """Each unit's log density, with the latents summed out."""
@@ -60,15 +58,15 @@ class Fixed:
         """[row, value]; for the steps of a loop, [row, step, value]."""
         part, name = self.part_of(site)
         # One latent of several gets its own most probable value; a chain gets its most probable path.
-        hard = hard and (isinstance(part.latents, Chain) or bool(part.latents.latents[name].steps))
-        answers = self.problem.answers(self.point, hard)
+        hard = hard and (part.latents.is_sequence or bool(part.latents.sites[name].steps))
+        answers = self.problem.answers(self.point, "max" if hard else "mean")
         impossible = (answers.log_marginal[0] < ZERO_DENSITY).nonzero()
         if len(impossible):
             raise DataError(
                 f"Row {int(impossible[0])} has probability 0 under every component. Correct it if it is a "
                 "stray value; otherwise check each component's support, and any zeros in init and fixed."
             )
-        steps = part.latents.latents[name].steps
+        steps = part.latents.sites[name].steps
         if site in steps and site != name:
             return answers.marginals[name][0].T.chunk(len(steps))[steps.index(site)]
         return self._by_row(part, name, answers.marginals[name])
@@ -80,42 +78,37 @@ class Fixed:
     def filtered(self, site: str | None) -> Tensor:
         """A chain's state probabilities [step, state], given only the steps so far."""
         part, name = self.part_of(site)
-        if not isinstance(part.latents, Chain):
-            raise ModelError(
-                "Forecasts and filtered probabilities need a hidden chain: HiddenMarkov, or a HiddenChain or "
-                "DiscreteHMM site. Use predict_proba."
-            )
         chain = dataclasses.replace(part.latents, compiled=self.problem.compiles(part))
-        return self._by_row(part, name, chain.filtered(part.logs(self.point, {})))
+        return self._by_row(part, name, chain.filtered(part.logs(self.point)))
 
     def forecast(self, steps: int, site: str | None) -> Tensor:
         """[sequence, step ahead, state]."""
-        filtered, (part, _) = self.filtered(site), self.part_of(site)
-        assert isinstance(part.latents, Chain)
-        moves = part.factors[1].log_density(self.point, {})[0]
+        filtered, (part, name) = self.filtered(site), self.part_of(site)
+        moves = part.factors[1].log_density(self.point)[0]
         if moves.shape[1] > 1:
             raise ModelError("The transitions change from step to step, so those to come are unknown.")
-        ahead = [filtered[(part.latents.lengths - int(part.latents.lead_in)).cumsum(0) - 1]]
+        units = part.latents.per_row(torch.arange(part.latents.units))[part.latents.shown(name)]
+        ahead = [filtered[units.bincount().cumsum(0) - 1]]
         for _ in range(steps):
             ahead.append(ahead[-1] @ moves.exp().view(part.states, -1))
         return torch.stack(ahead[1:], 1)
 
 
-def _posed(read: Callable[..., Problem], values: Values) -> tuple[Problem, Tensor]:
+def _read_at(read: Callable[..., Problem], values: Values) -> tuple[Problem, Tensor]:
     """The problem, read so that its tables hold at the first of the values; and their vectors."""
-    problem = read(doubts=())
+    problem = read(checkpoints=())
     vectors = problem.space.store(values)
     first = problem.space.restore(vectors.flatten(0, -2)[0] if vectors.dim() > 1 else vectors)
     if not problem.structure.holds_at(first):
-        problem = read(doubts=[first])
+        problem = read(checkpoints=[first])
     return problem, problem.space.store(values)
 
 
 @own_autograd()
 def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
     """[chain, draw, unit], with the latents summed out."""
-    found = dataclasses.replace(task, fixed=None).survey(priors=False)
-    problem, vectors = _posed(partial(task.pose, found, any_sites=True), draws)
+    found = dataclasses.replace(task, fixed=None).traced(priors=False)
+    problem, vectors = _read_at(partial(task.problem_from, found, any_sites=True), draws)
     logs = [problem.answers(point).log_marginal for point in problem.in_batches(vectors.flatten(0, 1))]
     return torch.cat(logs).unflatten(0, vectors.shape[:2])
 
@@ -123,24 +116,25 @@ def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
 @own_autograd()
 def standard_errors(task: Task, params: Values, priors: bool, derive: Callable[[Values], Values]) -> Values:
     """For the sites and what `derive` makes of them: by the observed information, or the sandwich."""
-    problem, vector = _posed(partial(task.problem, priors, any_program=True), params)
+    problem, vector = _read_at(partial(task.problem, priors, any_program=True), params)
     squared = None
     if task.weight_type == "sampling":
-        squared = task.with_squared_weights().problem(priors, 0, problem.structure.doubts, True).compact()
+        checkpoints = problem.structure.checkpoints
+        squared = task.with_squared_weights().problem(priors, 0, checkpoints, any_program=True).compact()
     return Information(problem.compact(), vector).standard_errors(derive, squared)
 
 
 @own_autograd()
 def classification_log_likelihood(task: Task, params: Values) -> float:
     """log p(x, z) at the most probable z."""
-    problem, vector = _posed(partial(task.problem, False, any_program=True), params)
-    return float(problem.compact().without_padding().expect_at(vector, Rule(hard=True)).log_likelihood)
+    problem, vector = _read_at(partial(task.problem, False, any_program=True), params)
+    return float(problem.compact().expect_at(vector, Rule("max")).log_likelihood)
 
 
 @own_autograd()
 def relabelled(task: Task, values: Values, reference: Values) -> Values:
     """A batch of estimates, relabelled alike so that the first matches the reference."""
-    problem, vectors = _posed(partial(task.problem, False, any_program=True), values)
+    problem, vectors = _read_at(partial(task.problem, False, any_program=True), values)
     ordering = Ordering(problem, subsample(problem.held.compact(), generator(0)), problem.labels)
     moved = ordering.matched(vectors, problem.space.store(reference))
     return values if moved.equal(vectors) else problem.space.restore(moved)

@@ -9,25 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .diagnosis.findings import Finding
-from .posing import Labels, pose
+from .core import Labels, Partition, Rows, Values
+from .core.tensors import map_tensors, own_autograd
+from .data.memory import in_blocks
+from .data.opening import stream
+from .data.partitions import SquaredWeights
+from .diagnostics.findings import Finding
+from .labelling import make_problem
 from .problem import CPU, Problem
-from .reading.matching import Values
-from .reading.structure import Survey, survey
+from .reading.traced import Traced, traced
 from .reading.tracing import Program
-from .search.climb import Course, Limits
-from .streaming.blocks import in_blocks
-from .streaming.opening import stream
-from .streaming.partitions import Partition, Partitions, SquaredWeights
-from .tensors import FLOAT, map_tensors, own_autograd
+from .search.runs import History, Limits
 
 
 @own_autograd()
 def _count_and_weight(program: Program, fixed: Mapping[str, Any] | None, rows: Partition) -> Tensor:
-    parts = pose(survey(program, rows.args, fixed).unread(), rows.weights, rows.labels).data
-    weights = torch.cat(
-        [torch.ones(x.latents.units, dtype=FLOAT) if x.weights is None else x.weights for x in parts]
-    )
+    parts = make_problem(traced(program, rows.args, fixed).unread(), rows.weights, rows.labels).data
+    weights = torch.cat([part.unit_weights for part in parts])
     return torch.stack([weights.count_nonzero(), weights.sum()])
 
 
@@ -43,7 +41,7 @@ class Task:
     device: torch.device = CPU
     columns: Sequence[str] = ()
     """The names of the observed columns, for messages."""
-    partitions: Partitions | None = None
+    partitions: Rows | None = None
     weight_type: str = "frequency"
     """Or "sampling": the weights then have mean 1, and the standard errors are the sandwich's."""
 
@@ -52,9 +50,8 @@ class Task:
         """The factor that gives the weights a mean of 1, over the units that have a value and a weight."""
         count = partial(_count_and_weight, self.program, self.fixed)
         whole = Partition(self.args, self.weights, self.labels)
-        units, weight = torch.stack(
-            list(self.partitions.map(count)) if self.partitions else [count(whole)]
-        ).sum(0)
+        counts = list(self.partitions.map(count)) if self.partitions else [count(whole)]
+        units, weight = torch.stack(counts).sum(0)
         return float(units / weight) if units else 1.0
 
     def with_squared_weights(self) -> "Task":
@@ -63,22 +60,24 @@ class Task:
             return dataclasses.replace(self, partitions=SquaredWeights(self.partitions))
         return dataclasses.replace(self, weights=map_tensors(torch.square, self.weights))
 
-    def survey(self, priors: bool) -> Survey:
+    def traced(self, priors: bool) -> Traced:
         """Run the program and check its data. With `priors`, they will count in the objective."""
-        return survey(self.program, self.args, self.fixed, priors)
+        return traced(self.program, self.args, self.fixed, priors)
 
-    def pose(self, found: Survey, doubts: Sequence[Values] = (), any_sites: bool = False) -> Problem:
+    def problem_from(
+        self, found: Traced, checkpoints: Sequence[Values] = (), any_sites: bool = False
+    ) -> Problem:
         """With `any_sites`, a continuous latent per row is accepted, and nothing is probed."""
-        structure = found.unread() if any_sites and found.runner.layout.local else found.read(doubts)
-        return pose(structure, self.weights, self.labels, self.device)
+        structure = found.unread() if any_sites and found.runner.layout.local else found.read(checkpoints)
+        return make_problem(structure, self.weights, self.labels, self.device)
 
     def problem(
         self,
         priors: bool,
         seed: int = 0,
-        doubts: Sequence[Values] = (),
+        checkpoints: Sequence[Values] = (),
         any_program: bool = False,
-        check: Callable[[Survey], None] = lambda _: None,
+        check: Callable[[Traced], None] = lambda _: None,
     ) -> Problem:
         """Over all the rows, in partitions if they are many. `seed` draws the sample that is then held.
 
@@ -86,22 +85,20 @@ class Task:
         refuse data that are read whole, before they are.
         """
 
-        def survey_on(args: Sequence[Any]) -> Survey:
-            found = survey(self.program, args, self.fixed, priors)
+        def traced_on(args: Sequence[Any]) -> Traced:
+            found = traced(self.program, args, self.fixed, priors)
             if not any_program:
                 found.check_whole()
             return found
 
         if self.partitions is not None:
-            return stream(survey_on(self.args).read(doubts), self.partitions, seed)
+            return stream(traced_on(self.args).read(checkpoints), self.partitions, seed)
         rows = Partition(self.args, self.weights, self.labels)
-        cut = (
-            in_blocks(survey_on, lambda found: found.read(doubts), rows, seed) if self.device == CPU else None
-        )
+        cut = self.device == CPU and in_blocks(traced_on, lambda found: found.read(checkpoints), rows, seed)
         if cut:
             return cut
-        check(found := survey_on(self.args))
-        return self.pose(found, doubts, any_program)
+        check(found := traced_on(self.args))
+        return self.problem_from(found, checkpoints, any_program)
 
 
 @dataclass(frozen=True)
@@ -120,6 +117,7 @@ class Options:
     ridge: Tensor | None = None
     """For each column, a variance to add in every M-step, as scikit-learn's `reg_covar` does."""
     on_step: Callable[[], None] = lambda: None
+    until: Callable[[list[Tensor]], Tensor | bool] = lambda objectives: False
 
     def but(self, **changes: Any) -> "Options":
         """A copy with these changes."""
@@ -128,7 +126,7 @@ class Options:
     @property
     def limits(self) -> Limits:
         given = {name: getattr(self, name) for name in ("max_iter", "tol") if getattr(self, name) is not None}
-        return dataclasses.replace(Limits(accelerate=self.accelerate, on_step=self.on_step), **given)
+        return Limits(accelerate=self.accelerate, on_step=self.on_step, until=self.until, **given)
 
 
 @dataclass
@@ -139,7 +137,7 @@ class Result:
     log_likelihood: float
     n_params: int
     n_observations: float
-    course: Course
+    history: History
     findings: list[Finding]
     elbo: float | None = None
     elbo_error: float | None = None

@@ -104,9 +104,11 @@ class DawidSkene(Model):
 
     def units(self, *data: Any) -> np.ndarray:
         table = frame(data[0], self.names, 3)
-        gaps = (table.iloc[:, :2].isna().any(axis=1) & table.iloc[:, 2].notna()).to_numpy()
-        if gaps.any():
-            raise DataError(f"Row {gaps.argmax()} lacks its item or its rater. Fill it in, or drop the row.")
+        lacking = (table.iloc[:, :2].isna().any(axis=1) & table.iloc[:, 2].notna()).to_numpy()
+        if lacking.any():
+            raise DataError(
+                f"Row {lacking.argmax()} lacks its item or its rater. Fill it in, or drop the row."
+            )
         return items_of(table.iloc[:, 0])[0]
 
     def unit_ids(self, *data: Any) -> pd.Index:

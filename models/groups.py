@@ -11,7 +11,7 @@ PRINCIPAL_AXES = 2
 
 @dataclass
 class Group:
-    """Standardised rows with NaN for gaps, their weights, and each column's variance from rounding alone."""
+    """Standardised rows, NaN where missing; their weights; and each column's variance from rounding alone."""
 
     rows: np.ndarray
     weights: np.ndarray

@@ -159,8 +159,8 @@ class RegressionMixture(Model):
             x = design(table, self.levels, ~y.isnan().numpy())
         if not x.sum().isnan():
             return x, y
-        if len(gaps := (x.isnan() & ~y.isnan()[:, None]).nonzero()):
-            row, column = gaps[0].tolist()
+        if len(lacking := (x.isnan() & ~y.isnan()[:, None]).nonzero()):
+            row, column = lacking[0].tolist()
             name = label(self.predictors or column_names(data[0]), column)
             raise DataError(
                 f"The covariate {name} is missing (NaN) in row {row}. Fill it in, or drop the row."
@@ -179,11 +179,11 @@ class RegressionMixture(Model):
     def program(self, x: Tensor, y: Tensor) -> None:
         weights = sample_weights(self.k, self.concentration)
         variances = sample_variances("variances", self.prior_df, self.prior_scale, self.k)
-        doubt = (variances / tensor(self.prior_strength)).sqrt()
-        slope_doubt = doubt[:, None] / tensor(self.x_variance).sqrt()
-        slopes = pyro.sample("slopes", dist.Normal(0.0, slope_doubt).to_event(2))
+        spread = (variances / tensor(self.prior_strength)).sqrt()
+        slope_spread = spread[:, None] / tensor(self.x_variance).sqrt()
+        slopes = pyro.sample("slopes", dist.Normal(0.0, slope_spread).to_event(2))
         height = tensor(self.prior_mean) - slopes @ tensor(self.x_mean)
-        intercepts = pyro.sample("intercepts", dist.Normal(height, doubt).to_event(1))
+        intercepts = pyro.sample("intercepts", dist.Normal(height, spread).to_event(1))
         with pyro.plate("rows", len(y)):
             z = pyro.sample("z", dist.Categorical(weights), infer=ENUMERATE)
             line = intercepts[z] + torch.einsum("...p,...p->...", slopes[z], x)

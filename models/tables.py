@@ -194,7 +194,7 @@ def categories_of(column: pd.Series, name: str, most: int = MOST_CATEGORIES) -> 
 
 
 def _plain(value: Any) -> Any:
-    """A label as JSON can hold it. A gap makes a column float, so 1.0 must be the label 1."""
+    """A label as JSON can hold it. A missing cell makes a column float, so 1.0 must be the label 1."""
     value = value.item() if isinstance(value, np.number | np.bool_) else value
     if isinstance(value, float) and value.is_integer():
         return int(value)

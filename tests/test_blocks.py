@@ -9,7 +9,7 @@ from scipy import stats
 from zoo_rows import ROWS, assert_same_params
 
 import emzoo
-from emzoo.inference.streaming import blocks, opening
+from emzoo.inference.data import memory, opening
 from emzoo.inputs import prepare
 from emzoo.models import GaussianMixture, HiddenMarkov, PoissonMixture, StudentMixture
 
@@ -31,9 +31,9 @@ def in_blocks(monkeypatch):
 
         with monkeypatch.context() as patch:
             for limit in "FEWEST_ROWS", "WHOLE_BYTES", "BLOCK_BYTES":
-                patch.setattr(blocks, limit, 0)
+                patch.setattr(memory, limit, 0)
             patch.setattr(opening, "sample_size", lambda part: 40)
-            patch.setattr(blocks, "stream", stream)
+            patch.setattr(memory, "stream", stream)
             return emzoo.fit(*arguments, **options), bool(made)
 
     return fit
@@ -182,5 +182,5 @@ def test_long_counts_shrink_to_their_distinct_values():
 @pytest.mark.parametrize("seed", range(20))
 def test_blocks_cover_the_rows(seed):
     rows, size = (int(10**x) for x in np.random.default_rng(seed).uniform([3, 2.7], [8, 6]))
-    lengths = blocks.Blocks(blocks.Partition([torch.zeros(1).expand(rows)]), size).lengths
+    lengths = memory.Blocks(memory.Partition([torch.zeros(1).expand(rows)]), size).lengths
     assert sum(lengths) == rows and 0 < min(lengths) <= max(lengths) <= 1.25 * size + 1

@@ -74,7 +74,8 @@ def test_one_step_of_baum_welch_with_gaps_weights_and_labels():
         shares = weight * softmax(np.where(((paths == known) | (known < 0)).all(1), logs, -np.inf))
         states = np.eye(3)[paths]
         start += shares @ states[:, 0]
-        moves += np.einsum("p,pti,ptj->ij", shares, states[:, :-1], states[:, 1:])
+        end = np.flatnonzero(~np.isnan(x))[-1]  # padding counts for nothing
+        moves += np.einsum("p,pti,ptj->ij", shares, states[:, :end], states[:, 1 : end + 1])
         totals += np.einsum("p,ptk,t->k", shares, states, np.nan_to_num(x))
         visits += np.einsum("p,ptk,t->k", shares, states, ~np.isnan(x))
     fit = emzoo.fit(MODEL, SEQUENCES, sample_weight=weights, labels=np.concatenate(labels), **ONE_STEP)

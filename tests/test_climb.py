@@ -1,4 +1,4 @@
-"""Starts that climb side by side do not disturb each other."""
+"""Starts that run side by side do not disturb each other."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 
 from emzoo.inference import problem as problems
 from emzoo.inference.em import EM
-from emzoo.inference.search.climb import Climb, Limits
+from emzoo.inference.search.iteration import advance
+from emzoo.inference.search.runs import Limits, Runs
 from emzoo.inference.search.starts import Starts
 from emzoo.inputs import prepare
 from emzoo.models import GaussianMixture
@@ -23,18 +24,18 @@ def em():
 
 
 @pytest.mark.parametrize("at_a_time", [STARTS, 2])
-def test_each_member_ends_where_it_would_alone(em, at_a_time, monkeypatch):
+def test_each_start_ends_where_it_would_alone(em, at_a_time, monkeypatch):
     origins = Starts(em, seed=0).fresh(STARTS)
     monkeypatch.setattr(problems, "BATCH_CELLS", 8 * em.problem.space.size * at_a_time)
-    together = Climb(em, origins, Limits()).advance()
-    alone = [Climb(em, origin[None], Limits()).advance() for origin in origins]
+    together = advance(Runs(em, origins, Limits()))
+    alone = [advance(Runs(em, origin[None], Limits())) for origin in origins]
     assert together.converged.all()
     assert_allclose(together.state, torch.cat([each.state for each in alone]), atol=1e-5)
 
 
-def test_a_member_that_has_converged_takes_no_more_steps(em, monkeypatch):
-    climb, stepped, step = Climb(em, Starts(em, seed=0).fresh(STARTS), Limits()), [], em.step
+def test_a_start_that_has_converged_takes_no_more_steps(em, monkeypatch):
+    runs, stepped, step = Runs(em, Starts(em, seed=0).fresh(STARTS), Limits()), [], em.step
     monkeypatch.setattr(em, "step", lambda state: stepped.append(len(state)) or step(state))
-    climb.advance()
-    assert climb.spent.min() < climb.spent.max()
-    assert sum(stepped) == climb.spent.sum()
+    advance(runs)
+    assert runs.steps.min() < runs.steps.max()
+    assert sum(stepped) == runs.steps.sum()

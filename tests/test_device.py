@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 import emzoo
-from emzoo import inputs
-from emzoo.inference.fast import linear
+from emzoo.inference.passes import linear
+from emzoo.inputs import preparing
 from emzoo.models import (
     DawidSkene,
     GaussianMixture,
@@ -109,7 +109,7 @@ def test_another_device_gives_the_same_fit(case, monkeypatch):
     if torch.cuda.is_available():
         found = results("cuda")
     else:
-        monkeypatch.setattr(inputs, "as_device", lambda _: META)
+        monkeypatch.setattr(preparing, "as_device", lambda _: META)
         monkeypatch.setitem(linear.MOST_STORED_FEATURES, "meta", 2**20)
         with StandInDevice():
             found = results("meta")

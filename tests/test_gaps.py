@@ -8,8 +8,8 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 import emzoo
-from emzoo.inference.fast import gaps
-from emzoo.inference.parts import Part
+from emzoo.inference.passes import patterns
+from emzoo.inference.passes.reference import ReferencePass
 from emzoo.models import GaussianMixture, RegressionMixture
 
 K = 3
@@ -20,7 +20,7 @@ def compiled(monkeypatch):
     monkeypatch.setenv("EMZOO_COMPILED", "always")
 
 
-def gapped(seed, rows=700, columns=3, missing=0.25):
+def with_missing(seed, rows=700, columns=3, missing=0.25):
     """Columns of unlike units, a row with no cells, and a start."""
     rng = np.random.default_rng(seed)
     units = 10.0 ** rng.integers(-3, 4, columns)
@@ -41,7 +41,7 @@ def textbook_step(x, start, weights, labels, hard):
     """Ghahramani and Jordan (1994). A row with no cells counts only for its label, if it has one."""
     weights = weights * (~np.isnan(x).all(1) | (labels >= 0))
     shares, filled = np.zeros((len(x), K)), np.zeros((K, *x.shape))
-    doubt = np.zeros((K, *x.shape, x.shape[1]))
+    spread_given = np.zeros((K, *x.shape, x.shape[1]))
     for i, row in enumerate(x):
         o = ~np.isnan(row)
         logs = np.log(start["weights"])
@@ -52,7 +52,7 @@ def textbook_step(x, start, weights, labels, hard):
                 logs[k] += multivariate_normal.logpdf((row - mean)[o] / spread, cov=correlation)
                 logs[k] -= np.log(spread).sum()
                 gain = np.linalg.solve(cov[np.ix_(o, o)], cov[o]).T
-                filled[k, i], doubt[k, i] = mean + gain @ (row - mean)[o], cov - gain @ cov[o]
+                filled[k, i], spread_given[k, i] = mean + gain @ (row - mean)[o], cov - gain @ cov[o]
         if labels[i] >= 0:
             logs[np.arange(K) != labels[i]] = -np.inf
         shares[i] = weights[i] * (np.arange(K) == logs.argmax() if hard else np.exp(logs - logsumexp(logs)))
@@ -60,7 +60,9 @@ def textbook_step(x, start, weights, labels, hard):
     counted /= counted.sum(1, keepdims=True)
     means = np.einsum("ki,kid->kd", counted, filled)
     centred = filled - means[:, None]
-    covariances = np.einsum("ki,kide->kde", counted, doubt + centred[..., None] * centred[..., None, :])
+    covariances = np.einsum(
+        "ki,kide->kde", counted, spread_given + centred[..., None] * centred[..., None, :]
+    )
     return {"weights": shares.sum(0) / shares.sum(), "means": means, "covariances": covariances}
 
 
@@ -71,13 +73,13 @@ def assert_same_parameters(found, expected, rtol=1e-8):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_step_is_the_textbook_step(seed, monkeypatch):
-    x, start = gapped(seed, columns=2 + seed % 3)
+    x, start = with_missing(seed, columns=2 + seed % 3)
     rng, hard = np.random.default_rng(seed), seed in (3, 6)
     weights = rng.integers(0, 4, len(x)) if seed % 2 else None
     labels = np.where(rng.random(len(x)) < 0.1, rng.integers(K, size=len(x)), -1) if seed > 4 else None
-    if seed % 4 > 1:  # several stretches, and a few patterns at a time
-        monkeypatch.setattr(gaps, "SORTED_CELLS", 900)
-        monkeypatch.setattr(gaps, "PATTERN_CELLS", 150)
+    if seed % 4 > 1:  # several segments, and a few patterns at a time
+        monkeypatch.setattr(patterns, "SORTED_CELLS", 900)
+        monkeypatch.setattr(patterns, "PATTERN_CELLS", 150)
     options = {"max_iter": 1, "tol": 0, "accelerate": False, "method": "hard-em" if hard else "em"}
     fit = emzoo.fit(GaussianMixture(K), x, init=start, sample_weight=weights, labels=labels, **options)
     weights = np.ones(len(x)) if weights is None else weights
@@ -86,15 +88,15 @@ def test_a_step_is_the_textbook_step(seed, monkeypatch):
 
 
 def test_the_rows_never_take_the_reference_pass(monkeypatch):
-    x, start = gapped(0)
-    monkeypatch.delattr(Part, "sums")
+    x, start = with_missing(0)
+    monkeypatch.delattr(ReferencePass, "__call__")
     assert emzoo.fit(GaussianMixture(K), x, init=start).converged
 
 
 @pytest.mark.parametrize("method", ["em", "map-em", "vb"])
 @pytest.mark.parametrize("covariance", ["full", "tied"])
 def test_a_searched_fit_equals_that_of_the_reference_pass(method, covariance, monkeypatch):
-    x, _ = gapped(1, rows=400, missing=0.1)
+    x, _ = with_missing(1, rows=400, missing=0.1)
     fit = emzoo.fit(GaussianMixture(2, covariance), x, method=method, starts=6)
     monkeypatch.setenv("EMZOO_COMPILED", "never")
     reference = emzoo.fit(GaussianMixture(2, covariance), x, method=method, starts=6)
@@ -123,7 +125,7 @@ def test_a_far_tight_cluster_keeps_its_digits():
 
 
 def test_the_thread_count_changes_only_rounding():
-    x, start = gapped(2, rows=60_000)
+    x, start = with_missing(2, rows=60_000)
     before, fits = torch.get_num_threads(), []
     try:
         for threads in 1, 3:

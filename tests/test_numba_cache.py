@@ -9,7 +9,7 @@ import numba
 import numpy as np
 import pytest
 
-from emzoo.inference.fast.compiling import kernel
+from emzoo.inference.kernels.compiling import kernel
 
 
 def new_kernel():

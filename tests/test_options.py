@@ -179,15 +179,7 @@ def test_a_partial_init_sets_the_order(method, rates):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "three-coin",
-        "gaussian-full",
-        "binomial",
-        "latent-class",
-        "regression",
-        "dawid-skene",
-        "hmm-poisson",
-    ],
+    ["three-coin", "gaussian-full", "binomial", "latent-class", "regression", "dawid-skene", "hmm-poisson"],
 )
 def test_components_come_in_one_order_for_every_seed_and_method(name):
     row = ROWS[name]

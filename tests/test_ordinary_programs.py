@@ -329,7 +329,7 @@ def test_a_stack_of_identical_rows_is_named_only_where_it_would_be_a_group():
 
 @pytest.mark.parametrize("model", [GaussianMixture(3), GaussianMixture(2, "tied"), StudentMixture(2)])
 def test_too_few_rows_are_refused_before_the_program_is_read(model, monkeypatch):
-    monkeypatch.delattr("emzoo.inference.reading.structure.Survey.read")
+    monkeypatch.delattr("emzoo.inference.reading.traced.Traced.read")
     with pytest.raises(DataError, match="over 40 column.*30 rows"):
         emzoo.fit(model, rng().normal(size=(30, 40)))
 

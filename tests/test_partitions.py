@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 
 import emzoo
 from emzoo import partitions
-from emzoo.inference.streaming import opening
+from emzoo.inference.data import opening
 from emzoo.models import (
     DawidSkene,
     GaussianMixture,

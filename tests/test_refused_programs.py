@@ -119,10 +119,7 @@ FOR_NONE = {
     "site-that-comes-and-goes": (extra_site, "changes from run to run.*'sometimes'.*svi"),
     "noise": (around(lambda x, mu, z: observe(mu[z] + torch.randn(()), x)), "changes from run to run.*'x'"),
     "item": (around(lambda x, mu, z: observe(mu[0].item() + z, x)), "'x' depends on 'mu'.*no gradient"),
-    "detach": (
-        around(lambda x, mu, z: observe(mu.detach()[z] ** 3, x)),
-        "'x' depends on 'mu'.*no gradient",
-    ),
+    "detach": (around(lambda x, mu, z: observe(mu.detach()[z] ** 3, x)), "'x' depends on 'mu'.*no gradient"),
     "unbounded-latent": (around(lambda x, mu, z: observe(pyro.sample("n", dist.Poisson(2.0)), x)), "'n'"),
     "scale": (around(scaled), "'x'.*sample_weight"),
     "no-observation": (lambda x: means(), "observes nothing"),

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import emzoo
-from emzoo.inference.search import subsample
+from emzoo.inference.data import sample
 from emzoo.models import DawidSkene, GaussianMixture, RegressionMixture
 
 
@@ -48,7 +48,7 @@ def with_rare_dummy(seed, rows=30_000, ones=12):
 def any_sample(request, monkeypatch):
     """An even sample stands for one that misses some rare rows after all."""
     if request.param == "evenly":
-        monkeypatch.setattr(subsample, "_importance", lambda _, w, rows, *rest: torch.ones(rows) / rows)
+        monkeypatch.setattr(sample, "_importance", lambda _, w, rows, *rest: torch.ones(rows) / rows)
 
 
 @pytest.mark.parametrize("seed", range(4))

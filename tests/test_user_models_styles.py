@@ -24,7 +24,7 @@ from user_models import (
     normal,
 )
 
-from emzoo.inference.reading.structure import survey
+from emzoo.inference.reading.traced import traced
 
 random = np.random.default_rng(0)
 Z = random.random(120) < 0.4
@@ -267,9 +267,9 @@ def test_a_prior_bounded_by_the_data_does_not_stop_prediction():
 
 def test_one_run_of_the_program_serves_a_batch_of_starts():
     runs = []
-    structure = survey(lambda x: runs.append(tutorial(x)), [torch.tensor(X)]).unread()
+    structure = traced(lambda x: runs.append(tutorial(x)), [torch.tensor(X)]).unread()
     runs.clear()
-    logs = structure.live(structure.typical.expand(5, -1))["x"]
+    logs = structure.compute(structure.typical.expand(5, -1), (("x", None),))["x", None]
     assert len(runs) == 1
     np.testing.assert_allclose(logs, np.broadcast_to(normal(X, 0, np.exp(2)), (5, 2, 120)))
 

@@ -7,15 +7,15 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from ...distributions import IMPOSSIBLE, HiddenChain, log_matrix_product, safe_log
+from ...distributions import IMPOSSIBLE, HiddenChain, log_marginal_of_chain, safe_log
 from ...errors import DataError
-from ..reading.statements import broadcast, is_discrete, unwrap
-from ..tensors import FLOAT, LOG_2PI, has_nan, outer, unbroadcast, whitener
-from . import support
-from .catalogue import family_of
+from ..core.tensors import FLOAT, LOG_2PI, broadcast, has_nan, unbroadcast
+from . import family_of, support
+from .gaussian.missing import Marginal
+from .support import is_discrete, unwrap
 
 LARGEST_SHAPE = 1e7
-"""Past this, the log-gamma differences in a shape parameter are rounding noise, which an optimiser climbs."""
+"""Past this, the log-gamma differences in a shape parameter are rounding noise, which an optimiser chases."""
 
 _SHAPES = {
     dist.StudentT: "df",
@@ -42,10 +42,10 @@ def hide(value: Tensor, mask: Any, event_dim: int) -> Tensor:
 def log_density(distribution: Any, value: Tensor, mask: Any = None, complete: bool = False) -> Tensor:
     """Like `distribution.log_prob(value)`. `complete` promises that the value holds no NaN."""
     base, extra, mask = unwrap(distribution, mask)
-    gaps = not complete and has_nan(value)
+    is_missing = not complete and has_nan(value)
     if mask is not None and value.numel() and not complete:
-        value, gaps = hide(value, mask, len(base.event_shape)), True
-    logs = (_log_prob_with_gaps if gaps else _log_prob)(base, value)
+        value, is_missing = hide(value, mask, len(base.event_shape)), True
+    logs = (_log_prob_with_missing if is_missing else _log_prob)(base, value)
     logs = logs.clamp(min=IMPOSSIBLE).where(logs != math.inf, math.nan)
     if type(base) in _SHAPES:
         logs = logs.where(unbroadcast(getattr(base, _SHAPES[type(base)])) < LARGEST_SHAPE, math.nan)
@@ -69,11 +69,8 @@ def _log_prob(base: Any, value: Tensor) -> Tensor:
         return _transformed(base, value)
     outside = None if support.support_of(base).event_dim else support.is_outside(base, value)
     if outside is not None:
-        value = (
-            support.stand_in(base)
-            .to(value.dtype)
-            .where(outside[(..., *[None] * len(base.event_shape))], value)
-        )
+        cells = outside[(..., *[None] * len(base.event_shape))]
+        value = support.stand_in(base).to(value.dtype).where(cells, value)
     logs = _formula(base, value)
     for impossible in outside, support.has_invalid_arguments(base):
         logs = logs if impossible is None else logs.where(~impossible, IMPOSSIBLE)
@@ -114,23 +111,11 @@ def _formula(base: Any, value: Tensor) -> Tensor:
     if type(base) is dist.MultivariateStudentT:
         return _student(base, value)
     family = family_of(base)
-    if family is None or family.form == "gaussian":
+    if family is None or family.log_prob is None:
         return base.log_prob(value.to(FLOAT) if family or not is_discrete(base) else value)
-    # Torch would round a zero probability up to 1e-16, and give a zero rate a NaN gradient.
-    arguments, (cells, log_base) = family.arguments(base), family.observe(base, value.to(FLOAT))
-    if "rate" in arguments:
-        logs = cells[..., 0] * safe_log(arguments["rate"]) - cells[..., 1] * arguments["rate"]
-    elif family.form == "counts":
-        logs = (cells * safe_log(arguments["probs"])).sum(-1)
-    else:
-        logs = pick(safe_log(arguments["probs"]), cells)[..., 0]
+    cells, log_base = family.observe(base, value.to(FLOAT))
+    logs = family.log_prob(family.arguments(base), cells)
     return logs if log_base is None else logs + log_base
-
-
-def pick(table: Tensor, codes: Tensor) -> Tensor:
-    """Index the last axis by `codes` [..., 1], broadcasting the axes before it."""
-    shape = broadcast(table.shape[:-1], codes.shape[:-1])
-    return table.expand(*shape, -1).gather(-1, codes.long().expand(*shape, 1))
 
 
 def _chain(chain: Any, value: Tensor) -> Tensor:
@@ -139,11 +124,10 @@ def _chain(chain: Any, value: Tensor) -> Tensor:
     if isinstance(chain, HiddenChain):
         return chain.log_marginal(log_emissions)
     steps = chain.transition_logits.clamp(min=IMPOSSIBLE) + log_emissions[..., None, :]
-    given_start = log_matrix_product(steps).logsumexp(-1)
-    return (chain.initial_logits.clamp(min=IMPOSSIBLE) + given_start).logsumexp(-1)
+    return log_marginal_of_chain(chain.initial_logits.clamp(min=IMPOSSIBLE), steps)
 
 
-def _log_prob_with_gaps(base: Any, value: Tensor) -> Tensor:
+def _log_prob_with_missing(base: Any, value: Tensor) -> Tensor:
     if isinstance(base, HiddenChain | dist.DiscreteHMM):
         return _chain(base, value)
     if type(base) in (dist.MultivariateNormal, dist.MultivariateStudentT):
@@ -165,9 +149,8 @@ def _log_prob_with_gaps(base: Any, value: Tensor) -> Tensor:
 def _elliptical(base: Any, value: Tensor) -> Tensor:
     """The marginal of a normal or Student vector keeps the rows and columns that were seen."""
     seen = ~value.isnan()
-    factor = unbroadcast(base.scale_tril, 2)
-    eye = torch.eye(value.shape[-1], dtype=FLOAT)
-    whiten, log_det = whitener((factor @ factor.mT).where(outer(seen, seen), eye))
+    root = unbroadcast(base.scale_tril, 2)
+    whiten, log_det = Marginal.of(root @ root.mT, seen)
     residual = (value.nan_to_num() - base.loc) * seen
     distance, d = (whiten * residual[..., None, :]).sum(-1).square().sum(-1), seen.sum(-1, dtype=FLOAT)
     if type(base) is dist.MultivariateNormal:

@@ -1,13 +1,15 @@
-"""Where a density is positive. With validation off, torch evaluates its formula anywhere."""
+"""What lies under a distribution's wrappers, and where its density is positive."""
 
 import math
 from typing import Any
 
+import pyro.distributions as dist
 import torch
+from pyro.distributions.torch_distribution import ExpandedDistribution
 from torch import Tensor
 from torch.distributions import constraints
 
-from ..tensors import FLOAT, unbroadcast
+from ..core.tensors import FLOAT, unbroadcast
 
 ROUNDING = 1e-12
 
@@ -61,9 +63,7 @@ def is_outside(base: Any, value: Tensor) -> Tensor | None:
 
 def _unbroadcast_bounds(support: constraints.Constraint) -> constraints.Constraint:
     """Expanded bounds would make the check as large as rows times states."""
-    bounds = {
-        side: x for side, x in vars(support).items() if isinstance(x, Tensor) and side.endswith("bound")
-    }
+    bounds = {key: x for key, x in vars(support).items() if isinstance(x, Tensor) and key.endswith("bound")}
     if not bounds:
         return support
     copy = object.__new__(type(support))
@@ -96,9 +96,40 @@ def has_invalid_arguments(base: Any) -> Tensor | None:
             bounds = {"lower_bound": 0.0}
         if bounds.keys() & {"lower_bound", "upper_bound"}:
             x = unbroadcast(x, axes)
-            wrong = (x < bounds.get("lower_bound", -math.inf)) | (
-                x > bounds.get("upper_bound", math.inf) + ROUNDING
-            )
+            lower, upper = bounds.get("lower_bound", -math.inf), bounds.get("upper_bound", math.inf)
+            wrong = (x < lower) | (x > upper + ROUNDING)
             wrong = wrong.flatten(-axes).any(-1) if axes else wrong
             invalid = wrong if invalid is None else invalid | wrong
     return invalid
+
+
+def unwrap(distribution: Any, mask: Any = None) -> tuple[Any, int, Any]:
+    """The distribution under `.to_event`, `.mask` and `.expand`; the axes made events; the joint mask."""
+    extra = 0
+    mask = None if mask is True else mask
+    while True:
+        if isinstance(distribution, torch.distributions.Independent):
+            extra += distribution.reinterpreted_batch_ndims
+            if isinstance(mask, Tensor):
+                mask = mask[(..., *[None] * distribution.reinterpreted_batch_ndims)]
+        elif isinstance(distribution, dist.MaskedDistribution):
+            if distribution._mask is False or mask is False:
+                mask = False
+            elif distribution._mask is not True:
+                mask = distribution._mask if mask is None else mask & distribution._mask
+        elif not isinstance(distribution, ExpandedDistribution):
+            return distribution, extra, mask
+        distribution = distribution.base_dist
+
+
+def is_discrete(distribution: Any) -> bool:
+    """False, too, for a distribution that declares no support."""
+    try:
+        return bool(distribution.has_enumerate_support or unwrap(distribution)[0].support.is_discrete)
+    except NotImplementedError:
+        return False
+
+
+def n_categories(distribution: Any) -> int:
+    """How many unordered values an observation can take; 0 for a number."""
+    return distribution.param_shape[-1] if isinstance(distribution, dist.Categorical) else 0

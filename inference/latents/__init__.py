@@ -1,1 +1,1 @@
-"""Summing the discrete latents out: as a mixture, along a chain, or by variable elimination."""
+"""The kinds of `Latents`: a mixture, a chain, or any graph by variable elimination."""

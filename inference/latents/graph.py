@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...distributions import IMPOSSIBLE
 from ...errors import ModelError
-from .mixture import Latents, Posterior, Potentials
+from ..core import Index, Latents, Mode, Posterior, Potentials
 
 LARGEST_TABLE = 2**27
 
@@ -48,28 +48,32 @@ class Graph(Latents):
     lengths: Tensor  # each unit's observed steps of a `pyro.markov` loop; 1 without a loop
     padding: dict[str, Tensor] = field(default_factory=dict)  # by latent site: the rows to leave out
 
+    algorithm = "by variable elimination"
+    has_shared_states = False
+    fewest_compiled_rows = math.inf
+    memory = 2  # autograd's own
+
     def unit_sizes(self, has_value: dict[int, Tensor]) -> Tensor:
         return self.lengths
 
-    def per_row(self, per_unit: Tensor, latent: str) -> Tensor:
-        steps = len(self.latents[latent].steps) or 1
-        return per_unit.repeat_interleave(self.latents[latent].rows // steps // self.units).repeat(steps)
+    def per_row(self, per_unit: Tensor, latent: str | None = None) -> Tensor:
+        assert latent is not None
+        steps = len(self.sites[latent].steps) or 1
+        return per_unit.repeat_interleave(self.sites[latent].rows // steps // self.units).repeat(steps)
 
     def units_with(self, rows: Tensor, factor: int) -> Tensor:
         own = [rows[piece.rows].view(self.units, -1) for piece in self.pieces if piece.factor == factor]
         return torch.cat(own, 1).any(1)
 
-    def without_padding(self, has_value: dict[int, Tensor], is_labelled: dict[str, Tensor]) -> "Graph":
-        """The graph without the rows of its latents that lead to no observation or label."""
-        counts = {
-            site: torch.zeros([self.plate_sizes[plate] for plate in home], dtype=torch.bool)
-            for site, home in self.homes.items()
-        }
-        for name, rows in is_labelled.items():
-            steps = self.latents[name].steps or (name,)
+    def without_padding(
+        self, has_value: dict[int, Tensor], labelled: dict[str, Tensor]
+    ) -> tuple[Latents, Index]:
+        shapes = {site: [self.plate_sizes[plate] for plate in home] for site, home in self.homes.items()}
+        counts = {site: torch.zeros(shape, dtype=torch.bool) for site, shape in shapes.items()}
+        for name, rows in labelled.items():
+            steps = self.sites[name].steps or (name,)
             counts |= {
-                site: x.view(counts[site].shape)
-                for site, x in zip(steps, rows.chunk(len(steps)), strict=True)
+                site: x.view(shapes[site]) for site, x in zip(steps, rows.chunk(len(steps)), strict=True)
             }
         own = {piece.site: piece for piece in self.pieces}
         observed = [piece for piece in self.pieces if piece.site not in self.homes]
@@ -79,7 +83,7 @@ class Graph(Latents):
             for parent in piece.latents:
                 inner = [i for i, plate in enumerate(piece.plates) if plate not in self.homes[parent]]
                 counts[parent] = counts[parent] | (rows.any(inner) if inner else rows)
-        return replace(self, padding={site: ~x for site, x in counts.items() if not x.all()})
+        return replace(self, padding={site: ~x for site, x in counts.items() if not x.all()}), slice(None)
 
     def _settled(self, table: Table, site: str) -> Table:
         """A latent's own table, in which its padding takes the first value for certain."""
@@ -91,7 +95,7 @@ class Graph(Latents):
         return table._replace(logs=certain.where(self.padding[site], table.logs))
 
     def state_axes(self, factor: int) -> list[str]:
-        owners = {step: name for name, latent in self.latents.items() for step in latent.steps}
+        owners = {step: name for name, latent in self.sites.items() for step in latent.steps}
         return [owners.get(name, name) for name in next(p for p in self.pieces if p.factor == factor).latents]
 
     def _table(self, logs: Tensor, latents: tuple[str, ...], plates: tuple[str, ...]) -> Table:
@@ -103,12 +107,10 @@ class Graph(Latents):
         for piece in self.pieces:
             lengths[piece.factor].append(piece.rows.stop - piece.rows.start)
         chunks = [iter(x.split(lengths[i], 2)) for i, x in enumerate(logs)]
-        tables = [
-            self._settled(self._table(next(chunks[x.factor]), x.latents, x.plates), x.site)
-            for x in self.pieces
-        ]
+        tables = [self._table(next(chunks[x.factor]), x.latents, x.plates) for x in self.pieces]
+        tables = [self._settled(table, x.site) for table, x in zip(tables, self.pieces, strict=True)]
         for name, potential in potentials.items():
-            steps = self.latents[name].steps or (name,)
+            steps = self.sites[name].steps or (name,)
             for step, chunk in zip(steps, potential.chunk(len(steps), 2), strict=True):
                 tables.append(self._table(chunk, (step,), self.homes[step]))
         return tables
@@ -140,12 +142,11 @@ class Graph(Latents):
             order = [1 + own.index(name) for name in latents if name in own]
             shape = [self.sizes[name] if name in own else 1 for name in latents]
             shape += [self.plate_sizes[name] if name in own_plates else 1 for name in plates]
-            aligned.append(
-                logs.permute(0, *order, *range(1 + len(own), logs.dim())).reshape(len(logs), *shape)
-            )
+            logs = logs.permute(0, *order, *range(1 + len(own), logs.dim()))
+            aligned.append(logs.reshape(len(logs), *shape))
         return Table(sum(aligned[1:], aligned[0]), latents, plates)
 
-    def _eliminate(self, logs: list[Tensor], potentials: Potentials, hard: bool) -> Tensor:
+    def _eliminate(self, logs: list[Tensor], potentials: Potentials, mode: Mode) -> Tensor:
         order = sorted(self.homes, key=lambda name: len(self.homes[name]))[::-1]  # deepest and latest first
         turn = {name: i for i, name in enumerate(order)}
         buckets: list[list[Table]] = [[] for _ in range(len(order) + 1)]
@@ -157,7 +158,7 @@ class Graph(Latents):
             file(table)
         for name, bucket in zip(order, buckets, strict=False):
             joint = self._add(bucket, name)
-            reduced = joint.logs.max(1).values if hard else joint.logs.logsumexp(1)
+            reduced = joint.logs.max(1).values if mode == "max" else joint.logs.logsumexp(1)
             file(Table(reduced, joint.latents[1:], joint.plates))
         first, *rest = [table.logs.reshape(-1, self.units) for table in buckets[-1]]
         return sum(rest, first)
@@ -166,21 +167,18 @@ class Graph(Latents):
         states = {p.factor: math.prod(self.sizes[name] for name in p.latents) for p in self.pieces}
         return [x.expand(batch, states[i], self.factor_rows[i]) for i, x in enumerate(logs)]
 
-    def log_marginal(self, logs: list[Tensor], potentials: Potentials) -> Tensor:
-        return self._eliminate(self._expanded(logs, max(map(len, logs))), potentials, hard=False)
-
-    def posterior(
-        self, logs: list[Tensor], potentials: Potentials, unit_weights: Tensor | None, hard: bool
+    def infer(
+        self, logs: list[Tensor], potentials: Potentials, weights: Tensor | None, mode: Mode
     ) -> Posterior:
         batch = max(map(len, [*logs, *potentials.values()]))
         leaves = [x.detach().requires_grad_() for x in self._expanded(logs, batch)]
         probes = {
             name: (logs[0].new_zeros(batch, size, rows) + potentials.get(name, 0)).requires_grad_()
-            for name, (size, rows, _) in self.latents.items()
+            for name, (size, rows, _) in self.sites.items()
         }
         with torch.enable_grad():
-            log_marginal = self._eliminate(leaves, probes, hard)
-            total = (log_marginal if unit_weights is None else log_marginal * unit_weights).sum()
+            log_marginal = self._eliminate(leaves, probes, mode)
+            total = (log_marginal if weights is None else log_marginal * weights).sum()
             gradients = torch.autograd.grad(total, leaves + list(probes.values()))
         marginals = dict(zip(probes, gradients[len(leaves) :], strict=True))
         return Posterior(log_marginal.detach(), list(gradients[: len(leaves)]), marginals)

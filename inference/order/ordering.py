@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..problem import Problem
-from .census import Census, take_census
+from .components import Components, describe_components
 from .symmetry import Symmetry, align, favoured_order, find_symmetries, prefers_an_order, relabel
 
 
@@ -32,20 +32,20 @@ class Ordering:
                 vector = symmetry.permute(vector, order)
         return vector
 
-    def sorted(self, vectors: Tensor, census: dict[str, Census] | None = None) -> Tensor:
+    def sorted(self, vectors: Tensor, components: dict[str, Components] | None = None) -> Tensor:
         """Relabel all the vectors alike, so that the first has its components in the documented order.
 
-        A `census` of the first vector saves a pass, and is relabelled in place.
+        The `components` of the first vector save a pass, and are relabelled in place.
         """
         for symmetry in self.symmetries(vectors[0]):
-            census = census or take_census(self.problem, vectors[0])
-            order = symmetry.sorting(census[symmetry.latent].levels)
+            components = components or describe_components(self.problem, vectors[0])
+            order = symmetry.sorting(components[symmetry.latent].means)
             if prefers_an_order(self.sample, symmetry, vectors[0]):
                 if self.sample.has_priors:  # another order would be another posterior density
                     continue
                 order = favoured_order(self.sample, symmetry, vectors[0], order)
             vectors = symmetry.permute(vectors, order)
-            census[symmetry.latent] = Census(*(x[order] for x in census[symmetry.latent]))
+            components[symmetry.latent] = Components(*(x[order] for x in components[symmetry.latent]))
         return vectors
 
     def aligned(self, draws: Tensor, anchor: Tensor) -> Tensor:

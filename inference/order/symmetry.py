@@ -8,15 +8,12 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from ..families.counts import Tallied
+from ..core import Part
 from ..families.densities import log_density
-from ..families.factor import Factor
-from ..families.gaussian import Gaussian
-from ..parts import Part
 from ..problem import Problem
 from ..reading.tracing import precise, run
 from ..search.boundary import lift
-from ..search.units import jitter
+from ..updates.units import jitter
 
 MOST_GUESSES = 64
 COMPARED_ROWS = 500
@@ -32,20 +29,12 @@ def _apply(vectors: Tensor, swap: Tensor) -> Tensor:
 def _reordered_states(part: Part, factor: int, latent: str, order: Tensor) -> Tensor:
     """Which state of a factor takes the place of each, when the latent's values are put in this order."""
     axes = part.latents.state_axes(factor)
-    shape = [part.latents.latents[name].size for name in axes]
+    shape = [part.latents.sites[name].size for name in axes]
     states = torch.arange(math.prod(shape)).view(shape)
     for axis, name in enumerate(axes):
         if name == latent:
             states = states.index_select(axis, order)
     return states.flatten()
-
-
-def _cell_tables(factor: Factor, size: int) -> list[Tensor]:
-    """A factor's tables of cells, by state. An entry indexes as a swap does, and 2 size is no cell."""
-    if isinstance(factor, Gaussian):
-        tables = [table.cells for table in (factor.mean, factor.covariance) if table is not None]
-        return [cells.where(cells < size, 2 * size) for cells in tables]
-    return [factor.lookup.cells] if isinstance(factor, Tallied) else []
 
 
 def _swap_from_tables(problem: Problem, part: Part, latent: str, order: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,7 +43,7 @@ def _swap_from_tables(problem: Problem, part: Part, latent: str, order: Tensor) 
     swap, known = torch.arange(size), torch.zeros(size, dtype=torch.bool)
     for number, factor in enumerate(part.factors):
         states = _reordered_states(part, number, latent, order)
-        for table in _cell_tables(factor, size):
+        for table in (found for x in factor.arguments.values() if (found := x.sources(size)) is not None):
             both = (table < 2 * size) & (table[states] < 2 * size)
             target, source = table[both], table[states][both]
             # Where the target is one minus a cell, the cell itself takes one minus the source.
@@ -115,18 +104,18 @@ class Symmetry:
     def sorting(self, keys: Tensor) -> list[int]:
         """The order in which each class has rising keys."""
         order = self.identity
-        for members in self.classes:
-            for place, value in zip(members, sorted(members, key=lambda i: float(keys[i])), strict=True):
+        for alike in self.classes:
+            for place, value in zip(alike, sorted(alike, key=lambda i: float(keys[i])), strict=True):
                 order[place] = value
         return order
 
     def matching(self, overlap: Tensor) -> list[int]:
         """The order with the most overlap [reference value, own value]."""
         order = self.identity
-        for members in self.classes:
-            _, chosen = linear_sum_assignment(overlap[members][:, members].numpy(), maximize=True)
-            for place, i in zip(members, chosen, strict=True):
-                order[place] = members[i]
+        for alike in self.classes:
+            _, chosen = linear_sum_assignment(overlap[alike][:, alike].numpy(), maximize=True)
+            for place, i in zip(alike, chosen, strict=True):
+                order[place] = alike[i]
         return order
 
 
@@ -162,10 +151,10 @@ def find_symmetries(problem: Problem, vector: Tensor, labels: dict[str, Tensor])
     for name, latent in problem.latents.items():
         symmetry = Symmetry(name, [], {})
         for value in range(latent.size):
-            for members in symmetry.classes:
-                swap = swap_between(name, members[0], value)
+            for alike in symmetry.classes:
+                swap = swap_between(name, alike[0], value)
                 if swap is not None:
-                    members.append(value)
+                    alike.append(value)
                     symmetry.swaps[value] = swap
                     break
             else:
@@ -178,21 +167,18 @@ def find_symmetries(problem: Problem, vector: Tensor, labels: dict[str, Tensor])
 def log_prior(problem: Problem, vector: Tensor) -> float:
     """From the program itself, since a method that ignores the priors has not read them."""
     runner, space = problem.structure.runner, problem.space
-    inside = lift(space, vector, space.is_chance, 1e-6)
+    inside = lift(space, vector, space.is_probability, 1e-6)
     sites = run(runner.program, runner.args, space.restore(inside), None).having("parameter")
     with precise():
-        return sum(
-            float(log_density(s.distribution, s.value).clamp(min=-1e6).sum())
-            for s in sites
-            if not s.is_hidden
-        )
+        logs = [log_density(site.distribution, site.value) for site in sites if not site.is_hidden]
+        return sum(float(x.clamp(min=-1e6).sum()) for x in logs)
 
 
 def prefers_an_order(problem: Problem, symmetry: Symmetry, vector: Tensor) -> bool:
     """Whether the prior tells apart the components that the likelihood does not."""
     rotation = symmetry.identity
-    for members in symmetry.classes:
-        for place, value in zip(members, members[1:] + members[:1], strict=True):
+    for alike in symmetry.classes:
+        for place, value in zip(alike, alike[1:] + alike[:1], strict=True):
             rotation[place] = value
     logs = [log_prior(problem, x) for x in (vector, symmetry.permute(vector, rotation))]
     return not math.isclose(*logs, rel_tol=1e-9, abs_tol=SAME_LOG_PRIOR)
@@ -203,7 +189,7 @@ def favoured_order(problem: Problem, symmetry: Symmetry, vector: Tensor, order: 
     best, improved = log_prior(problem, symmetry.permute(vector, order)), True
     while improved:
         improved = False
-        for a, b in (pair for members in symmetry.classes for pair in itertools.combinations(members, 2)):
+        for a, b in (pair for alike in symmetry.classes for pair in itertools.combinations(alike, 2)):
             trial = list(order)
             trial[a], trial[b] = order[b], order[a]
             value = log_prior(problem, symmetry.permute(vector, trial))
@@ -228,8 +214,8 @@ def align(problem: Problem, symmetry: Symmetry, draws: Tensor, start: Tensor) ->
         target = own.take_along_dim(orders[..., None], 1).mean(0)
     orders, aligned = orders[:, symmetry.matching(reference @ target.T)], draws.clone()
     for order in orders.unique(dim=0):
-        members = (orders == order).all(1)
-        aligned[members] = symmetry.permute(draws[members], order.tolist())
+        alike = (orders == order).all(1)
+        aligned[alike] = symmetry.permute(draws[alike], order.tolist())
     return aligned
 
 

@@ -1,4 +1,4 @@
-"""The record that a climb by one of Pyro's engines keeps of its steps."""
+"""The record that one of Pyro's engines keeps of its steps."""
 
 import time
 from collections.abc import Callable

@@ -1,40 +1,34 @@
 """An unbiased estimate of the log joint from a few random rows."""
 
-import dataclasses
+from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from ...errors import ModelError
+from ..core import slice_rows
+from ..data.independence import rerun_on
 from ..problem import Problem
-from ..reading.matching import Values
-from ..search.subsample import rerun_on, slice_rows
-from ..task import Task
-from ..tensors import FLOAT
-from .wrapped import ExactMarginal
+from ..updates.gradient import log_joint
 
 
-class Minibatches:
-    """Stands in for `ExactMarginal`, on a new draw of `size` rows at every call."""
+def minibatches(problem: Problem, size: int) -> Callable[[Tensor], Tensor]:
+    """As `log_joint`, on a new draw of `size` rows at every call."""
+    part, runner = problem.data[0], problem.structure.runner
+    units, size = part.latents.units, min(size, part.latents.units)
+    is_flat = part.rows == units and part.latents.has_independent_rows and not runner.layout.local
+    if not (smaller := is_flat and rerun_on(problem, torch.arange(units)[-size:])):
+        raise ModelError(
+            "Minibatches need independent rows with no continuous latent each. Leave out batch_size."
+        )
+    weights = part.unit_weights * units / size
 
-    def __init__(self, task: Task, problem: Problem, size: int) -> None:
-        self.part, self.args = problem.data[0], problem.structure.runner.args
-        self.size = min(size, self.part.latents.units)
-        rows = torch.arange(self.part.latents.units)[-self.size :]
-        is_flat = self.part.rows == self.part.latents.units and not problem.structure.runner.layout.local
-        smaller = rerun_on(problem, rows, None) if is_flat else None
-        if smaller is None:
-            raise ModelError(
-                "Minibatches need independent rows with no continuous latent each. Leave out batch_size."
-            )
-        self.marginal = ExactMarginal(dataclasses.replace(task, args=smaller.structure.runner.args), smaller)
+    def estimate(vectors: Tensor) -> Tensor:
+        rows = torch.randint(units, (size,))
+        # The tables are cut to these rows, and the program runs on them for whatever it must compute.
+        on_rows = replace(smaller.structure.runner, args=slice_rows(runner.args, rows, units))
+        parts = [part.take(rows, weights[rows]) if each is part else each for each in problem.parts]
+        return log_joint(Problem(replace(problem.structure, runner=on_rows), parts, compiled=False), vectors)
 
-    def __call__(self, values: Values) -> Tensor:
-        units = self.part.latents.units
-        rows = torch.randint(units, (self.size,))
-        weights = torch.ones(self.size, dtype=FLOAT) if self.part.weights is None else self.part.weights[rows]
-        self.marginal.structure.runner.args = slice_rows(self.args, rows, units)
-        batch = next(part for part in self.marginal.parts if part.role == "data")
-        batch.weights = weights * units / self.size
-        batch.labels = self.part.labels_of(rows)
-        return self.marginal(values)
+    return estimate

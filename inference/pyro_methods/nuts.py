@@ -10,11 +10,11 @@ from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 from torch import Tensor
 
 from ...errors import ModelError
-from ..diagnosis.findings import Finding
+from ..core.tensors import FLOAT
+from ..diagnostics.findings import Finding
 from ..results import posterior_result
-from ..search.climb import Course
+from ..search.runs import History
 from ..task import Options, Result, Task
-from ..tensors import FLOAT
 from .start import early_start
 from .wrapped import SITE, Wrapped, private_pyro
 
@@ -47,12 +47,9 @@ def _sample(model: Wrapped, chains: int, draws_each: int, options: Options) -> R
     with private_pyro(options.seed):
         for _ in range(chains):
             # The curvature is a better metric than a short warm-up could estimate.
+            depth, adapts = model.problem.structure.runner.layout.depth, model.is_local
             kernel = NUTS(
-                model,
-                step_size=0.5,
-                adapt_mass_matrix=model.is_local,
-                max_plate_nesting=model.problem.structure.runner.layout.depth,
-                max_tree_depth=7,
+                model, step_size=0.5, adapt_mass_matrix=adapts, max_plate_nesting=depth, max_tree_depth=7
             )
             origin = {SITE: 0.5 * torch.randn(model.sampled.size, dtype=FLOAT)}
             sampler = MCMC(kernel, draws_each, warmup, origin, hook_fn=on_draw, disable_progbar=True)
@@ -78,7 +75,7 @@ def fit_nuts(task: Task, options: Options) -> Result:
         raise ModelError("For 'nuts', max_iter is the number of draws per chain. Ask for at least 4.")
     start = early_start(task, options, priors=True, bayesian=True)
     optimiser = start.optimiser
-    model = Wrapped(task, optimiser.rows, start.vector, bayesian=True)
+    model = Wrapped(optimiser.rows, start.vector, bayesian=True)
     if not model.points.size + model.sampled.size:
         raise ModelError(
             "Every parameter is fixed, so there is nothing to sample. Free one, or use method='em'."
@@ -94,7 +91,7 @@ def fit_nuts(task: Task, options: Options) -> Result:
     draws = optimiser.aligned(vectors, start.vector).unflatten(0, (chains, -1))
     r_hat, ess = _mixing(draws)
     converged = r_hat < HIGHEST_R_HAT and divergences <= MOST_DIVERGENT * len(vectors)
-    result = posterior_result(optimiser, draws, Course(history, times, converged))
+    result = posterior_result(optimiser, draws, History(history, times, converged))
     result.diagnostics = {"r_hat": r_hat, "ess": ess, "divergences": divergences}
     if not converged:
         message = f"The chains have not mixed: R-hat is {r_hat:.3f}, with {divergences} divergences."

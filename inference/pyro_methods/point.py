@@ -1,4 +1,4 @@
-"""`mle` and `map`: Pyro's `AutoDelta` and `TraceEnum_ELBO`, climbed by L-BFGS."""
+"""`mle` and `map`: Pyro's `AutoDelta` and `TraceEnum_ELBO`, raised by L-BFGS."""
 
 import math
 
@@ -6,17 +6,16 @@ import torch
 from pyro.infer.autoguide import AutoDelta, init_to_value
 from torch import Tensor
 
-from ..diagnosis.collapse import check_possible, collapse_error
+from ..core.tensors import FLOAT
+from ..diagnostics.collapse import check_possible, collapse_error
 from ..em import EM
 from ..reading.probes import FAILURES
 from ..results import point_result
 from ..search.boundary import lift, pull_back, trapped
-from ..search.climb import Course
-from ..search.soundness import Grade, grades
+from ..search.degeneracy import Grade, grades
+from ..search.runs import History
 from ..task import Options, Result, Task
-from ..tensors import FLOAT
-from ..updates.curvature import Basis
-from ..updates.quasi_newton import QuasiNewton
+from ..updates.lbfgs import LBFGS
 from .log import Log
 from .start import early_start
 from .wrapped import SITE, Wrapped, private_pyro
@@ -25,18 +24,18 @@ FIRST_ROUND = 12
 """Steps before the variables are standardised anew. Each round is twice as long as the last."""
 LONGEST_ROUND = 200
 MOST_LIFTS = 3
-"""How often a climb that has reached a top is moved off a boundary, to set out again."""
+"""How often a run that has reached a top is moved off a boundary, to set out again."""
 
 
 def _ascend(model: Wrapped, options: Options, steps: int, log: Log) -> tuple[Tensor, bool]:
-    """Climb, noting the best objective so far. Returns the end point, and whether it is a top."""
+    """Go uphill, noting the best objective so far. Returns the end point, and whether it is a top."""
     origin, limits = torch.zeros(1, model.sampled.size, dtype=FLOAT), options.limits
     with private_pyro(options.seed):
         guide = AutoDelta(model.visible, init_loc_fn=init_to_value(values={SITE: origin[0].clone()}))
         guide()
         (leaf,) = guide.parameters()
 
-        def slope(v: Tensor) -> tuple[Tensor, Tensor]:
+        def value_and_gradient(v: Tensor) -> tuple[Tensor, Tensor]:
             leaf.data = v[0].clone()
             try:
                 loss = model.elbo.differentiable_loss(model, guide)
@@ -44,8 +43,7 @@ def _ascend(model: Wrapped, options: Options, steps: int, log: Log) -> tuple[Ten
             except FAILURES:  # a step too far, such as a covariance that is no longer positive definite
                 return torch.full((1,), math.nan, dtype=FLOAT), v
 
-        anywhere = torch.ones(model.sampled.size, dtype=torch.bool)
-        search = QuasiNewton(slope, origin, Basis(anywhere.to(FLOAT)), anywhere, 100 * limits.tol**2)
+        search = LBFGS(value_and_gradient, origin, 100 * limits.tol**2)
         for _ in range(min(steps, limits.max_iter - log.steps)):
             search.step()
             log.note(max([float(search.value), *log.history[-1:]]))
@@ -64,13 +62,13 @@ def fit_point(task: Task, options: Options, priors: bool) -> Result:
     check_possible(optimiser.rows, best, float(objective))
     steps, tops = FIRST_ROUND, 0
     while optimiser.n_params and log.steps < max_iter:
-        vector, is_top = _ascend(Wrapped(task, optimiser.rows, origin, bayesian=False), options, steps, log)
+        vector, is_top = _ascend(Wrapped(optimiser.rows, origin, bayesian=False), options, steps, log)
         steps = min(2 * steps, LONGEST_ROUND)
-        reached, ahead = em.step(vector[None])
+        reached, following = em.step(vector[None])
         if reached >= objective:
             best, objective = vector, reached
         # In log coordinates the gradient dies at a boundary, even one that the optimum is not on.
-        origin = lift(optimiser.space, vector, trapped(optimiser.space, vector, ahead[0]))
+        origin = lift(optimiser.space, vector, trapped(optimiser.space, vector, following[0]))
         if not is_top:
             continue
         if em.problem.structure.gradient:
@@ -83,4 +81,4 @@ def fit_point(task: Task, options: Options, priors: bool) -> Result:
         raise collapse_error(optimiser.rows, best, task.columns, bool(optimiser.init))
     if not log.steps:  # there was nothing to move
         log.note(float(objective))
-    return point_result(optimiser, best, start.outcome, Course(log.history, log.times, converged))
+    return point_result(optimiser, best, start.outcome, History(log.history, log.times, converged))

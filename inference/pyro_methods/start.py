@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..bayes.vb import VariationalBayes, not_conjugate
-from ..diagnosis.collapse import check_enough_rows
+from ..algorithms.vb import VariationalBayes, not_conjugate
+from ..diagnostics.collapse import check_enough_rows
 from ..em import EM
 from ..optimise import Optimiser
 from ..reading.effects import random_effects
-from ..search.climb import Climb, Limits
+from ..search.iteration import advance
 from ..search.judging import SAME_OPTIMUM, Outcome
+from ..search.runs import Limits, Runs
 from ..task import Options, Task
 
 MOST_EARLY_ITERATIONS = 300
@@ -32,25 +33,29 @@ def _early_point(optimiser: Optimiser, outcome: Outcome) -> tuple[Tensor, int]:
     """The winning start after the few plain iterations that take it clear of lesser optima."""
     best = outcome.objective
     clear = min(NEAR_ENOUGH, (best - outcome.runner_up) / 2)
-    climb = Climb(optimiser.method, outcome.climb.origin, Limits(tol=0, accelerate=False))
-    vectors, iterations = climb.vectors, 1
-    while best - float(climb.objective) > clear and iterations < MOST_EARLY_ITERATIONS:
-        if best - float(climb.advance(1).objective) < SAME_OPTIMUM:
+    run = Runs(optimiser.algorithm, outcome.run.origin, Limits(tol=0, accelerate=False))
+    vectors, iterations = run.vectors, 1
+    while best - float(run.objective) > clear and iterations < MOST_EARLY_ITERATIONS:
+        if best - float(advance(run, 1).objective) < SAME_OPTIMUM:
             break  # that step would hand over the answer itself
-        vectors, iterations = climb.vectors, iterations + 1
+        vectors, iterations = run.vectors, iterations + 1
     return optimiser.ordering.sorted_like(outcome.vector, vectors)[0], iterations
 
 
 def early_start(task: Task, options: Options, priors: bool, bayesian: bool = False) -> Start:
     """A Bayesian method starts from `vb` where it can, since a posterior need not have a mode."""
-    found = task.survey(priors)
+    found = task.traced(priors)
     if not priors and not task.partitions:
         check_enough_rows(found)
-    problem = task.problem(priors, options.seed) if task.partitions else task.pose(found, any_sites=bayesian)
+    problem = (
+        task.problem(priors, options.seed)
+        if task.partitions
+        else task.problem_from(found, any_sites=bayesian)
+    )
     uses_vb = bayesian and not_conjugate(problem.structure) is None
     if bayesian and not uses_vb and not task.partitions and (effects := random_effects(problem.structure)):
         found.runner.layout.local += effects  # no mode to start from: the spread would shrink to 0
-        problem = task.pose(found, any_sites=True)
+        problem = task.problem_from(found, any_sites=True)
     searching = Options(options.init, options.starts, seed=options.seed, on_step=options.on_step)
     optimiser = Optimiser(task, problem, VariationalBayes if uses_vb else EM, searching)
     if found.runner.layout.local:

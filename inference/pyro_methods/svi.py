@@ -11,18 +11,19 @@ from pyro.infer.autoguide import AutoDiagonalNormal, AutoMultivariateNormal, ini
 from torch import Tensor
 
 from ...errors import ModelError
-from ..bayes.vb import VariationalBayes, not_conjugate
+from ..algorithms.vb import VariationalBayes, not_conjugate
+from ..core import Values
+from ..core.tensors import FLOAT
 from ..problem import Problem
-from ..reading.matching import Values
 from ..reading.tracing import PriorsOnly
 from ..results import DRAWS, affordable_draws, posterior_result
-from ..search.climb import Course
+from ..search.runs import History
 from ..task import Options, Result, Task
-from ..tensors import FLOAT
+from ..updates.gradient import log_joint
 from .log import Log
-from .minibatch import Minibatches
+from .minibatch import minibatches
 from .start import Start, early_start
-from .wrapped import SITE, ExactMarginal, Wrapped, private_pyro
+from .wrapped import SITE, Wrapped, private_pyro
 
 GUIDES = {"mean-field": AutoDiagonalNormal, "full-rank": AutoMultivariateNormal}
 WINDOW = 50
@@ -100,14 +101,14 @@ def _with_autoguide(task: Task, start: Start, options: Options) -> Approximation
     name, problem = options.guide or "mean-field", start.optimiser.rows
     if name not in GUIDES:
         raise ModelError(f"There is no guide '{name}'. Choose {' or '.join(GUIDES)}, or pass a Pyro guide.")
-    model = Wrapped(task, problem, start.vector, bayesian=True, diagonal=name == "mean-field")
+    model = Wrapped(problem, start.vector, bayesian=True, diagonal=name == "mean-field")
     if not model.sampled.size:
         raise ModelError(
             "No free parameter has a prior, so there is no posterior. Add priors, or use method='mle'."
         )
     patience = 8 if model.is_local else 2  # a noisier ELBO takes more windows to show a rise
     if options.batch_size is not None:
-        model.use_marginal(Minibatches(task, problem, options.batch_size))
+        model.use_marginal(minibatches(problem, options.batch_size))
         patience = 6
     origin = init_to_value(values={SITE: torch.zeros(model.sampled.size, dtype=FLOAT)})
     guide = GUIDES[str(name)](model.visible, init_loc_fn=origin, init_scale=0.1 if model.is_local else 0.8)
@@ -130,7 +131,7 @@ def _with_own_guide(task: Task, start: Start, options: Options) -> Approximation
             "A guide of your own sets its own start and takes every row and whole sites. Leave out init, "
             "batch_size and partly fixed sites."
         )
-    marginal = ExactMarginal(task, problem)
+    likelihood = problem.with_parts([part for part in start.optimiser.problem.parts if part.role != "prior"])
     assert callable(guide)
 
     def values_given(trace: Any) -> Values:
@@ -144,7 +145,7 @@ def _with_own_guide(task: Task, start: Start, options: Options) -> Approximation
     def model(*args: Any) -> None:
         with PriorsOnly(fixed) as priors:
             runner.program(*args)
-        pyro.factor("log marginal", marginal(priors.values, priors=False))
+        pyro.factor("log marginal", log_joint(likelihood, space.store(priors.values)[None])[0])
 
     elbo = pyro.infer.Trace_ELBO()
     values_given(pyro.poutine.trace(guide).get_trace(*runner.args))
@@ -176,5 +177,5 @@ def fit_svi(task: Task, options: Options) -> Result:
     log_normaliser = 0.0 if not_conjugate(problem.structure) else VariationalBayes(problem).log_normaliser
     draws = optimiser.aligned(found.vectors, None if is_own else start.vector)
     history = [value + found.log_scale - log_normaliser for value in found.log.history]
-    result = posterior_result(optimiser, draws[None], Course(history, found.log.times, found.converged))
+    result = posterior_result(optimiser, draws[None], History(history, found.log.times, found.converged))
     return dataclasses.replace(result, elbo=elbo - log_normaliser, elbo_error=error)

@@ -1,8 +1,8 @@
 """The user's program under one change of variables, in which every parameter has about unit spread."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyro
@@ -11,19 +11,18 @@ import torch
 from pyro.infer import TraceEnum_ELBO
 from torch import Tensor
 
-from ..bayes.vb import VariationalBayes, not_conjugate
-from ..coordinates import Coordinates
-from ..latents.mixture import Mixture
+from ..algorithms.vb import VariationalBayes, not_conjugate
+from ..core import Coordinates, Space
+from ..core.tensors import FLOAT, has_nan
 from ..problem import Problem
-from ..reading.matching import Values
 from ..reading.probes import FAILURES
 from ..reading.tracing import Substitute, isolated
-from ..search.climb import Climb, Limits
-from ..space import Space
-from ..task import Task
-from ..tensors import FLOAT, has_nan
-from ..updates.curvature import Basis, local_basis
-from ..updates.quasi_newton import QuasiNewton
+from ..search.iteration import advance
+from ..search.runs import Limits, Runs
+from ..updates.curvature import local_basis
+from ..updates.gradient import log_joint
+from ..updates.lbfgs import Basis, Function
+from ..updates.quasi_newton import Ascent
 
 SITE = "standardised parameters"
 MARGIN = 1e-3
@@ -38,51 +37,33 @@ def private_pyro(seed: int) -> Iterator[None]:
         yield
 
 
-class ExactMarginal:
-    """The program's own densities, with the latents summed out exactly."""
-
-    def __init__(self, task: Task, problem: Problem) -> None:
-        self.conjugate, self.space = problem.structure.conjugate, problem.space
-        unread = task.survey(problem.has_priors).unread()
-        names = {factor.name for factor in problem.structure.factors}
-        parts = [
-            dataclasses.replace(p, factors=[f for f in p.factors if f.name in names]) for p in unread.parts
-        ]
-        self.structure = dataclasses.replace(unread, parts=[part for part in parts if part.factors])
-        self.parts = [
-            dataclasses.replace(p, weights=q.weights, labels=q.labels)
-            for p, q in zip(self.structure.parts, problem.parts, strict=True)
-        ]
-
-    def __call__(self, values: Values, priors: bool = True) -> Tensor:
-        live = {name: x[None] for name, x in self.structure.evaluate(values).items()}
-        total = torch.zeros(1, dtype=FLOAT)
-        for part in self.parts:
-            if priors or part.role != "prior":
-                logs = [live[factor.name] for factor in part.factors]
-                total = total + part.total(part.latents.log_marginal(logs, part.labels))
-        if priors and self.conjugate is not None:
-            point = self.space.point(self.space.store(values)[None])
-            total = total + self.conjugate.log_density(self.space, point)
-        return total[0]
-
-
 def _is_plain(problem: Problem) -> bool:
-    """Stock enumeration loses the gradient when factors disagree, and knows no weights, labels or gaps."""
+    """Stock enumeration loses the gradient when factors disagree, and knows no weights, labels or NaN."""
     observed = [factor for part in problem.data for factor in part.factors if factor.is_observed]
     return (
         len(observed) == 1
         and len(problem.latents) <= 1
-        and all(isinstance(p.latents, Mixture) and p.weights is None and not p.labels for p in problem.parts)
+        and all(p.latents.has_independent_rows and p.weights is None and not p.labels for p in problem.parts)
         and not any(isinstance(x, Tensor) and has_nan(x) for x in problem.structure.runner.args)
     )
 
 
 def _off_the_boundary(space: Space, vector: Tensor) -> Tensor:
     """A mode may lie on a boundary, but the mass of a posterior does not."""
-    vector = vector.clamp(MARGIN, 1 - MARGIN).where(space.is_chance, vector)
+    vector = vector.clamp(MARGIN, 1 - MARGIN).where(space.is_probability, vector)
     is_clear = ~space.is_a["rate"] | (vector > 1e-6 * vector.abs().mean())
     return space.pin(vector.where(is_clear, vector + MARGIN))
+
+
+def _with_jacobian(coordinates: Coordinates, function: Function) -> Function:
+    def density(u: Tensor) -> tuple[Tensor, Tensor]:
+        value, gradient = function(u)
+        with torch.enable_grad():
+            u = u.clone().requires_grad_()
+            log_jacobian = coordinates.unpack(u)[1] + 0 * u.sum()
+            return value + log_jacobian.detach(), gradient + torch.autograd.grad(log_jacobian.sum(), u)[0]
+
+    return density
 
 
 class Frame(NamedTuple):
@@ -98,10 +79,8 @@ class Frame(NamedTuple):
 class Wrapped:
     """A Pyro model with one real vector site. `pyro.param` sites, under a posterior, stay point estimates."""
 
-    def __init__(
-        self, task: Task, problem: Problem, start: Tensor, bayesian: bool, diagonal: bool = False
-    ) -> None:
-        self.problem, self.bayesian = problem, bayesian
+    def __init__(self, problem: Problem, start: Tensor, bayesian: bool, diagonal: bool = False) -> None:
+        self.problem, self.compact, self.bayesian = problem, problem.compact(), bayesian
         structure, space = problem.structure, problem.space
         self.is_local = bool(structure.runner.layout.local)
         if bayesian:
@@ -112,13 +91,12 @@ class Wrapped:
         self.start = self._centre(start) if bayesian and not self.is_local else start
         self.frame = self._frame(self.sampled, diagonal)
         self.points_frame = self._frame(self.points, diagonal)
-        self.marginal: Callable[[Values], Tensor] = ExactMarginal(task, problem)
-        self.elbo = TraceEnum_ELBO(
-            max_plate_nesting=structure.runner.layout.depth, strict_enumeration_warning=False
-        )
+        self.marginal: Callable[[Tensor], Tensor] = partial(log_joint, self.compact)
+        depth = structure.runner.layout.depth
+        self.elbo = TraceEnum_ELBO(max_plate_nesting=depth, strict_enumeration_warning=False)
         self.is_stock = _is_plain(problem) and self._stock_agrees()
 
-    def use_marginal(self, marginal: Callable[[Values], Tensor]) -> None:
+    def use_marginal(self, marginal: Callable[[Tensor], Tensor]) -> None:
         """Take the log joint from this function, and never from Pyro's own enumeration."""
         self.marginal, self.is_stock = marginal, False
 
@@ -126,35 +104,22 @@ class Wrapped:
         origin = coordinates.locate(self.start[None])
         if self.is_local:
             return Frame(origin, Basis(torch.ones(coordinates.size, dtype=FLOAT)))
-        compact = self.problem.compact()
         # Away from the optimum only the complete information is sure to be positive.
-        expected = None if self.bayesian else compact.expect_at(self.start)
-        return Frame(origin, local_basis(compact, coordinates, self.start, expected, diagonal))
+        expected = None if self.bayesian else self.compact.expect_at(self.start)
+        return Frame(origin, local_basis(self.compact, coordinates, self.start, expected, diagonal))
 
     def _centre(self, start: Tensor) -> Tensor:
         """Variational Bayes finds where the mass lies, which for spare components is far from any mode."""
         if not_conjugate(self.problem.structure):
             return self._mode(start)
-        method = VariationalBayes(self.problem.compact())
-        climb = Climb(method, method.state_at(start[None]), Limits(max_iter=300, tol=ROUGH))
-        return climb.advance().vectors[0]
+        vb = VariationalBayes(self.compact)
+        return advance(Runs(vb, vb.state_at(start[None]), Limits(max_iter=300, tol=ROUGH))).vectors[0]
 
     def _mode(self, start: Tensor) -> Tensor:
         """The mode in unconstrained coordinates, where the curvature describes the posterior best."""
-        coordinates, compact = self.sampled, self.problem.compact()
-        if not coordinates.size:
-            return start
-
-        def slope(u: Tensor) -> tuple[Tensor, Tensor]:
-            value, gradient = compact.slope(coordinates, u)
-            with torch.enable_grad():
-                u = u.clone().requires_grad_()
-                log_jacobian = coordinates.unpack(u)[1] + 0 * u.sum()
-                return value + log_jacobian.detach(), gradient + torch.autograd.grad(log_jacobian.sum(), u)[0]
-
-        basis = local_basis(compact, coordinates, start, compact.expect_at(start))
-        search = QuasiNewton(slope, coordinates.locate(start[None]), basis, coordinates.has_units, ROUGH)
-        return coordinates.vector(search.run(most_steps=100))[0]
+        leader = torch.tensor(0)
+        ascent = Ascent(self.compact, start[None], self.sampled.charts, leader, None, ROUGH, _with_jacobian)
+        return ascent.run(most_steps=100).vectors[0]
 
     def unpack(self, v: Tensor, points: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Parameter vectors from standardised ones [batch, size], and the log Jacobian up to `log_scale`."""
@@ -181,14 +146,14 @@ class Wrapped:
         if self.points.size:
             points = pyro.param("points", torch.zeros(self.points.size, dtype=FLOAT))
         vector, log_jacobian = self.unpack(v[None], points)
-        values, runner = self.problem.space.restore(vector[0]), self.problem.structure.runner
+        runner = self.problem.structure.runner
         if self.bayesian:
             pyro.factor("log Jacobian", log_jacobian[0])
         if self.is_stock:
-            with Substitute(values, runner.priors):
+            with Substitute(self.problem.space.restore(vector[0]), runner.priors):
                 runner.program(*runner.args)
         else:
-            pyro.factor("log marginal", self.marginal(values))
+            pyro.factor("log marginal", self.marginal(vector)[0])
 
     def _stock_agrees(self) -> bool:
         """Whether Pyro's own enumeration gives the exact loss and gradient at the start."""

@@ -1,1 +1,1 @@
-"""Run a program, lay out its sites, and prove its closed forms. `structure.py` is the way in."""
+"""Run a program, lay out its sites, and prove its closed forms. `traced.py` is the way in."""

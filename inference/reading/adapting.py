@@ -10,7 +10,7 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..tensors import FLOAT
+from ..core.tensors import FLOAT
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 

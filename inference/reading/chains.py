@@ -6,9 +6,10 @@ import pyro.distributions as dist
 import torch
 
 from ...distributions import HiddenChain
+from ..core import Latent
+from ..families.support import unwrap
 from ..latents.chain import Chain
-from ..latents.mixture import Latent
-from .statements import Statement, unwrap
+from .statements import Statement
 from .terms import Axes, Term
 
 PIECES = ("start", "transitions", "emissions")
@@ -50,6 +51,5 @@ def chain_latents(statement: Statement) -> Chain:
     chain, axes = unwrap(statement.distribution)[0], chain_terms(statement)[2].axes
     *batch, steps = axes.extent(axes.rows)
     lengths = (torch.tensor([steps + 1]) if axes.lead_in else chain.lengths).repeat(math.prod(batch))
-    return Chain(
-        {statement.name: Latent(axes.sizes[0], int(lengths.sum()))}, len(lengths), lengths, axes.lead_in
-    )
+    latent = Latent(axes.sizes[0], int(lengths.sum()))
+    return Chain({statement.name: latent}, len(lengths), lengths, axes.lead_in)

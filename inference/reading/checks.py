@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from ...errors import DataError, ModelError
+from ..core.tensors import has_nan
 from ..families.densities import has_moving_support
-from ..families.support import edges, is_outside, is_real, support_of
-from ..tensors import has_nan
-from .statements import Statement, Trace, unwrap
+from ..families.support import edges, is_outside, is_real, support_of, unwrap
+from .statements import Statement, Trace
 from .terms import Term
 from .tracing import Program
 
@@ -109,19 +109,16 @@ def _check_covariates(name: str, term: Term) -> None:
             )
 
 
-def check_term(name: str, term: Term, gaps_in_arguments: bool) -> None:
+def check_term(name: str, term: Term, has_missing: bool) -> None:
     """Name the first observation outside its distribution's support, or the first covariate that is NaN."""
     base, value = term.base, term.seen()
-    if gaps_in_arguments:
+    if has_missing:
         _check_covariates(name, term)
     if term.role != "observed" or not value.numel() or has_moving_support(base):
         return
-    if (
-        has_nan(value)
-        and base.event_shape
-        and type(base) not in (dist.MultivariateNormal, dist.MultivariateStudentT)
-    ):
-        term.logs()  # raises if the gaps cannot be integrated out
+    is_elliptical = type(base) in (dist.MultivariateNormal, dist.MultivariateStudentT)
+    if has_nan(value) and base.event_shape and not is_elliptical:
+        term.logs()  # raises if the missing cells cannot be integrated out
     outside = is_outside(base, value)
     if not base.event_shape and not value.sum().isfinite():
         outside = value.isinf() if outside is None else outside | value.isinf()
@@ -153,9 +150,7 @@ def _describe(base: Any) -> str:
         return "numbers above 0" + " and below 1" * (1 in edges(base))
     if not hasattr(support, "lower_bound"):
         return "finite numbers" if is_real(support) else str(support)
-    lower, upper = (
-        torch.as_tensor(getattr(support, side, math.inf)) for side in ("lower_bound", "upper_bound")
-    )
+    lower, upper = (torch.as_tensor(getattr(support, x, math.inf)) for x in ("lower_bound", "upper_bound"))
     kind = "whole numbers" if support.is_discrete else "numbers"
     if upper.isinf().all():
         side = "above" if isinstance(support, constraints.greater_than) else "from"

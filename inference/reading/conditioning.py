@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..core import Values
+from ..core.tensors import FLOAT, generator, same, uniform
 from ..families.densities import log_density
-from ..tensors import FLOAT, generator, same, uniform
+from ..families.support import is_discrete
 from .layout import stem
-from .matching import Values
 from .probes import FAILURES
-from .statements import Statement, Trace, is_discrete
+from .statements import Statement, Trace
 from .tracing import Program, precise, run
 
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ...errors import ModelError
-from ..tensors import generator, uniform
-from .matching import Values
+from ..core import Values
+from ..core.tensors import generator, uniform
 from .probes import FAILURES, mild_probes
 from .structure import Structure
 

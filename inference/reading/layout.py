@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from ...errors import ModelError
-from ..families.catalogue import n_categories
+from ..core import Latent, Latents
+from ..families.support import n_categories, unwrap
 from ..latents.graph import Graph, Piece
-from ..latents.mixture import Latent, Latents, Mixture
+from ..latents.mixture import Mixture
 from .chains import PIECES, chain_latents, chain_terms, is_chain
-from .statements import Statement, Trace, unwrap
+from .statements import Statement, Trace
 from .terms import Axes, Stack, Term
 
 MOST_JOINT_STATES = 512
@@ -43,7 +44,7 @@ class Layout:
 
     @property
     def latents(self) -> dict[str, Latent]:
-        return {name: x for outline in self.outlines for name, x in outline.latents.latents.items()}
+        return {name: x for outline in self.outlines for name, x in outline.latents.sites.items()}
 
     @property
     def with_priors(self) -> list[str]:
@@ -57,7 +58,7 @@ class Layout:
             if outline.role == "prior" and not priors:
                 continue
             if not any(outline.terms.values()) and outline.terms:
-                pieces = chain_terms(trace.statements[next(iter(outline.latents.latents))])
+                pieces = chain_terms(trace.statements[next(iter(outline.latents.sites))])
                 terms.update(zip(outline.terms, pieces, strict=True))
                 continue
             for name, sites in outline.terms.items():
@@ -79,11 +80,8 @@ def _plates(statement: Statement) -> dict[str, int]:
 
 def _latent_axes(statement: Statement) -> dict[str, int]:
     shape = statement.batch_shape
-    return {
-        name: len(shape) + axis
-        for axis, name in statement.enumerated.items()
-        if -len(shape) <= axis and (shape[axis] > 1 or name == statement.name)
-    }
+    axes = {name: len(shape) + axis for axis, name in statement.enumerated.items() if -len(shape) <= axis}
+    return {name: axis for name, axis in axes.items() if shape[axis] > 1 or name == statement.name}
 
 
 class _Sorter:
@@ -92,11 +90,8 @@ class _Sorter:
         self.plates = {name: _plates(site) for name, site in self.sites.items()}
         self.depends = {name: _latent_axes(site) for name, site in self.sites.items()}
         self.sizes = {s.name: s.batch_shape[self.depends[s.name][s.name]] for s in trace.having("latent")}
-        self.plate_sizes = {
-            plate: self.sites[name].batch_shape[axis]
-            for name, plates in self.plates.items()
-            for plate, axis in plates.items()
-        }
+        axes = [(name, *item) for name, plates in self.plates.items() for item in plates.items()]
+        self.plate_sizes = {plate: self.sites[name].batch_shape[axis] for name, plate, axis in axes}
         self.parameters = [n for n, s in self.sites.items() if s.role == "parameter" and not self.depends[n]]
         for name in self.sites:
             if name not in self.parameters:
@@ -131,10 +126,10 @@ class _Sorter:
                 family.update(dict.fromkeys(family[latent], joined))
         crowded = {plate for name in self.parameters for plate in self.plates[name]}
         roots: dict[int, str | None] = {}
-        for latent, members in family.items():
-            if id(members) not in roots:
-                common = [p for p in self.plates[latent] if all(p in self.plates[n] for n in members)]
-                roots[id(members)] = min(common, key=lambda plate: plate in crowded, default=None)
+        for latent, group in family.items():
+            if id(group) not in roots:
+                common = [p for p in self.plates[latent] if all(p in self.plates[n] for n in group)]
+                roots[id(group)] = min(common, key=lambda plate: plate in crowded, default=None)
         parts = defaultdict(list)
         for name in names:
             if self.depends[name]:
@@ -153,9 +148,8 @@ class _Sorter:
         site = self.sites[name]
         shape = (*site.batch_shape, *site.distribution.event_shape[: unwrap(site.distribution)[1]])
         axes = tuple(self.depends[name].get(latent) for latent in latents)
-        return Axes(
-            shape, axes, tuple(self.sizes[n] for n in latents), tuple(self.plates[name][p] for p in plates)
-        )
+        sizes, rows = tuple(self.sizes[n] for n in latents), tuple(self.plates[name][p] for p in plates)
+        return Axes(shape, axes, sizes, rows)
 
     def outline(self, root: tuple[str, ...], names: list[str]) -> Outline:
         latents = tuple(name for name in names if name in self.sizes)
@@ -180,9 +174,8 @@ class _Sorter:
             for plate, turn in self.sites[name].turns[:1]:
                 plates[plate][turn].append(name)
         turn_of = {name: self.sites[name].turns[:1] for name in self.sites}
-        open_turns = [
-            (turn_of[n], turn_of[z]) for n in names for z in self.depends[n] if turn_of[n] != turn_of[z]
-        ]
+        edges = [(turn_of[name], turn_of[latent]) for name in names for latent in self.depends[name]]
+        open_turns = [(child, parent) for child, parent in edges if child != parent]
         tangled = {plate for pair in open_turns for turns in pair for plate, _ in turns}
         found = [self._rows(list(turns.values())) for plate, turns in plates.items() if plate not in tangled]
         return [outline for outline in found if outline is not None]
@@ -203,11 +196,8 @@ class _Sorter:
             key: [(turn[i], self.axes(turn[i], own, ())) for turn, own in zip(turns, latents, strict=True)]
             for i, key in enumerate(stems)
         }
-        found = {
-            s: Latent(self.sizes[n], len(turns))
-            for s, n in zip(stems, turns[0], strict=True)
-            if n in self.sizes
-        }
+        keys = dict(zip(turns[0], stems, strict=True))
+        found = {keys[name]: Latent(self.sizes[name], len(turns)) for name in latents[0]}
         return Outline("data", Mixture(found, len(turns)), terms)
 
     def _graph(
@@ -219,9 +209,9 @@ class _Sorter:
         axes = {name: self.axes(name, own[name], plates[name]) for name in names}
         terms = self._loops({name: (axes[name].counts[:2], self.kind(name)) for name in names})
         pieces, factor_rows = [], []
-        for factor, members in enumerate(terms.values()):
+        for factor, group in enumerate(terms.values()):
             end = 0
-            for name in members:
+            for name in group:
                 start, end = end, end + axes[name].counts[2]
                 pieces.append(Piece(name, factor, slice(start, end), own[name], plates[name]))
             factor_rows.append(end)
@@ -232,9 +222,7 @@ class _Sorter:
         sizes, homes = {p: self.plate_sizes[p] for p in order}, {name: plates[name] for name in latents}
         length = self._steps_seen(axes, units)
         graph = Graph(found, units, pieces, factor_rows, self.sizes, sizes, homes, root, length)
-        return Outline(
-            "data", graph, {key: [(n, axes[n]) for n in members] for key, members in terms.items()}
-        )
+        return Outline("data", graph, {key: [(n, axes[n]) for n in sites] for key, sites in terms.items()})
 
     def _steps_seen(self, axes: dict[str, Axes], units: int) -> Tensor:
         """Per unit, at how many steps of a `pyro.markov` loop something is observed; 1 without a loop."""
@@ -292,9 +280,8 @@ def lay_out(trace: Trace, depth: int) -> Layout:
     parts = sorter.by_root([name for name in sorter.sites if name not in taken])
     outlines += [sorter.outline(() if root is None else (root,), names) for root, names in parts.items()]
     for name in chains:
-        outlines.append(
-            Outline("data", chain_latents(sorter.sites[name]), {f"{name} ({p})": [] for p in PIECES})
-        )
+        pieces: dict[str, Any] = {f"{name} ({piece})": [] for piece in PIECES}
+        outlines.append(Outline("data", chain_latents(sorter.sites[name]), pieces))
     priors = {name: [(name, sorter.axes(name, (), ()))] for name in sorter.parameters}
     homes: list[set[str | None]] = [{root} for root in parts]
     homes += [set(sorter.plates[name]) for name in [*sorter.sizes, *chains] if sorter.plates[name]]

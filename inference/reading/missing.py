@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ...errors import DataError
-from ..tensors import has_nan
+from ..core.tensors import has_nan
 from .probes import FAILURES, Runner, mild_probes
 from .sites import find_sites, pin
 from .statements import Trace

@@ -3,20 +3,18 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...errors import ModelError
-from ..coordinates import Coordinates
-from ..families.catalogue import Arguments
-from ..space import Space
-from ..tensors import FLOAT, generator, normal, same, uniform
+from ..core import Coordinates, Space, Values
+from ..core.tensors import FLOAT, generator, normal, same, uniform
+from ..families.family import Arguments
 from .building import split_diagonal
 from .checks import changing_structure, check_same_structure
 from .layout import Layout
-from .matching import Values
 from .statements import Trace
 from .terms import Term
 from .tracing import Program, run
@@ -60,13 +58,14 @@ class Runner:
         """The term's arguments, with a diagonal normal taken cell by cell."""
         return split_diagonal(term.arguments(), term.counts[1]) if name in self.diagonal else term.arguments()
 
-    def needs(self, name: str, term: Term, kind: str | None) -> Tensor:
-        """One argument of a term, or with no `kind` its whole log density."""
-        return term.logs() if kind is None else self.arguments(name, term)[kind]
+    def needs(self, name: str, term: Term, argument: str | None) -> Tensor:
+        """One argument of a term, or with no `argument` its whole log density."""
+        if argument is None:
+            return term.logs(complete=not term.has_data)
+        return self.arguments(name, term)[argument]
 
 
-@dataclass
-class Probe:
+class Probe(NamedTuple):
     """One run of the program."""
 
     values: Values
@@ -116,9 +115,7 @@ class Dependence:
     def __init__(self, runner: Runner, space: Space, probes: list[Probe]) -> None:
         self.runner, self.probes = runner, probes
         self.names = [name for name in space.sites if not space.is_fixed(name)]
-        self.leaves = {
-            name: x.clone().requires_grad_(name in self.names) for name, x in probes[0].values.items()
-        }
+        self.leaves = {n: x.clone().requires_grad_(n in self.names) for n, x in probes[0].values.items()}
         self.runs: dict[frozenset[str] | None, dict[str, Term]] = {}
 
     def _run(self, moved: frozenset[str] | None, values: Values) -> dict[str, Term]:
@@ -132,34 +129,34 @@ class Dependence:
         with torch.enable_grad():
             return self._run(None, self.leaves)
 
-    def connected(self, name: str, kind: str | None) -> list[str]:
+    def connected(self, name: str, argument: str | None) -> list[str]:
         """The sites from which autograd reaches this argument of a term."""
         with torch.enable_grad():
-            x = self.runner.needs(name, self.traced[name], kind)
+            x = self.runner.needs(name, self.traced[name], argument)
             if not x.requires_grad:
                 return []
             leaves = [self.leaves[site] for site in self.names]
             gradients = torch.autograd.grad(x.sum(), leaves, retain_graph=True, allow_unused=True)
         return [site for site, gradient in zip(self.names, gradients, strict=True) if gradient is not None]
 
-    def _moves(self, name: str, kind: str | None, moved: Sequence[str]) -> bool:
+    def _moves(self, name: str, argument: str | None, moved: Sequence[str]) -> bool:
         """Whether the argument changes when these sites take their values from the second probe."""
         first, second = self.probes[:2]
         terms = self._run(frozenset(moved), first.values | {site: second.values[site] for site in moved})
-        before = self.runner.needs(name, first.terms[name], kind)
-        after = self.runner.needs(name, terms[name], kind)
+        before = self.runner.needs(name, first.terms[name], argument)
+        after = self.runner.needs(name, terms[name], argument)
         return not same(before.to(FLOAT), after.to(FLOAT))
 
-    def of(self, name: str, kind: str | None) -> list[str]:
+    def of(self, name: str, argument: str | None) -> list[str]:
         """As `connected`, after refusing any dependence that autograd cannot see."""
         if not self.names:
             return []
-        connected = self.connected(name, kind)
+        connected = self.connected(name, argument)
         others = [site for site in self.names if site not in connected]
-        if self._moves(name, kind, others):
-            if self._moves(name, kind, []):
+        if self._moves(name, argument, others):
+            if self._moves(name, argument, []):
                 raise changing_structure(f"the density of '{name}' is random")
-            site = next((site for site in others if self._moves(name, kind, [site])), others[0])
+            site = next((site for site in others if self._moves(name, argument, [site])), others[0])
             raise ModelError(
                 f"'{name}' depends on '{site}' in a way that has no gradient, such as .item(), NumPy or a "
                 "comparison, so no method can fit it. Use differentiable torch operations, or fix the site."

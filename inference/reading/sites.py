@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from ...errors import ModelError
+from ..core import Site, Space, domain_of, only_link
+from ..core.tensors import FLOAT
 from ..families.support import of_cells
-from ..space import Site, Space, domain_of, only_link
-from ..tensors import FLOAT
 from .statements import Trace
 
 _PLAINEST = {"positive": constraints.positive, "unit": constraints.unit_interval}
@@ -43,9 +43,7 @@ def given_values(sites: dict[str, Site], given: Mapping[str, Any] | None, option
     values = {}
     for name, raw in (given or {}).items():
         if name not in sites:
-            guess = "".join(
-                f" Did you mean '{close}'?" for close in difflib.get_close_matches(str(name), sites, 1)
-            )
+            guess = "".join(f" Did you mean '{x}'?" for x in difflib.get_close_matches(str(name), sites, 1))
             raise ModelError(f"{option} names '{name}', but the parameters are: {', '.join(sites)}.{guess}")
         site = sites[name]
         try:
@@ -62,24 +60,24 @@ def given_values(sites: dict[str, Site], given: Mapping[str, Any] | None, option
 
 
 def _inside(site: Site, value: Tensor, option: str) -> Tensor:
-    gaps = value.isnan()
+    is_free = value.isnan()
     if site.domain == "simplex":
-        total, whole = value.nansum(-1, keepdim=True), ~gaps.any(-1, keepdim=True)
+        total, whole = value.nansum(-1, keepdim=True), ~is_free.any(-1, keepdim=True)
         valid = bool((total < 1 + 1e-3).all() and (total > 1 - 1e-3)[whole].all() and not (value < 0).any())
         value = (value / total).where(whole, value)
         # A single free cell is settled by the others.
-        value = (1 - total).clamp(min=0).where(gaps & (gaps.sum(-1, keepdim=True) == 1), value)
-    elif site.domain == "definite" and gaps.any():
-        value = value.mT.where(gaps, value)
+        value = (1 - total).clamp(min=0).where(is_free & (is_free.sum(-1, keepdim=True) == 1), value)
+    elif site.domain == "definite" and is_free.any():
+        value = value.mT.where(is_free, value)
         valid = not (value.diagonal(0, -2, -1) <= 0).any() and value.allclose(value.mT, equal_nan=True)
     elif site.support.event_dim:
-        valid = bool(gaps.any() or site.support.check(value).all())
+        valid = bool(is_free.any() or site.support.check(value).all())
     else:
-        is_allowed = site.support.check(value) | gaps
+        is_allowed = site.support.check(value) | is_free
         if site.domain == "positive":
             is_allowed |= value == 0
         valid = bool(is_allowed.all())
-    if not valid or value.isinf().any() or (gaps.any() and option != "fixed"):
+    if not valid or value.isinf().any() or (is_free.any() and option != "fixed"):
         meaning = {
             "simplex": "probabilities that sum to 1",
             "definite": "symmetric positive-definite matrices",

@@ -1,19 +1,17 @@
 """The record of one run of a program."""
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import zip_longest
 from typing import Any, Literal
 
 import pyro.distributions as dist
 import torch
-from pyro.distributions.torch_distribution import ExpandedDistribution
 from torch import Tensor
 from torch.distributions import constraints
 
-from ..tensors import unbroadcast
+from ..core.tensors import broadcast, unbroadcast
+from ..families.support import unwrap
 
 
 @dataclass
@@ -56,7 +54,7 @@ class Trace:
 
     statements: dict[str, Statement]
     subsampled: list[str]
-    has_gaps: bool = False
+    has_missing: bool = False
     """Whether the program was handed NaN for what an `obs_mask` hides."""
 
     @property
@@ -67,41 +65,6 @@ class Trace:
     def having(self, role: str) -> list[Statement]:
         """The statements in this role."""
         return [statement for statement in self.statements.values() if statement.role == role]
-
-
-def broadcast(*shapes: Sequence[int]) -> torch.Size:
-    """As `torch.broadcast_shapes`, which is slow enough to matter here."""
-    axes = [set(sizes) - {1} or {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
-    if any(len(sizes) > 1 for sizes in axes):
-        raise RuntimeError(f"The shapes {', '.join(str(tuple(x)) for x in shapes if x)} do not broadcast")
-    return torch.Size([min(sizes) for sizes in reversed(axes)])
-
-
-def unwrap(distribution: Any, mask: Any = None) -> tuple[Any, int, Any]:
-    """The distribution under `.to_event`, `.mask` and `.expand`; the axes made events; the joint mask."""
-    extra = 0
-    mask = None if mask is True else mask
-    while True:
-        if isinstance(distribution, torch.distributions.Independent):
-            extra += distribution.reinterpreted_batch_ndims
-            if isinstance(mask, Tensor):
-                mask = mask[(..., *[None] * distribution.reinterpreted_batch_ndims)]
-        elif isinstance(distribution, dist.MaskedDistribution):
-            if distribution._mask is False or mask is False:
-                mask = False
-            elif distribution._mask is not True:
-                mask = distribution._mask if mask is None else mask & distribution._mask
-        elif not isinstance(distribution, ExpandedDistribution):
-            return distribution, extra, mask
-        distribution = distribution.base_dist
-
-
-def is_discrete(distribution: Any) -> bool:
-    """False, too, for a distribution that declares no support."""
-    try:
-        return bool(distribution.has_enumerate_support or unwrap(distribution)[0].support.is_discrete)
-    except NotImplementedError:
-        return False
 
 
 def fill_plate(statements: dict[str, Statement], plate: str) -> None:
@@ -136,7 +99,6 @@ def open_mixture(site: Statement) -> list[Statement]:
     argument: dict[str, Any] = {form: unbroadcast(getattr(weights, form), 1)[..., None, :]}
     choice = dist.Categorical(**argument)
     values = torch.arange(weights.param_shape[-1])
-    latent = dataclasses.replace(
-        observed, name=name, role="latent", value=values, distribution=choice, mask=None
-    )
+    changes: dict[str, Any] = {"role": "latent", "value": values, "distribution": choice, "mask": None}
+    latent = dataclasses.replace(observed, name=name, **changes)
     return [latent, observed]

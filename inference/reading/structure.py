@@ -1,42 +1,17 @@
 """What a program turns out to be, once read: its parameters, and its parts as factors over latents."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ...errors import DataError, ModelError
-from ..families.factor import Factor, Live
-from ..families.gaussian import Gaussian
-from ..families.priors import Conjugate
-from ..parts import Part
-from ..space import LINKS, PLAIN, Link, Site, Space
-from ..tensors import FLOAT, has_nan
-from . import building, checks
-from .adapting import Adapted
-from .conditioning import conditioned_parameters
-from .layout import Layout, Outline, lay_out
-from .matching import Match, Values
-from .missing import check_casts, check_missing_cells
-from .probes import FAILURES, Probe, Runner
-from .reader import Reader, mismatches
-from .sites import find_sites, given_values, pin, without_prior_bounds
-from .statements import Trace
-from .terms import Term
-from .tracing import Program, run
-
-_CHANGING_PARAMETERS = (
-    "The program's parameters change with the rows that it is given. Give them fixed shapes."
-)
-_GROUPS_HINT = (
-    " An enumerated latent has no rows to index: in place of z[group], nest each group's rows in its plate, "
-    "padded and masked."
-)
-_SIGNS_OF_BRANCHING = ("Boolean value", "one element", "single element", "to Scalar")
-"""What torch says when Python asks an enumerated latent for one value."""
+from ..core import Part, Point, Site, Space, Values
+from ..core.tensors import padded
+from .evaluator import Evaluator
+from .probes import Runner
+from .reader import mismatches
 
 
 @dataclass
@@ -48,247 +23,42 @@ class Structure:
     typical: Tensor
     """A valid parameter vector: the priors' means and the initial values of `pyro.param`."""
     parts: list[Part]
-    conjugate: Conjugate | None
     gradient: dict[str, str]
     """The sites that take the numerical M-step, each with the reason."""
     used: set[str]
     """The sites that the likelihood depends on."""
-    matches: dict[str, dict[str, Match]] = field(default_factory=dict)
-    doubts: Sequence[Values] = ()
-    """The further points at which the closed forms were tried."""
-    _vectorises: bool = True
+    pseudo_statistics: Tensor | None = None
+    """Those of the conjugate priors, as `Expected.sums` lays them out."""
+    exposures: dict[str, Tensor | float] = field(default_factory=dict)
+    """For each factor that has a closed form to test: what multiplies its argument in the program."""
+    checkpoints: Sequence[Values] = ()
+    """The further points at which the closed forms were tested."""
 
-    @property
-    def factors(self) -> list[Factor]:
-        return [factor for part in self.parts for factor in part.factors]
-
-    @property
+    @cached_property
     def active(self) -> list[str]:
         """The free sites that the objective depends on."""
         sites = [site for name, site in self.space.sites.items() if not self.space.is_fixed(name)]
         return [s.name for s in sites if s.name in self.used or (self.runner.priors and s.has_prior)]
 
     @property
-    def reading(self) -> "Reading":
-        """What must be known to read the program on other rows in the same way."""
-        sites, values = self.space.sites, self.space.restore(self.space.pinned)
-        free = {name: site.view(self.space.free) for name, site in sites.items()}
-        fixed = {name: values[name].where(~free[name], torch.nan) for name in sites if not free[name].all()}
-        links = {name: (site.shape, (site.link.kind, site.link.name)) for name, site in sites.items()}
-        runner = self.runner
-        return Reading(runner.program, runner.priors, fixed, links, self.gradient, self.used, self.doubts)
+    def closed_form(self) -> list[Site]:
+        """Those of them that have a closed-form update."""
+        return [self.space.sites[name] for name in self.active if name not in self.gradient]
+
+    @cached_property
+    def poles(self) -> Tensor:
+        """[2, cell + 1]: where a prior gives a probability or a rate a negative count."""
+        sums = self.pseudo_statistics
+        return torch.tensor(False) if sums is None else (sums < 0) & ~padded(self.space.is_a["covariance"])
+
+    @cached_property
+    def compute(self) -> Evaluator:
+        return Evaluator(self.runner, self.space, self.typical)
 
     def holds_at(self, values: Values) -> bool:
         """Whether the tables agree with the program itself at these values."""
-        terms, point = self.runner.terms(values, seed=5), self.space.point(self.space.store(values)[None])
-        tabled = [factor for factor in self.factors if factor.name in self.matches]
-        return not any(mismatches(self.runner, f, self.matches[f.name], terms[f.name], point) for f in tabled)
-
-    def _live(self, vector: Tensor) -> Live:
-        return self.evaluate(self.space.restore(vector))
-
-    def evaluate(self, values: Values) -> Live:
-        """What the live factors need from one run of the program."""
-        terms, live = self.runner.terms(values), {}
-        for factor in self.factors:
-            if isinstance(factor, Gaussian) and factor.is_live:
-                kind = "mean" if factor.mean is None else "covariance"
-                x = self.runner.needs(factor.name, terms[factor.name], kind)
-                shape = (terms[factor.name].counts[0], factor.value.shape[1], -1, -1)
-                live[factor.name] = x if kind == "mean" else x[:, :, 0].expand(shape)
-            elif factor.is_live:
-                live[factor.name] = terms[factor.name].logs(complete=not factor.is_observed)
-        return live
-
-    def live(self, vectors: Tensor) -> Live:
-        """Run the program for a batch of parameter vectors. A member at which it fails gets NaN."""
-        if not any(factor.is_live for factor in self.factors):
-            return {}
-        valid = self.space.is_valid(vectors.detach())
-        vectors = vectors.where(valid[:, None], self.typical)
-        found = None
-        if self._vectorises and len(vectors) > 1:
-            try:
-                found = torch.func.vmap(self._live)(vectors)
-            except FAILURES:
-                # If every member runs on its own, the fault lay with vmap.
-                self._vectorises = not self._attempts(vectors.detach())[1].all()
-        if found is None:
-            each, succeeded = self._attempts(vectors)
-            found = {name: torch.stack([live[name] for live in each]) for name in each[0]}
-            valid = valid & succeeded
-        return {name: x.where(valid.view(-1, *[1] * (x.dim() - 1)), torch.nan) for name, x in found.items()}
-
-    def _attempts(self, vectors: Tensor) -> tuple[list[Live], Tensor]:
-        each, succeeded = [], torch.ones(len(vectors), dtype=torch.bool)
-        for member, vector in enumerate(vectors):
-            try:
-                each.append(self._live(vector))
-            except FAILURES:
-                each.append(self._live(self.typical))
-                succeeded[member] = False
-        return each, succeeded
-
-
-def _first_run(program: Program, args: Sequence[Any]) -> tuple[Program, Trace]:
-    """The program, adapted only if it needs to be, and a run of it with each latent at one value."""
-    adapted = program if isinstance(program, Adapted) else Adapted(program)
-    checks.check_call(adapted.program, args)
-    try:
-        plain = run(adapted, args, {}, None)
-        checks.check_statements(plain)
-    except (ModelError, DataError):
-        raise
-    except (*FAILURES, IndexError) as error:
-        check_casts(adapted, args)
-        shapes = ", ".join(str(tuple(x.shape)) if isinstance(x, Tensor) else repr(x) for x in args)
-        hint = _GROUPS_HINT if isinstance(error, IndexError) else ""
-        raise ModelError(
-            f"The program fails on these arguments ({shapes}) with {type(error).__name__}: {error}\n"
-            f"Check that the data have the shapes and types that it expects.{hint}"
-        ) from error
-    return (adapted if adapted.is_needed else adapted.program), plain
-
-
-def _enumerated_run(program: Program, args: Sequence[Any], values: Values, plain: Trace, depth: int) -> Trace:
-    try:
-        trace = run(program, args, values, depth)
-        checks.signature(trace)  # fails if a site's value does not fit its distribution
-        return trace
-    except ModelError:
-        raise
-    except (*FAILURES, IndexError, TypeError) as error:
-        names = ", ".join(f"'{site.name}'" for site in plain.having("latent")[:5])
-        if any(sign in str(error) for sign in _SIGNS_OF_BRANCHING):
-            raise checks.changing_structure(f"it branches on the value of a latent ({names})") from error
-        raise ModelError(
-            f"The program fails when its latents ({names}) are enumerated: {error}\nIndex with "
-            "pyro.ops.indexing.Vindex, count axes from the right, and wrap a loop over latents in "
-            "pyro.plate or pyro.markov."
-        ) from error
-
-
-def _part(outline: Outline, factors: Mapping[str, Factor], terms: Mapping[str, Term]) -> Part:
-    part = Part(outline.role, outline.latents, [factors[name] for name in outline.terms if name in factors])
-    if outline.role != "data":
-        return part
-    observed = {i: terms[name] for i, name in enumerate(outline.terms) if terms[name].role == "observed"}
-    has_value = {i: term.has_value() for i, term in observed.items()}
-    if not all(rows.all() for rows in has_value.values()):
-        part.has_value = {i: rows.expand(observed[i].counts[2]) for i, rows in has_value.items()}
-    return part
-
-
-def _parts(layout: Layout, factors: Mapping[str, Factor], terms: Mapping[str, Term]) -> list[Part]:
-    return [part for each in layout.outlines if (part := _part(each, factors, terms)).factors]
-
-
-@dataclass
-class Survey:
-    """A program's sites and layout, before any probing."""
-
-    runner: Runner
-    trace: Trace
-    terms: dict[str, Term]
-    fixed: Values
-
-    @property
-    def values(self) -> Values:
-        return {site.name: site.value for site in self.trace.having("parameter")}
-
-    def check_whole(self) -> None:
-        """Refuse a program that subsamples a plate."""
-        if self.trace.subsampled:
-            raise ModelError(
-                f"The plate '{self.trace.subsampled[0]}' is subsampled, but this method needs every row in "
-                "every step. Remove subsample_size, or use method='svi'."
-            )
-
-    def read(self, doubts: Sequence[Values] = (), links: dict[str, list[Link]] | None = None) -> Structure:
-        """Probe the program for its closed forms. `doubts` and `links` are as in `Reader.read`."""
-        if self.runner.layout.local:
-            raise ModelError(
-                f"'{self.runner.layout.local[0]}' is a continuous latent (it has a value per row, or depends "
-                "on a discrete latent), which no exact E-step can sum out. Use method='svi' or 'nuts'."
-            )
-        reader = Reader(self.runner, find_sites(self.trace), self.fixed, Probe(self.values, self.terms))
-        reader.read(doubts, links)
-        space, parts = reader.space, _parts(self.runner.layout, reader.factors, self.terms)
-        matches = {
-            name: {kind: dataclasses.replace(match, fields={}) for kind, match in found.items()}
-            for name, found in reader.matches.items()
-        }
-        conjugate = reader.conjugate if self.runner.priors else None
-        typical = space.pin(space.store(self.values))
-        return Structure(
-            self.runner, space, typical, parts, conjugate, reader.gradient, reader.used, matches, [*doubts]
+        terms, point = self.runner.terms(values, seed=5), Point(self.space.store(values)[None])
+        tabled = [factor for part in self.parts for factor in part.factors if factor.name in self.exposures]
+        return not any(
+            mismatches(self.runner, x, self.exposures[x.name], terms[x.name], point) for x in tabled
         )
-
-    def unread(self) -> Structure:
-        """Every density left to the program: slower, but it asks nothing of the continuous sites."""
-        space = pin(find_sites(self.trace), self.fixed)
-        factors = {name: building.opaque(name, term) for name, term in self.terms.items()}
-        free = [name for name in space.sites if not space.is_fixed(name)]
-        typical, parts = space.pin(space.store(self.values)), _parts(self.runner.layout, factors, self.terms)
-        return Structure(self.runner, space, typical, parts, None, dict.fromkeys(free, "unread"), set(free))
-
-
-def survey(
-    program: Program, args: Sequence[Any], fixed: Mapping[str, Any] | None = None, priors: bool = False
-) -> Survey:
-    """Run the program, lay out its sites and check its data."""
-    checks.check_arguments(args)
-    program, plain = _first_run(program, args)
-    if held := conditioned_parameters(program, args, plain):
-        plain, fixed = run(program, args, held, None), held | dict(fixed or {})
-    sites = find_sites(plain)
-    if not priors and sites.keys() <= (fixed or {}).keys():
-        sites = {name: without_prior_bounds(site) for name, site in sites.items()}
-    given = given_values(sites, fixed, "fixed")
-    values = {site.name: site.value.to(FLOAT).contiguous() for site in plain.having("parameter")}
-    values |= {name: value for name, value in given.items() if not value.isnan().any()}
-    depth = plain.depth
-    trace = _enumerated_run(program, args, values, plain, depth)
-    runner = Runner(program, args, lay_out(trace, depth), checks.signature(trace), priors)
-    terms = runner.layout.terms(trace, priors)
-    has_gaps = trace.has_gaps or any(isinstance(x, Tensor) and has_nan(x) for x in args)
-    if has_gaps:
-        check_missing_cells(runner, trace)
-    for name, term in terms.items():
-        for each in getattr(term, "terms", [term]):
-            checks.check_term(name, each, has_gaps)
-    return Survey(runner, trace, terms, given)
-
-
-@dataclass
-class Reading:
-    """How a program was read, without its data, so that other rows can be read into the same space."""
-
-    program: Program
-    priors: bool
-    fixed: Values
-    sites: dict[str, tuple[torch.Size, tuple[Any, ...]]]  # each one's shape, and its link's kind and name
-    gradient: dict[str, str]
-    used: set[str]
-    doubts: Sequence[Values]
-
-    def on(self, args: Sequence[Any]) -> Structure:
-        """The program's structure on these arguments, with every site stored as it was before."""
-        found = survey(self.program, args, self.fixed, self.priors)
-        sites = find_sites(found.trace)
-        if [(n, s.shape) for n, s in sites.items()] != [(n, shape) for n, (shape, _) in self.sites.items()]:
-            raise ModelError(_CHANGING_PARAMETERS)
-        sites = {name: dataclasses.replace(site, link=self._link_of(site)) for name, site in sites.items()}
-        structure = found.read(self.doubts, {name: self._allowed_links(site) for name, site in sites.items()})
-        if not (set(structure.gradient) <= set(self.gradient) and structure.used <= self.used):
-            raise ModelError(_CHANGING_PARAMETERS)
-        space = pin(sites, found.fixed)
-        return dataclasses.replace(structure, space=space, gradient=self.gradient, used=self.used)
-
-    def _link_of(self, site: Site) -> Link:
-        _, known = self.sites[site.name]
-        return next((link for link in LINKS[site.domain] if (link.kind, link.name) == known), PLAIN)
-
-    def _allowed_links(self, site: Site) -> list[Link]:
-        is_fixed = site.name in self.fixed and not self.fixed[site.name].isnan().any()
-        return [] if is_fixed or site.link is PLAIN else [site.link]

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from ...distributions import IMPOSSIBLE
-from ..families.catalogue import EVENT_DIMS, Arguments, Family, family_of
-from ..families.densities import hide, log_density, pick
-from ..families.support import is_outside
-from ..tensors import FLOAT, has_nan, unbroadcast
-from .statements import broadcast, unwrap
+from ..core.tensors import FLOAT, broadcast, has_nan, pick, unbroadcast
+from ..families import family_of
+from ..families.densities import hide, log_density
+from ..families.family import EVENT_DIMS, Arguments, Family
+from ..families.support import is_outside, unwrap
 from .tracing import precise
 
 
@@ -87,9 +87,14 @@ class Term:
         return self.axes.counts
 
     @property
+    def has_data(self) -> bool:
+        """Not so for a latent, a prior or a `pyro.factor`."""
+        return self.role == "observed" and self.value.numel() > 0
+
+    @property
     def _is_choice(self) -> bool:
         """A latent's own site needs only the probability of each state's value."""
-        return self.role == "latent" and self.family is not None and self.family.form == "codes"
+        return self.role == "latent" and self.family is not None and self.family.takes_codes
 
     def arguments(self) -> Arguments:
         """The family's arguments by kind, each as [state, position, row, ...]."""
@@ -141,8 +146,6 @@ class Term:
             none = self._per_row(outside.to(FLOAT) * IMPOSSIBLE, 0)
         cells, log_base = self.family.observe(self.base, value)
         cells = self._at_every_position(self.axes.arrange(cells, 1, math.nan))
-        if self.family.form == "counts" and has_nan(cells):
-            cells = cells.where(~cells.isnan().any(-1, keepdim=True), 0)
         return cells, none if log_base is None else self._per_row(log_base.nan_to_num(), 0) + none
 
     def logs(self, complete: bool = False) -> Tensor:
@@ -199,10 +202,8 @@ class Stack(Term):
         return self._join([term.has_value() for term in self.terms], 0)
 
     def cells(self) -> tuple[Tensor, Tensor]:
-        assert self.family is not None
         cells, log_bases = zip(*[term.cells() for term in self.terms], strict=True)
-        filler = 0 if self.family.form == "counts" else math.nan
-        return self._padded(cells, filler), self._join(list(log_bases), 1)
+        return self._padded(cells, math.nan), self._join(list(log_bases), 1)
 
     def logs(self, complete: bool = False) -> Tensor:
         return self._join([term.logs(complete) for term in self.terms], 1)

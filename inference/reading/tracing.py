@@ -23,9 +23,11 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from ...errors import ModelError
-from ..tensors import FLOAT
+from ..core import count_rows
+from ..core.tensors import FLOAT, broadcast
+from ..families.support import is_discrete, unwrap
 from .adapting import Adapted
-from .statements import Statement, Trace, fill_plate, is_discrete, open_mixture, unwrap
+from .statements import Statement, Trace, fill_plate, open_mixture
 
 Program = Callable[..., Any]
 
@@ -80,7 +82,7 @@ class Substitute(Messenger):
     def __init__(self, values: Mapping[str, Tensor], priors: bool = True) -> None:
         super().__init__()
         self.values, self.priors = values, priors
-        self.last_observed, self.has_gaps = "", False
+        self.last_observed, self.has_missing = "", False
 
     def _pyro_param(self, msg: Any) -> None:
         name, *initial = msg["args"]
@@ -105,7 +107,7 @@ class Substitute(Messenger):
         elif name == self.last_observed.removesuffix("observed") + "unobserved" and not _enumerates(msg):
             # What `obs_mask` leaves out is a missing cell: it integrates to 1, and any use of it is NaN.
             _settle(msg, torch.tensor(math.nan))
-            self.has_gaps = True
+            self.has_missing = True
         elif name in self.values:
             msg.update(value=self.values[name], is_observed=True)
             msg["infer"] = {**msg["infer"], "parameter": True}
@@ -239,7 +241,7 @@ def run(
         sites = list(recorder.statements.values())
         if depth is not None:
             sites = [opened for site in sites for opened in open_mixture(site)]
-    return Trace({site.name: site for site in sites}, subsampled, recorder.has_gaps)
+    return Trace({site.name: site for site in sites}, subsampled, recorder.has_missing)
 
 
 class _Deterministics(_Recorder):
@@ -260,12 +262,9 @@ def deterministics(program: Program, args: Sequence[Any], values: Mapping[str, T
         Adapted(program)(*args)
     sites = [site for site in plain.statements.values() if site.distribution is not None]
     by_row = {plate for site in sites if site.role != "parameter" for plate in site.plates}
-    rows = {x.shape[0] for x in args if isinstance(x, Tensor) and x.dim()} - {
-        size for x in values.values() for size in x.shape
-    }
-    found = {
-        n: x for n, (x, plates) in plain.found.items() if not plates & by_row and not rows & set(x.shape)
-    }
+    sizes = {size for x in values.values() for size in x.shape}
+    rows = {x.shape[0] for x in args if isinstance(x, Tensor) and x.dim()} - sizes
+    found = {n: x for n, (x, plates) in plain.found.items() if not (plates & by_row or rows & set(x.shape))}
     if not found:
         return {}
     depth = max(len(site.batch_shape) for site in sites)
@@ -297,9 +296,7 @@ class _Forward(Substitute):
                 distribution.observation_dist,
             )
             distribution = dist.DiscreteHMM(*pieces, duration=steps).expand(distribution.batch_shape)
-        shape = torch.broadcast_shapes(
-            distribution.batch_shape, given.shape[: given.dim() - distribution.event_dim]
-        )
+        shape = broadcast(distribution.batch_shape, given.shape[: given.dim() - distribution.event_dim])
         msg["value"] = self.drawn[msg["name"]] = distribution.expand(shape).sample()
 
 
@@ -315,7 +312,7 @@ def simulate(
 
     found = forward(args, seed)
     if found.factors:  # a penalty on the parameters is the same for other rows, and changes no draw
-        rows = max((len(x) for x in args if isinstance(x, Tensor) and x.dim()), default=0)
+        rows = count_rows(args)
         doubled = [torch.cat([x, x]) if isinstance(x, Tensor) and x.shape[:1] == (rows,) else x for x in args]
         try:
             other = forward(doubled, seed + 1).factors

@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..coordinates import Coordinates
-from ..parts import ALL_BUT_IMPOSSIBLE
+from ..core import ALL_BUT_IMPOSSIBLE, Coordinates, Space
 from ..problem import Problem
-from ..space import Space
 
 TINY = 1e-6
 """A probability this close to a boundary may be trapped there..."""
@@ -26,15 +24,15 @@ RETREATS = (1e-1, 1e-2, 1e-4, 0.0)
 def into_support(space: Space, state: Tensor, safe: Tensor) -> Tensor:
     """An extrapolated state, stopped at a tenth of the way that a valid one has left to each boundary."""
     vector, safe, kinds = state[:, : space.size], safe[:, : space.size], space.is_a
-    vector = vector.maximum(safe / 10).where(space.is_chance | kinds["rate"], vector)
+    vector = vector.maximum(safe / 10).where(space.is_probability | kinds["rate"], vector)
     vector = vector.minimum(1 - (1 - safe) / 10).where(kinds["probability"], vector)
     return torch.cat([space.pin(vector), state[:, space.size :]], 1)
 
 
-def trapped(space: Space, vector: Tensor, ahead: Tensor) -> Tensor:
+def trapped(space: Space, vector: Tensor, following: Tensor) -> Tensor:
     """The probabilities at a boundary that a step moves away from it, too slowly for any gain to show."""
-    rises = (vector < TINY) & (vector > 0) & (ahead > 1.001 * vector)
-    falls = (vector > 1 - TINY) & (1 - ahead > 1.001 * (1 - vector) + 1e-14)
+    rises = (vector < TINY) & (vector > 0) & (following > 1.001 * vector)
+    falls = (vector > 1 - TINY) & (1 - following > 1.001 * (1 - vector) + 1e-14)
     return (rises & space.is_a["simplex"]) | ((rises | falls) & space.is_a["probability"])
 
 
@@ -46,7 +44,7 @@ def lift(space: Space, vector: Tensor, cells: Tensor, margin: float = LIFTED) ->
 def at_boundary(space: Space, vector: Tensor, margin: float) -> Tensor:
     """The free probabilities within `margin` of a boundary."""
     is_near = (vector < margin) | ((vector > 1 - margin) & space.is_a["probability"])
-    return is_near & space.is_chance & space.free
+    return is_near & space.is_probability & space.free
 
 
 def with_even_zeros(problem: Problem, vector: Tensor, keeps_exact: bool) -> Tensor:

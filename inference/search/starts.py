@@ -5,16 +5,14 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..coordinates import Coordinates
-from ..latents.chain import Chain
-from ..latents.graph import Graph
-from ..latents.mixture import Potentials
+from ..algorithms.pooled import pooled
+from ..core import Algorithm, Coordinates, Point, Potentials
+from ..core.tensors import generator, normal
 from ..problem import Problem
-from ..tensors import generator, normal
 from ..updates.curvature import MOST_COORDINATES, Curvature, local_basis
-from .climb import Climb, Method
-from .guesses import Neighbourhoods, blindly, neighbourhoods, pooled
-from .moves import mergers, relocations
+from .guesses import Neighbourhoods, blindly, neighbourhoods
+from .runs import Runs
+from .split_merge import mergers, relocations
 
 FEWEST_STARTS, MOST_STARTS = 24, 256
 FEWEST_GRADIENT_STARTS, MOST_GRADIENT_STARTS = 8, 32
@@ -27,12 +25,7 @@ SHAKE = 0.3
 
 def _work(problem: Problem) -> float:
     """The multiplications of one step for one start, by rough measured costs."""
-    work = float(WORK_PER_CELL * problem.space.size)
-    for part, shortcut in zip(problem.parts, problem.shortcuts, strict=True):
-        work += shortcut.work if shortcut else 30 * part.cost
-        if isinstance(part.latents, Chain) and not (shortcut and problem.compiles(part)):
-            work += 40 * part.rows * part.states**2 * min(part.states, 5)
-    return work
+    return WORK_PER_CELL * problem.space.size + sum(each.work for each in problem.passes)
 
 
 def has_components(problem: Problem) -> bool:
@@ -47,18 +40,16 @@ def default_starts(problem: Problem) -> int:
     if problem.structure.gradient:
         affordable = WORK / 10 / _work(problem)
         return int(min(MOST_GRADIENT_STARTS, max(FEWEST_GRADIENT_STARTS, affordable)))
-    copies = [2 if isinstance(part.latents, Graph) else 1 for part in problem.parts]  # autograd's own
-    held = sum(n * part.rows * part.states for n, part in zip(copies, problem.parts, strict=True))
-    in_memory = MOST_RESPONSIBILITIES / held
+    in_memory = MOST_RESPONSIBILITIES / sum(x.latents.memory * x.rows * x.states for x in problem.parts)
     affordable = min(in_memory, WORK / _work(problem))
     return int(min(MOST_STARTS, max(FEWEST_STARTS, affordable)))
 
 
 class Starts:
-    """Draws batches of states for a method, on that method's own rows."""
+    """Draws batches of states for an algorithm, on that algorithm's own rows."""
 
-    def __init__(self, method: Method, seed: int) -> None:
-        self.method, self.problem, self.random = method, method.problem, generator(seed)
+    def __init__(self, algorithm: Algorithm[Problem], seed: int) -> None:
+        self.algorithm, self.problem, self.random = algorithm, algorithm.problem, generator(seed)
 
     @cached_property
     def pooled(self) -> Tensor:
@@ -73,10 +64,10 @@ class Starts:
         """One M-step from each guess at the responsibilities. `anchor` supplies what no guess settles."""
         count = len(next(iter(guesses.values())))
         states = []
-        for members in torch.arange(count).split(self.problem.batch_limit):
-            point = self.problem.space.point(anchor.expand(count, -1)[members])
-            rule = blindly(self.problem, guesses, members)
-            states.append(self.method.m_step(self.problem.expect(point, rule)))
+        for runs in torch.arange(count).split(self.problem.batch_limit()):
+            point = Point(anchor.expand(count, -1)[runs])
+            rule = blindly(self.problem, guesses, runs)
+            states.append(self.algorithm.m_step(self.problem.expect(point, rule)))
         return torch.cat(states)
 
     def fresh(self, count: int) -> Tensor:
@@ -86,9 +77,9 @@ class Starts:
             guesses = {name: near.guesses(count) for name, near in self._near.items()}
             if not problem.structure.gradient:
                 return self.from_guesses(guesses, self.pooled)
-            # A program may keep its components in order by positive gaps. Every other start suits that.
+            # A program may keep its components in order by positive increments. Every other start suits that.
             anchors = self.pooled.repeat(count, 1)
-            anchors[::2] = self._with_gaps_opened()
+            anchors[::2] = self._with_increments_opened()
             # No guess parts the states that a distribution sums out by itself, so the others are shaken.
             anchors[1::2] = self._scattered(anchors[1::2], SHAKE)
             for name, near in self._near.items():
@@ -97,13 +88,13 @@ class Starts:
         vectors = self.pooled.repeat(count, 1)
         if problem.structure.gradient and count > 1:
             vectors[1:] = self._scattered(vectors[1:])
-        return self.method.m_step(problem.expect(problem.space.point(vectors)))
+        return self.algorithm.m_step(problem.expect(Point(vectors)))
 
-    def _with_gaps_opened(self) -> Tensor:
-        """Pooling leaves a gap too small to feel a gradient. Set any such by the data's spread."""
+    def _with_increments_opened(self) -> Tensor:
+        """Pooling leaves an increment too small to feel a gradient. Set any such by the data's spread."""
         problem = self.problem
         coordinates = Coordinates(problem.space, self.pooled, problem.structure.gradient)
-        observed = [f.value for f in problem.structure.factors if f.is_continuous]
+        observed = [f.value for f in problem.factors if f.is_continuous]
         if not observed or not 0 < coordinates.size <= MOST_COORDINATES:
             return self.pooled
         curvature = Curvature(problem, coordinates, self.pooled, rough=True)
@@ -122,19 +113,19 @@ class Starts:
         noise = noise.where(coordinates.has_units, noise.clamp(-1, 1))
         return coordinates.vector(coordinates.locate(vectors) + share * noise)
 
-    def moved_from(self, optimum: Climb, count: int, merging: bool) -> Tensor:
+    def moved_from(self, optimum: Runs, count: int, merging: bool) -> Tensor:
         """Starts that differ from an optimum by one merger or relocation. The latents take turns."""
-        answers = self.problem.answers(self.method.point(optimum.state))
+        answers = self.problem.answers(self.algorithm.point(optimum.state))
         guesses = {name: x.repeat(count + 1, 1, 1) for name, x in answers.marginals.items()}
         movable = [name for name, near in self._near.items() if near.size > 1]
         for turn, name in enumerate(movable):
             current, near = answers.marginals[name][0], self._near[name]
-            members = torch.arange(turn, count + 1, len(movable))
+            runs = torch.arange(turn, count + 1, len(movable))
             if merging:
                 moved = mergers(current, near, count)
             else:
-                moved = relocations(current, _misfit(answers.log_marginal[0], near), near, len(members))
-            guesses[name][members[: len(moved)]] = moved[-len(members) :]
+                moved = relocations(current, _misfit(answers.log_marginal[0], near), near, len(runs))
+            guesses[name][runs[: len(moved)]] = moved[-len(runs) :]
         return self.from_guesses(guesses, optimum.vectors[0])
 
 

@@ -1,14 +1,14 @@
 """Second derivatives by differencing a gradient, and the change of variables that makes them the identity."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-from ..coordinates import Coordinates
-from ..problem import Expected, Problem
-from ..tensors import FLOAT, outer
-from .closed import locations_of, planned_locations
+from ..core import Coordinates, Expected, Point
+from ..core.tensors import FLOAT, outer
+from ..problem import Problem
+from .gradient import value_and_gradient
+from .lbfgs import Basis
+from .means import Means
 
 MOST_COORDINATES = 1500
 MOST_ADAPTATIONS = 6
@@ -16,18 +16,23 @@ MOST_ADAPTATIONS = 6
 
 def _frame(problem: Problem, coordinates: Coordinates, expected: Expected | None) -> Tensor:
     """The coordinates' own axes as columns, but with the coefficients of each regression decorrelated."""
-    frame, locations = torch.eye(coordinates.size, dtype=FLOAT), planned_locations(problem)
-    if locations.is_plain:
+    frame, plan = torch.eye(coordinates.size, dtype=FLOAT), problem.planned(Means).own
+    if plan.is_plain:
         return frame
-    bases = locations.basis
+    bases = plan.basis
     if expected is not None:
-        locations, moments = locations_of(problem, expected)
-        bases = locations.basis_within(moments)
-    for cells, size, basis in zip(locations.cells, locations.sizes, bases, strict=True):
+        plan, moments = problem.planned(Means).met_by(expected)
+        bases = plan.basis_within(moments)
+    for cells, size, basis in zip(plan.cells, plan.sizes, bases, strict=True):
         own, basis = coordinates.places[cells[:size]], basis[:size, :size]
         if (own >= 0).all() and basis.any(0).all():
             frame[own[:, None], own] = basis
     return frame
+
+
+def _known_steps(problem: Problem) -> dict[tuple[str, ...], Tensor]:
+    """For each set of sites, the steps that served last time."""
+    return {}
 
 
 class Curvature:
@@ -37,10 +42,8 @@ class Curvature:
         self, problem: Problem, coordinates: Coordinates, vector: Tensor, rough: bool = False
     ) -> None:
         self.problem, self.coordinates, self.vector, self.rough = problem, coordinates, vector, rough
-        self.u, self.frame = (
-            coordinates.locate(vector[None])[0],
-            _frame(problem, coordinates, None if rough else problem.expect_at(vector)),
-        )
+        self.u = coordinates.locate(vector[None])[0]
+        self.frame = _frame(problem, coordinates, None if rough else problem.expect_at(vector))
         self.steps: Tensor | None = None
 
     def __call__(self, expected: Expected | None) -> Tensor:
@@ -55,22 +58,22 @@ class Curvature:
         return ~((wider - here).abs() <= 0.2 * here.abs())
 
     def _differences(self, expected: Expected | None, steps: Tensor) -> Tensor:
-        up, slopes = self.u + (self.frame * steps).T, []
+        up, gradients = self.u + (self.frame * steps).T, []
         down = self.u[None] if self.rough else self.u - (self.frame * steps).T
-        needs_rows = expected is None or any(part.is_live for part in self.problem.parts)
-        size = self.problem.batch_limit_for(self.problem.cost if needs_rows else 0)
+        size = self.problem.batch_limit(expected is None or any(x.needs_rows for x in self.problem.parts))
         for points in torch.cat([up, down]).split(size):
             anchor = None if expected is None else expected.take(torch.zeros(len(points), dtype=torch.long))
-            slopes.append(self.problem.slope(self.coordinates, points, anchor, self.vector)[1])
-        above, below = torch.cat(slopes).tensor_split([len(up)])
+            _, gradient = value_and_gradient(self.problem, self.coordinates, anchor, self.vector, points)
+            gradients.append(gradient)
+        above, below = torch.cat(gradients).tensor_split([len(up)])
         taken = torch.linalg.solve(self.frame, (up - down).T).diagonal()  # as rounding left them
         return (below - above) @ self.frame / taken[:, None]
 
     def _adapt(self, expected: Expected | None) -> Tensor:
         """Find steps of about a thousandth of a standard error, in units that are not known beforehand."""
         has_units, sizes = self.coordinates.has_units, self.frame.inverse().abs() @ self.u.abs()
-        key = ("steps", *self.coordinates.charts)
-        ideal = self.problem.cache.get(key, torch.where(has_units & (sizes != 0), 1e-5 * sizes, 1e-4))
+        key, known = tuple(self.coordinates.charts), self.problem.planned(_known_steps)
+        ideal = known.get(key, torch.where(has_units & (sizes != 0), 1e-5 * sizes, 1e-4))
         decades = 2.5 if self.rough else 1  # how far from the ideal a step may be
         for _ in range(MOST_ADAPTATIONS):
             self.steps = steps = ideal
@@ -81,21 +84,8 @@ class Curvature:
             ideal = ideal.maximum(1e-13 * sizes).where(has_units, ideal.clamp(1e-7, 1e-3))
             if ((ideal / steps).log10().abs() < decades).all():
                 break
-        self.problem.cache[key] = ideal
+        known[key] = ideal
         return matrix
-
-
-class Basis(NamedTuple):
-    """Directions of about one standard error each: a matrix of columns, or the scales of the axes."""
-
-    directions: Tensor
-
-    def __call__(self, v: Tensor) -> Tensor:
-        return v @ self.directions.T if self.directions.dim() == 2 else v * self.directions
-
-    def newton(self, gradient: Tensor) -> Tensor:
-        """Newton's step, under the curvature that this basis whitens."""
-        return self(gradient @ self.directions if self.directions.dim() == 2 else gradient * self.directions)
 
 
 def _whiten(matrix: Tensor, has_units: Tensor) -> Basis:
@@ -120,7 +110,8 @@ def local_basis(
     if not 0 < coordinates.size <= MOST_COORDINATES:
         return Basis(torch.ones(coordinates.size, dtype=FLOAT))
     if problem.is_streamed:  # a sample's curvature guides the steps about as well
-        problem, expected = problem.held, expected and problem.held.expect(expected.point, expected.rule)
+        problem = problem.held
+        expected = expected and problem.expect(Point(expected.point.value), expected.rule)
     curvature = Curvature(problem, coordinates, vector, rough=True)
     matrix = curvature(expected)
     if diagonal:

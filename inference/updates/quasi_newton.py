@@ -1,87 +1,60 @@
-"""L-BFGS for a batch of independent problems, one gradient evaluation at a time."""
+"""The numerical M-step: L-BFGS on the expected log joint, for the sites that have no closed form."""
 
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
 
-import torch
 from torch import Tensor
 
-from .curvature import Basis
+from ..core import Coordinates, Expected
+from ..problem import Problem
+from .curvature import local_basis
+from .gradient import value_and_gradient
+from .lbfgs import LBFGS, Function
 
-MEMORY = 30
-LONGEST_LOG_STEP = 3.0
-SUFFICIENT_GAIN = 1e-4
-"""Armijo's rule: a step is kept if it gains this share of what the gradient promised."""
-SUFFICIENT_CURVATURE = 1e-3
-"""A step teaches the curvature only if the slope along it slackens by this share."""
-
-
-def _dot(x: Tensor, y: Tensor) -> Tensor:
-    return (x * y).sum(1, keepdim=True)
+MOST_STEPS = 12
+LEAST_GAIN = 1e-13
+LEAST_GAIN_FOR_A_START = 0.05
+"""A start need only be rough. Chasing the last gain would drive a shape parameter to infinity."""
 
 
-class QuasiNewton:
-    """Each `step` tries one point per member, and keeps it only if the objective rises."""
+class Ascent(LBFGS):
+    """L-BFGS from a batch of parameter vectors, in unconstrained coordinates for the named sites.
+
+    It raises the expected log joint, or without `expected` the objective itself. The starts differ but share
+    their units, so the complete-data information at the `leader` preconditions them all.
+    """
 
     def __init__(
         self,
-        slope: Callable[[Tensor], tuple[Tensor, Tensor]],
-        u: Tensor,
-        basis: Basis,
-        has_units: Tensor,
-        gain: float,
+        problem: Problem,
+        vectors: Tensor,
+        names: Iterable[str],
+        leader: Tensor,
+        expected: Expected | None,
+        least_gain: float,
+        adjust: Callable[[Coordinates, Function], Function] = lambda _, function: function,
     ) -> None:
-        self.slope, self.u, self.basis = slope, u, basis
-        self.has_units, self.gain = has_units, gain
-        self.value, self.gradient = slope(u)
-        self.pairs: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=MEMORY)
-        self.stretch = torch.ones_like(u[:, :1])
-        self.move = self._direction()
+        self.coordinates, self.rest = Coordinates(problem.space, vectors[leader], names), vectors
+        at_leader = expected.take(leader[None]) if expected else problem.expect_at(vectors[leader])
+        basis = local_basis(problem, self.coordinates, vectors[leader], at_leader)
+        function = partial(value_and_gradient, problem, self.coordinates, expected, vectors)
+        u, has_units = self.coordinates.locate(vectors), self.coordinates.has_units
+        super().__init__(adjust(self.coordinates, function), u, least_gain, basis, has_units)
 
     @property
-    def done(self) -> Tensor:
-        """Where the next move promises less than `gain`, or less than rounding can show."""
-        return ~(_dot(self.gradient, self.move)[:, 0] > self.gain + 4e-16 * self.value.abs())
+    def vectors(self) -> Tensor:
+        return self.coordinates.vector(self.u, self.rest)
 
-    def _direction(self) -> Tensor:
-        """The two-loop recursion, from the basis's curvature and the remembered pairs."""
-        direction, weights = self.gradient, []
-        for step, change, inverse in reversed(self.pairs):
-            weights.append(inverse * _dot(step, direction))
-            direction = direction - weights[-1] * change
-        direction = self.stretch * self.basis.newton(direction)
-        for (step, change, inverse), weight in zip(self.pairs, reversed(weights), strict=True):
-            direction = direction + (weight - inverse * _dot(change, direction)) * step
-        return self._shortened(direction)
 
-    def _shortened(self, move: Tensor) -> Tensor:
-        """The move, cut so that no logarithm or logit changes by much."""
-        longest = move.abs().where(~self.has_units, 0).amax(1, keepdim=True)
-        return move * (LONGEST_LOG_STEP / longest).clamp(max=1)
+@dataclass
+class QuasiNewton:
+    """A few steps are enough: EM needs only that the expected log joint rise."""
 
-    def step(self) -> None:
-        move = self.move.where(~self.done[:, None], 0)
-        value, gradient = self.slope(self.u + move)
-        promised = _dot(self.gradient, move)[:, 0]
-        gains = value >= self.value + SUFFICIENT_GAIN * promised
-        better = (gains & gradient.isfinite().all(1) & ~self.done)[:, None]
-        change = (self.gradient - gradient).where(better, 0)
-        curvature = _dot(move, change)
-        curved = curvature > SUFFICIENT_CURVATURE * promised[:, None]
-        if curved.any():
-            self.pairs.append((move, change, curvature.reciprocal().where(curved, 0)))
-        self.stretch = (curvature / _dot(change, self.basis.newton(change))).where(curved, self.stretch)
-        self.u = (self.u + move).where(better, self.u)
-        self.value = value.where(better[:, 0], self.value)
-        self.gradient = gradient.where(better, self.gradient)
-        # Where the slope has not slackened, go on the same way but further.
-        onward = self._shortened(3 * move)
-        self.move = self._direction().where(curved, onward).where(better, self.move / 4)
+    problem: Problem
 
-    def run(self, most_steps: int) -> Tensor:
-        """The coordinates reached when every member is done, or after so many steps."""
-        for _ in range(most_steps):
-            if self.done.all():
-                break
-            self.step()
-        return self.u
+    def __call__(self, parameters: Tensor, expected: Expected) -> Tensor:
+        leader = expected.objective.nan_to_num(-float("inf")).argmax()
+        gain = LEAST_GAIN_FOR_A_START if expected.rule.blind else LEAST_GAIN
+        ascent = Ascent(self.problem, parameters, self.problem.structure.gradient, leader, expected, gain)
+        return ascent.run(MOST_STEPS).vectors

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from .inference.core.tensors import own_autograd
 from .inference.queries import Fixed
 from .inference.task import Task
-from .inference.tensors import own_autograd
 from .inputs import Binding
 from .inputs.alignment import index_of
 from .inputs.deterministic import derived

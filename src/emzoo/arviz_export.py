@@ -11,8 +11,9 @@ from torch import Tensor
 
 from .errors import DataError, FitWarning, ModelError
 from .inference import queries
-from .inference.diagnosis.findings import Finding
-from .inference.reading.tracing import run, simulate, unwrap
+from .inference.diagnostics.findings import Finding
+from .inference.families.support import unwrap
+from .inference.reading.tracing import run, simulate
 from .models import Model
 from .units import Units
 

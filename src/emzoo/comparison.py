@@ -14,12 +14,12 @@ from scipy.special import comb
 from .errors import DataError, ModelError
 from .fitted import Fit
 from .fitting import run, split_options, warn
-from .inference.bayes.vb import not_conjugate
+from .inference.algorithms.vb import not_conjugate
+from .inference.core.tensors import own_autograd
 from .inference.methods import METHODS, method_named, options_given, shared_start
 from .inference.problem import CPU
 from .inference.search.judging import SAME_OPTIMUM
 from .inference.task import Options, Task
-from .inference.tensors import own_autograd
 from .inputs import Binding, arguments_of, prepare
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def adjusted_rand_index(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _default_methods(task: Task) -> list[str]:
-    found = task.survey(priors=True)
+    found = task.traced(priors=True)
     if not found.runner.layout.with_priors:
         return ["em", "mle"]
     with own_autograd():
@@ -103,7 +103,7 @@ def _gap(fit: Fit, truth: Fit) -> float:
 
 def _table(fits: dict[str, Fit], test: tuple[Any, ...] | None) -> pd.DataFrame:
     first, truth = next(iter(fits.values())), fits.get("exact") or fits.get("nuts")
-    site = next(iter(first.task_for(()).survey(priors=False).runner.layout.latents), None)
+    site = next(iter(first.task_for(()).traced(priors=False).runner.layout.latents), None)
     reference = None if site is None else first.predict(site=site)
     rows = {}
     for method, fit in fits.items():

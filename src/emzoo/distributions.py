@@ -1,7 +1,7 @@
 """What Pyro lacks: an inverse-Wishart that works under every engine, and a textbook hidden chain."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyro.distributions as dist
@@ -105,13 +105,36 @@ class InverseWishart(dist.TorchDistribution):
         return root.mT @ root
 
 
-def log_matrix_product(steps: Tensor) -> Tensor:
-    """log(exp(M₁) exp(M₂) ⋯) for matrices stacked along axis -3, halving the stack each round."""
-    while steps.shape[-3] > 1:
-        even = steps.shape[-3] // 2 * 2
-        pairs = (steps[..., 0:even:2, :, :, None] + steps[..., 1:even:2, None, :, :]).logsumexp(-2)
-        steps = torch.cat([pairs, steps[..., even:, :, :]], -3)
-    return steps.squeeze(-3)
+WIDE_STEP = 20_000
+"""With this much work per step, a plain loop beats the scan, which does k times more."""
+
+
+def forward_messages(message: Tensor, steps: Tensor, reduce: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """The forward recursion in log space: from a message [state, 1, ...], the message after each of
+    `steps` [from, to, step, ...]. `reduce` is logsumexp, or for Viterbi the maximum.
+    """
+    k, _, n, *batch = steps.shape
+    messages = steps.new_empty(k, n, *batch)
+    if n <= 2 or k**3 * math.prod(batch) > WIDE_STEP:
+        for t in range(n):
+            message = messages[:, t : t + 1] = reduce(message[:, None] + steps[:, :, t : t + 1], 0)
+        return messages
+    # Join the steps in pairs, solve that half-length chain, and fill in the messages between.
+    pairs = reduce(steps[:, :, None, 0 : n - 1 : 2] + steps[None, :, :, 1::2], 1)
+    messages[:, 1::2] = odd = forward_messages(message, pairs, reduce)
+    before = torch.cat([message, odd[:, : (n - 1) // 2]], 1)
+    messages[:, ::2] = reduce(before[:, None] + steps[:, :, ::2], 0)
+    return messages
+
+
+def log_marginal_of_chain(first: Tensor, steps: Tensor) -> Tensor:
+    """The log sum over all paths, from log weights [..., from] through `steps` [..., step, from, to]."""
+    first = first + torch.zeros_like(steps[..., 0, :, 0])
+    steps = steps + torch.zeros_like(first)[..., None, :, None]
+    messages = forward_messages(
+        first.movedim(-1, 0)[:, None], steps.movedim((-2, -1, -3), (0, 1, 2)), torch.logsumexp
+    )
+    return messages[:, -1].logsumexp(0)
 
 
 class HiddenChain(dist.TorchDistribution):
@@ -154,7 +177,7 @@ class HiddenChain(dist.TorchDistribution):
         restarts = torch.zeros(self.event_shape[0], 1, 1, dtype=torch.bool)
         restarts[self.lengths.cumsum(0) - self.lengths] = True
         moves = torch.where(restarts, self.start[..., None, None, :], self.transitions[..., None, :, :])
-        return log_matrix_product(safe_log(moves) + log_emissions[..., None, :])[..., 0, :].logsumexp(-1)
+        return log_marginal_of_chain(safe_log(self.start), safe_log(moves) + log_emissions[..., None, :])
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         if self.batch_shape:

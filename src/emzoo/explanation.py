@@ -5,23 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from .fitting import default_method
-from .inference.bayes.vb import not_conjugate
-from .inference.latents.chain import Chain
-from .inference.latents.graph import Graph
+from .inference.algorithms.vb import not_conjugate
+from .inference.core.part import Part
+from .inference.core.space import Site, Space
+from .inference.core.tensors import own_autograd
 from .inference.methods import method_named
-from .inference.parts import Part
 from .inference.reading.structure import Structure
-from .inference.space import Site, Space
-from .inference.tensors import own_autograd
+from .inference.updates import CONJUGATES, Means
 from .inputs import arguments_of, prepare
-
-_CLOSED_FORMS = {
-    "simplex": "expected counts over their total",
-    "probability": "expected successes over expected trials",
-    "rate": "expected events over expected exposure",
-    "location": "weighted least squares",
-    "covariance": "weighted scatter over expected count",
-}
 
 
 @dataclass(repr=False)
@@ -43,17 +34,16 @@ def _update(structure: Structure, site: Site) -> tuple[str, str]:
     if site.name not in structure.active or site.link.kind == "other":
         return "closed-form", "nothing that this method uses depends on it, so it keeps its starting value"
     through = "" if site.link.name == "identity" else f", through the {site.link.name} link"
-    return "closed-form", _CLOSED_FORMS[site.link.kind] + through
+    return "closed-form", CONJUGATES.get(site.link.kind, Means).in_words + through
 
 
 def _describe(part: Part) -> str:
-    latents = ", ".join(f"{name} ({latent.size} values)" for name, latent in part.latents.latents.items())
+    latents = ", ".join(f"{name} ({latent.size} values)" for name, latent in part.latents.sites.items())
     observed = ", ".join(factor.name for factor in part.factors if factor.is_observed) or "nothing"
     units = f"{part.latents.units:,}"
-    if isinstance(part.latents, Chain):
-        return f"{units} hidden chain(s) of {latents}, summed out by forward-backward"
-    how = "by variable elimination" if isinstance(part.latents, Graph) else "row by row"
-    hidden = f"latent {latents}, summed out {how}" if latents else "no latent"
+    if part.latents.is_sequence:
+        return f"{units} hidden chain(s) of {latents}, summed out {part.latents.algorithm}"
+    hidden = f"latent {latents}, summed out {part.latents.algorithm}" if latents else "no latent"
     return f"{units} independent unit(s) observing {observed}; {hidden}"
 
 
@@ -86,7 +76,7 @@ def explain(
     """
     priors = method_named(method or default_method(model)).uses_priors
     _, task = prepare(model, arguments_of(data, keywords), fixed, missing=missing)
-    found = task.survey(priors)
+    found = task.traced(priors)
     found.check_whole()
     structure = found.read()
     updates, reasons = {}, {}
@@ -94,7 +84,7 @@ def explain(
         if not structure.space.is_fixed(name):
             updates[name], reasons[name] = _update(structure, site)
     verdict = "Every prior is conjugate, so vb applies."
-    if obstacle := not_conjugate(structure if priors else task.survey(priors=True).read()):
+    if obstacle := not_conjugate(structure if priors else task.traced(priors=True).read()):
         verdict = f"vb and exact do not apply: {obstacle}."
     parts = [_describe(part) for part in structure.parts if part.role == "data"]
     text = "\n".join([*parts, "", *_table(structure.space, updates, reasons), "", verdict])

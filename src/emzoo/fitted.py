@@ -18,7 +18,7 @@ from . import sampling
 from .answers import Arrays, arrays, ask, augmented, by_row, reported
 from .errors import ModelError
 from .inference import queries
-from .inference.diagnosis.findings import Finding
+from .inference.diagnostics.findings import Finding
 from .inference.methods import METHODS
 from .inference.task import Result, Task
 from .inputs import Arguments, Binding, arguments_of, name_of
@@ -97,10 +97,10 @@ class Fit:
             log_likelihood=result.log_likelihood,
             n_params=result.n_params,
             n_rows=result.n_observations,
-            history=np.array(result.course.history),
-            history_seconds=np.array(result.course.times) - began,
+            history=np.array(result.history.objectives),
+            history_seconds=np.array(result.history.times) - began,
             seconds=time.perf_counter() - began,
-            converged=result.course.converged,
+            converged=result.history.converged,
             findings=result.findings,
             elbo=result.elbo,
             elbo_error=result.elbo_error,

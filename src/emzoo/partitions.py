@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from .errors import DataError, ModelError
-from .inference.streaming.partitions import Partition, has_independent_rows
+from .inference.core.rows import Partition
+from .inference.data.independence import has_independent_rows
 from .models.formats import PANDAS, has_index, is_dask, is_table, plain, positional
 from .models.spread import stride_for
 from .models.tables import MOST_CATEGORIES, is_numbering

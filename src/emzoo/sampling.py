@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from .errors import DataError, ModelError
+from .inference.core.tensors import same
 from .inference.reading.probes import FAILURES, mild_probes
 from .inference.reading.sites import find_sites, pin
 from .inference.reading.tracing import run, simulate
 from .inference.task import Task
-from .inference.tensors import same
 from .inputs.arguments import as_argument
 from .inputs.binding import UNSAVED
 from .models import Model
@@ -34,7 +34,7 @@ class Argument(NamedTuple):
 
 def describe_arguments(task: Task) -> list[Argument]:
     """An argument is observed if it reaches the sites' values, and what they draw does not depend on it."""
-    found = task.survey(priors=False)
+    found = task.traced(priors=False)
     program, args = found.runner.program, list(found.runner.args)
     generic = mild_probes(found.runner, pin(find_sites(found.trace), {}), found.values)[0].values
 

@@ -13,7 +13,7 @@ from .archive import FilePath, damaged, read_archive, write_archive
 from .errors import DataError, ModelError
 from .estimates import WORK, is_quick, spreads_of
 from .fitted import Fit
-from .inference.diagnosis.findings import Finding
+from .inference.diagnostics.findings import Finding
 from .inference.methods import METHODS
 from .inputs import Binding
 from .inputs.arguments import as_argument

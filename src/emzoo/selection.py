@@ -17,7 +17,7 @@ from .cross_validation import cross_validated, split
 from .errors import DataError, ModelError
 from .fitted import Fit
 from .fitting import default_method, run, split_options, warn
-from .inference.diagnosis.findings import Finding
+from .inference.diagnostics.findings import Finding
 from .inference.task import Options
 from .inputs import arguments_of, name_of, prepare
 from .progress import progress_bar

@@ -20,14 +20,8 @@ except ImportError as error:
     ) from error
 
 from .errors import DataError, FitWarning, ModelError
-from .inference.diagnosis.collapse import collapse_error
-from .inference.em import EM
-from .inference.optimise import Optimiser
-from .inference.search.climb import Climb
-from .inference.search.judging import grade
-from .inference.search.soundness import Grade
+from .inference.methods import maximise
 from .inference.task import Options
-from .inference.tensors import own_autograd
 from .progress import progress_bar
 from .sklearn_fitting import Mixture, Params, Run, covariance_shape
 
@@ -201,24 +195,21 @@ class GaussianMixture(mixture.GaussianMixture):
         found = run(problem.least_ridge)
         return run(problem.rounding_ridge) if problem.sits_on_ties(found.params) else found
 
-    @own_autograd()
     def _iterate(self, problem: Mixture, start: Params, ridge: np.ndarray) -> Run:
-        """Textbook EM, stopped by scikit-learn's rule."""
-        task, added = problem.task, torch.tensor(ridge) if ridge.any() else None
-        options = Options(init=start, max_iter=self.max_iter or None, ridge=added)
-        optimiser = Optimiser(task, task.problem(priors=False), EM, options)
-        state, tol = optimiser.given_start()[None], SMALLEST_GAIN if self.tol is None else self.tol
-        bounds, converged = [self.lower_bound_ if self._resumes else -math.inf], False
-        for _ in range(0 if self.max_iter == 0 else options.limits.max_iter):
-            objective, state = optimiser.method.step(state)
-            bounds.append(float(objective) / len(task.args[0]))
-            converged = abs(bounds[-1] - bounds[-2]) < tol
-            if converged or not math.isfinite(bounds[-1]):
-                break
-        if grade(Climb(optimiser.method, state, options.limits)) == Grade.COLLAPSED:
-            raise collapse_error(optimiser.rows, state[0], task.columns, True)
-        params = {name: x.numpy().copy() for name, x in optimiser.space.restore(state[0]).items()}
-        return Run(params, bounds[1:], converged, [])
+        """Textbook EM, stopped by scikit-learn's rule, which judges each E-step after its M-step."""
+        rows, tol = len(problem.task.args[0]), SMALLEST_GAIN if self.tol is None else self.tol
+        bounds = [self.lower_bound_ if self._resumes else -math.inf]
+
+        def has_converged(objectives: list[torch.Tensor]) -> bool:
+            bounds.append(float(objectives[-2]) / rows)
+            return abs(bounds[-1] - bounds[-2]) < tol
+
+        added = torch.tensor(ridge) if ridge.any() else None
+        options = Options(
+            start, max_iter=self.max_iter, tol=0, accelerate=False, ridge=added, until=has_converged
+        )
+        params = {name: x.numpy().copy() for name, x in maximise(problem.task, options).items()}
+        return Run(params, bounds[1:], len(bounds) > 1 and abs(bounds[-1] - bounds[-2]) < tol, [])
 
     def _keep(self, best: Run) -> None:
         self.weights_ = best.params["weights"].clip(min=np.finfo(float).tiny)  # scoring takes the log

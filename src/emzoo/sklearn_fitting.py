@@ -21,7 +21,7 @@ from sklearn.mixture._gaussian_mixture import _estimate_gaussian_parameters
 from torch import Tensor
 from torch.distributions import constraints
 
-from .inference.diagnosis.findings import Finding
+from .inference.diagnostics.findings import Finding
 from .inference.methods import infer
 from .inference.queries import Fixed
 from .inference.task import Options, Task
@@ -148,8 +148,8 @@ class Mixture:
         found = infer("em", self.task, options.but(ridge=torch.tensor(ridge) if ridge.any() else None))
         return Run(
             {name: x.numpy().copy() for name, x in found.params.items()},
-            [total / len(self.x) for total in found.course.history],
-            found.course.converged,
+            [total / len(self.x) for total in found.history.objectives],
+            found.history.converged,
             [finding for finding in found.findings if finding.code != "not-converged"],
         )
 

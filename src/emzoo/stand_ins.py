@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from .fitted import Fit
+from .inference.core.tensors import own_autograd
 from .inference.queries import Fixed
 from .inference.reading.tracing import run
 from .inference.task import Task
-from .inference.tensors import own_autograd
 from .inputs.binding import UNSAVED
 
 ROWS = 6

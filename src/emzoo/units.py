@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .inference.core.rows import slice_rows
+from .inference.core.tensors import map_tensors
 from .inference.queries import Fixed
 from .inference.reading.probes import FAILURES
-from .inference.search.subsample import slice_rows
 from .inference.task import Task
-from .inference.tensors import map_tensors
 
 if TYPE_CHECKING:
     from .fitted import Fit

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError, ModelError
+from ..inference.core.tensors import own_autograd
 from ..inference.reading.probes import FAILURES
 from ..inference.reading.tracing import deterministics, run
-from ..inference.tensors import own_autograd
 from ..models import ZOO
 from .binding import Binding
 

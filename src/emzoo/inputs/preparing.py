@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError, ModelError
+from ..inference.core.tensors import own_autograd
 from ..inference.task import Task
-from ..inference.tensors import own_autograd
 from ..partitions import NO_WEIGHT, Source, partitioned, renumbered
 from .alignment import in_order, index_of
 from .binding import Binding
@@ -71,7 +71,7 @@ def _streamed(unbound: Binding, source: Source, fixed: Any, weight_type: str | N
         with renumbered(lambda row: sample.numbers[row]):
             binding = unbound.bound(sample.data, as_weights(sample.weights, scale))
             task = _task(binding, sample.data, fixed)
-            task.survey(priors=False)
+            task.traced(priors=False)
         return binding, replace(task, partitions=source.encoded(binding.encode, partial(weigh, scale)))
 
     with renumbered(lambda row: sample.numbers[row]):

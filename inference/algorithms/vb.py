@@ -1,0 +1,122 @@
+"""Mean-field variational Bayes by coordinate ascent. It is EM with two changes.
+
+E-step   uses the expected log density under q(θ), in place of the log density at a point
+M-step   keeps the whole conjugate posterior, in place of its mode
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ...errors import ModelError
+from ..core import Algorithm, Expected, Point, Uncertainty
+from ..problem import Problem
+from ..reading.structure import Structure
+from ..updates import plan_conjugates
+from ..updates.conjugate import Conjugate
+from ..updates.means import Means
+from .normal_posterior import NormalPosterior
+
+NORMALISER_STEPS = 30
+
+
+def not_conjugate(structure: Structure) -> str | None:
+    """Why the model has no conjugate posterior, if it has none."""
+    for name in structure.space.sites:
+        if not structure.space.is_fixed(name) and name not in structure.runner.layout.with_priors:
+            return f"'{name}' has no prior"
+    for name, why in structure.gradient.items():
+        return f"'{name}' has no conjugate update: {why}"
+    return None
+
+
+def check_conjugate(structure: Structure, method: str) -> None:
+    """Refuse a model that has no conjugate posterior, and say why."""
+    if cause := not_conjugate(structure):
+        raise ModelError(f"{cause}. Method '{method}' needs conjugate priors throughout; use method='svi'.")
+
+
+class VariationalBayes(Algorithm[Problem]):
+    """A state is each cell's centre, then its strength, then the roots of the means' covariances."""
+
+    is_bayesian = True
+
+    def e_step(self, state: Tensor) -> Expected:
+        return self.problem.expect(self.point(state))
+
+    def m_step(self, expected: Expected) -> Tensor:
+        means = self.problem.planned(Means)
+        plan, moments = means.met_by(expected)
+        centre = means(expected.point.value, expected).clone()
+        strength, correction = torch.ones_like(centre), self.normal.correction(plan, moments, len(centre))
+        for update in self.problem.planned(plan_conjugates):
+            sums = (expected.sums(update.argument, centre) + correction).index_select(2, update.cells)
+            centre[:, update.cells], strength[:, update.cells] = update.posterior(*sums.unbind(1))
+        return torch.cat([centre, strength, self.normal.roots(plan, moments, centre).flatten(1)], 1)
+
+    def step(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        expected = self.e_step(state)
+        return self.bound(state, expected), self.m_step(expected)
+
+    def bound(self, state: Tensor, expected: Expected) -> Tensor:
+        """The ELBO, from the E-step at `state`."""
+        assert expected.point.uncertainty is not None
+        entropy = self.normal.entropy(self._split(state)[2], expected.point.uncertainty.log_gap[:, 0])
+        for update, centre, strength in self._posteriors(state):
+            entropy = entropy + update.entropy(centre, strength).where(update.is_proper(strength), torch.nan)
+        return expected.objective + entropy - self.log_normaliser
+
+    def point(self, state: Tensor) -> Point:
+        centre, _, roots = self._split(state)
+        log_gap = centre.new_zeros(len(state), 2, centre.shape[1] + 1)
+        for update, *posterior in self._posteriors(state):
+            for which, gap in enumerate(update.log_gaps(*posterior)):
+                log_gap[:, which, update.cells] = gap
+        return Point(centre, Uncertainty(log_gap, self.normal.by_cell(roots)))
+
+    def state_at(self, parameters: Tensor) -> Tensor:
+        """The posterior that follows from the responsibilities at these parameters."""
+        return self.m_step(self.problem.expect(Point(parameters)))
+
+    def mean(self, state: Tensor) -> Tensor:
+        """The vector at which each site has its posterior mean."""
+        found = self._split(state)[0].clone()
+        for update, *posterior in self._posteriors(state):
+            found[:, update.cells] = update.mean(*posterior)
+        return found
+
+    def draw(self, state: Tensor) -> Tensor:
+        """One parameter vector for each state, from torch's global generator."""
+        centre, _, roots = self._split(state)
+        drawn = centre.clone()
+        for update, *posterior in self._posteriors(state):
+            drawn[:, update.cells] = update.draw(*posterior)
+        return drawn + self.normal.noise(roots, centre, drawn)
+
+    @cached_property
+    def normal(self) -> NormalPosterior:
+        return NormalPosterior(self.problem.space, self.problem.planned(Means).own)
+
+    def _split(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        size = self.problem.space.size
+        centre, strength, roots = state.tensor_split([size, 2 * size], 1)
+        return centre, strength, roots.reshape(len(state), *self.normal.padding.shape)
+
+    def _posteriors(self, state: Tensor) -> Iterator[tuple[Conjugate, Tensor, Tensor]]:
+        centre, strength, _ = self._split(state)
+        for update in self.problem.planned(plan_conjugates):
+            yield update, centre.index_select(1, update.cells), strength.index_select(1, update.cells)
+
+    @cached_property
+    def log_normaliser(self) -> float:
+        """Fixing a parameter conditions on it, so the prior's own evidence for that value is taken out."""
+        problem = self.problem
+        if problem.space.free.all() or not problem.data:
+            return 0.0
+        priors = VariationalBayes(problem.with_parts([x for x in problem.parts if x.role == "prior"]))
+        state = priors.state_at(problem.structure.typical[None])
+        for _ in range(NORMALISER_STEPS):
+            bound, state = priors.step(state)
+        return float(bound)

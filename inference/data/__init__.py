@@ -1,0 +1,1 @@
+"""Long data: a sample to search on, and partitions whose statistics add up."""

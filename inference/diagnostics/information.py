@@ -1,0 +1,177 @@
+"""The observed information at an optimum: standard errors, and the directions that the data leave open."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+
+from ...errors import ModelError
+from ..core import Coordinates, Values
+from ..core.tensors import FLOAT, outer
+from ..em import EM
+from ..passes.reference import blocks
+from ..problem import Problem
+from ..search.boundary import at_boundary, lift
+from ..search.iteration import advance
+from ..search.runs import Limits, Runs
+from ..updates.curvature import MOST_COORDINATES, Curvature
+
+UNIDENTIFIED = 1e-5
+"""A direction is open if the data hold less than this share of what complete data would."""
+EMPTY = 5e-3
+"""A logarithm or logit with less information than this, about its expected count, is on a boundary."""
+FLAT = 2e-8
+"""Below this eigenvalue of the scaled complete information, not even complete data settle a direction."""
+INSIDE = 0.02
+"""A probability this far from 0 and 1 is clear of the boundary."""
+JACOBIAN_BATCH = 256
+SCORE_STEP = 1e-3
+"""In standard errors."""
+
+
+def _shares(complete: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
+    """Whiten by the complete information. The observed one's eigenvalues are then shares of it."""
+    scale = complete.diagonal().abs().rsqrt()
+    values, axes = torch.linalg.eigh(complete * outer(scale, scale))
+    is_flat = values.abs() < FLAT
+    whiten = axes * values.abs().where(~is_flat, 1).rsqrt()
+    curved = whiten * ~is_flat
+    shares, turn = torch.linalg.eigh(curved.T @ (observed * outer(scale, scale)) @ curved)
+    return shares, scale[:, None] * (whiten @ turn)
+
+
+def _score_products(vectors: Tensor, problem: Problem) -> Tensor:
+    """The weighted sum of s sᵀ over the units, by central differences between the two halves of `vectors`."""
+    total = torch.zeros(len(vectors) // 2, len(vectors) // 2, dtype=FLOAT)
+    for part in problem.data:
+        for _, block in blocks(part, len(vectors)):
+            alone = problem.with_parts([block])
+            logs = [alone.answers(point).log_marginal for point in alone.in_batches(vectors)]
+            above, below = torch.cat(logs).chunk(2)
+            scores = (above - below) / (2 * SCORE_STEP)
+            total += (scores if block.weights is None else scores * block.weights) @ scores.T
+    return total
+
+
+def _off_the_boundary(problem: Problem, vector: Tensor) -> Tensor:
+    """A ridge of equally good answers may end on a boundary. Only further along does it show as a ridge."""
+    space, em = problem.space, EM(problem)
+    cells = at_boundary(space, vector, min(1e-2, 0.1 / problem.n_observations))
+    if not cells.any():
+        return vector
+    near = lift(space, vector, cells, 1e-9)
+    objective, following = em.step(near[None])
+    is_neutral = cells & ((following[0] - near).abs() < 1e-4 * near.minimum(1 - near))
+    if not is_neutral.any():
+        return vector
+    run = advance(Runs(em, lift(space, vector, is_neutral, INSIDE)[None], Limits(max_iter=200)))
+    return run.state[0] if (run.objective - objective).abs() < 1e-5 else vector
+
+
+class Information:
+    """The observed information as `shares` of the complete information, one for each of `directions`.
+
+    Only the coordinates that are `kept` take part: the others lie on a boundary or a kink, or touch no row.
+    """
+
+    def __init__(self, problem: Problem, vector: Tensor) -> None:
+        vector = _off_the_boundary(problem, vector)
+        self.space, self.vector = problem.space, vector
+        self.coordinates = coordinates = Coordinates(problem.space, vector, problem.structure.active)
+        if coordinates.size > MOST_COORDINATES:
+            raise ModelError(
+                f"The information of {coordinates.size:,} parameters is past the limit of "
+                f"{MOST_COORDINATES:,}. Use method='vb' for their spread, or a smaller model."
+            )
+        complete = observed = self.frame = torch.zeros(0, 0, dtype=FLOAT)
+        self.kept = torch.zeros(0, dtype=torch.bool)
+        if coordinates.size:
+            curvature, expected = Curvature(problem, coordinates, vector), problem.expect_at(vector)
+            complete, observed, self.frame = curvature(expected), curvature(None), curvature.frame
+            least = EMPTY * problem.unit_weight * (~coordinates.has_units).to(FLOAT)
+            self.kept = complete.diagonal().abs() > least
+            if problem.structure.gradient:
+                self.kept &= ~curvature.kinks(expected, complete)
+        self.shares, self.directions = _shares(*(x[self.kept][:, self.kept] for x in (complete, observed)))
+
+    @property
+    def is_saddle(self) -> bool:
+        return bool((self.shares < -100 * UNIDENTIFIED).any())
+
+    @cached_property
+    def _jacobian(self) -> Tensor:
+        """Of the sites' own values in the coordinates: [cell, coordinate]."""
+        space, rows = self.space, []
+        if not self.coordinates.size:
+            return self.vector.new_zeros(space.size, 0)
+        for cells in torch.arange(space.size).split(JACOBIAN_BATCH):
+            with torch.enable_grad():
+                u = self.coordinates.locate(self.vector[None]).repeat(len(cells), 1).requires_grad_()
+                values = space.flatten(space.restore(self.coordinates.vector(u)))
+                rows.append(torch.autograd.grad(values[torch.arange(len(cells)), cells].sum(), u)[0])
+        return torch.cat(rows).nan_to_num() @ self.frame
+
+    @cached_property
+    def _loadings(self) -> Tensor:
+        """How far each cell moves along each direction."""
+        return self._jacobian[:, self.kept] @ self.directions
+
+    def _is_open(self) -> Tensor:
+        """The cells that move along a direction which the data leave open."""
+        return self._loadings[:, self.shares < UNIDENTIFIED].norm(dim=1) > 3e-3 * self._loadings.norm(dim=1)
+
+    def _is_uninformed(self) -> Tensor:
+        """The cells that move mostly with coordinates on which there is no information."""
+        if self.kept.all():
+            return torch.zeros(self.space.size, dtype=torch.bool)
+        reach = torch.nn.functional.pad(self._jacobian.abs(), (0, 1))
+        kept = torch.nn.functional.pad(self.kept, (0, 1), value=True)
+        moving = [self.space.sites[name] for name, chart in self.coordinates.charts.items() if chart.size]
+        varies = self.space.mask(moving) & self.space.free
+        return varies & (reach[:, kept].amax(1) <= reach[:, ~kept].amax(1))
+
+    def unidentified(self) -> list[str]:
+        """The sites with a cell that could change without changing the likelihood. A boundary is not that."""
+        if self.kept.all() and (self.shares >= UNIDENTIFIED).all():
+            return []
+        kinds, x = self.space.is_a, self.vector
+        has_no_edge = kinds["location"] | kinds["covariance"]
+        is_inside = (x.minimum(1 - x) > INSIDE).where(self.space.is_probability, has_no_edge)
+        uninformed = self._is_uninformed()
+        cells = (self._is_open() & ~uninformed) | (uninformed & is_inside)
+        return [name for name, site in self.space.sites.items() if cells[site.cells].any()]
+
+    def _sandwich(self, squared: Problem, sound: Tensor) -> Tensor:
+        """A root of H⁻¹ (Σ w² s sᵀ) H⁻¹ along the `sound` directions, where s is a unit's score."""
+        steps = SCORE_STEP * (self.frame[:, self.kept] @ self.directions[:, sound]).T
+        u = self.coordinates.locate(self.vector[None])
+        vectors = self.coordinates.vector(torch.cat([u + steps, u - steps]))
+        values, axes = torch.linalg.eigh(sum(squared.each(partial(_score_products, vectors))))
+        return axes * values.clamp(min=0).sqrt() / self.shares[sound, None]
+
+    def standard_errors(self, derive: Callable[[Values], Values], squared: Problem | None = None) -> Values:
+        """Of the sites and what is derived from them: 0 if fixed; NaN on a boundary or if not identified.
+
+        With `squared`, the same problem under the squares of its weights, they are the sandwich's.
+        """
+        sound = self.shares >= UNIDENTIFIED
+        spread = self._loadings[:, sound] / self.shares[sound].sqrt()
+        if squared is not None and sound.any():
+            spread = self._loadings[:, sound] @ self._sandwich(squared, sound)
+        errors = spread.norm(dim=1)
+        used = self.space.mask([self.space.sites[name] for name in self.coordinates.charts])
+        unused = self.space.free & ~used
+        is_single = self.space.mask([site for site in self.space.having("simplex") if site.shape[-1] == 1])
+        errors = errors.masked_fill(self._is_open() | self._is_uninformed() | (unused & ~is_single), math.nan)
+
+        def by_site(flat: Tensor) -> Values:
+            return {name: site.view(flat) for name, site in self.space.sites.items()}
+
+        found, flat = by_site(errors), self.space.flatten(self.space.restore(self.vector))
+        for name in derive(by_site(flat)):
+            jacobian = torch.func.jacrev(lambda x, name=name: derive(by_site(x))[name])(flat)
+            is_unknown = ((jacobian != 0) & errors.isnan()).any(-1)
+            found[name] = (jacobian @ spread).norm(dim=-1).masked_fill(is_unknown, math.nan)  # delta method
+        return found

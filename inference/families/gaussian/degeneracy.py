@@ -1,0 +1,50 @@
+"""Tell a real normal component from a spike, with no absolute floor on any variance."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...core import Degeneracy, Yardstick
+from ...core.tensors import outer, ratio, whitener
+from .moments import Moments
+
+THIN = 0.01
+"""A component is thin if, in some direction, its variance is under this share of the average..."""
+ROWS_PER_DIMENSION = 5
+"""...and it rests on fewer rows than this many times (columns + 1)."""
+
+
+def _smallest_eigenvalue(matrices: Tensor) -> Tensor:
+    matrices = matrices.nan_to_num(0, 0, 0)
+    return matrices[..., 0, 0] if matrices.shape[-1] == 1 else torch.linalg.eigvalsh(matrices)[..., 0]
+
+
+def is_singular(covariance: Tensor) -> Tensor:
+    spread = covariance.diagonal(0, -2, -1).sqrt()
+    return _smallest_eigenvalue(covariance / outer(spread, spread)) < 1e-12
+
+
+def degeneracy(factor: Any, moments: Moments, yardstick: Yardstick) -> Degeneracy:
+    covariance, weight = moments.covariance, moments.count[..., None, None]
+    if moments.coefficients is None:
+        size = factor.value.nan_to_num().abs().amax((0, 1, 2))
+    else:
+        size = moments.coefficients.abs().sum(-2)
+    is_lost_in_rounding = ~(covariance.diagonal(0, -2, -1).sqrt() > 1e-13 * size).all(-1)
+    collapsed = is_lost_in_rounding | is_singular(covariance)
+
+    whiten, _ = whitener(ratio((covariance * weight).sum(1, True), weight.sum(1, True)))
+    count, is_used = moments.count, moments.count > 0
+    if lookup := factor.closed_form("covariance"):  # which may be tied, or a constant
+        owner = lookup.cells[..., 0, 0]
+        count, is_used = yardstick.counts[:, owner], is_used & (owner < yardstick.counts.shape[1] - 1)
+    columns = factor.value.shape[1] * moments.mean.shape[-1] if factor.contexts is None else 1
+    thin = _smallest_eigenvalue(whiten @ covariance @ whiten.mT) < THIN
+    thin &= count / yardstick.unit_weight < ROWS_PER_DIMENSION * (columns + 1)
+    if yardstick.ridge is not None and lookup:
+        # A ridge holds up what would collapse. Such a component is legal, but loses to a sound one.
+        ridge = yardstick.ridge[lookup.cells].diagonal(0, -2, -1).sqrt()
+        thin |= _smallest_eigenvalue(covariance / outer(ridge, ridge)) < 1.001
+        collapsed = torch.zeros_like(collapsed)
+    return Degeneracy((thin & is_used).any(2), (collapsed & is_used).any(2))

@@ -1,0 +1,37 @@
+"""The ways over a part's rows. `reference.py` serves any part; the others are tested against it."""
+
+import os
+
+from torch import Tensor
+
+from ..core import Part
+from .linear import LinearPass
+from .patterns import PatternPass
+from .reference import ReferencePass
+
+
+def is_worth_compiling(part: Part, rows: int) -> bool:
+    """Small problems never wait for the compiler. EMZOO_COMPILED=always or never overrides the choice."""
+    choice = os.environ.get("EMZOO_COMPILED", "auto")
+    if choice == "never" or (choice != "always" and rows < part.latents.fewest_compiled_rows):
+        return False
+    import numba
+
+    # The kernels are made of intrinsics, which Python cannot run.
+    return not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+
+
+def plan_pass(part: Part, pseudo_statistics: Tensor | None) -> ReferencePass:
+    """The quickest pass that serves the part."""
+    varying = [i for i, factor in enumerate(part.factors) if factor.row_tensors()]
+    if part.needs_rows or not varying or part.latents.kernel(varying) is None:
+        return ReferencePass(part)
+    features = []
+    for factor in (part.factors[i] for i in varying):
+        has_one_table = factor.contexts is None and len(factor.value) == len(factor.log_base) == 1
+        if not (found := has_one_table and factor.value.shape[2] > 1 and factor.features(pseudo_statistics)):
+            return ReferencePass(part)
+        features.append(found)
+    if not any(each.needs_patterns for each in features):
+        return LinearPass(part, features)
+    return PatternPass.over(part, features) or ReferencePass(part)

@@ -1,0 +1,68 @@
+"""Moves out of a local optimum, made on its responsibilities, so that they serve every family."""
+
+from torch import Tensor
+
+from ..core.tensors import uniform
+from .guesses import Neighbourhoods
+
+
+def _overlaps(responsibilities: Tensor, weights: Tensor) -> Tensor:
+    """How far each pair of components claims the same rows, from 0 to 1."""
+    gram = (responsibilities * weights) @ responsibilities.T + 1e-12
+    return (gram / (gram.diagonal()[:, None] * gram.diagonal()).sqrt()).fill_diagonal_(0)
+
+
+def _split(r: Tensor, freed: Tensor, sizes: Tensor, near: Neighbourhoods, view: int) -> None:
+    """Give the freed component one side of a component drawn by `sizes`, cut between two of its rows."""
+    split = near.draw(sizes.index_fill(0, freed, 0) ** 2)[0]
+    first, second = near.distances(view, near.draw(r[split] * near.weights, 2))
+    r[freed] = r[split] * (first < second)
+    r[split] -= r[freed]
+
+
+def _cover(r: Tensor, freed: Tensor, misfit: Tensor | None, near: Neighbourhoods, view: int) -> None:
+    """Give it the rows around a random row. With `misfit`, a badly explained row and fewer around it."""
+    k, rows = r.shape
+    seed = near.draw(near.weights if misfit is None else (misfit - misfit.median()).clamp(min=0) ** 4)
+    fewest = min(near.views[0].shape[1] + 3, rows // k + 1)
+    # From the fewest rows that can hold up a component to an even share, on a log scale.
+    exponent = float(uniform(near.random, 1)) ** (1 if misfit is None else 2)
+    size = int(fewest * max(1, rows / k / fewest) ** exponent)
+    patch = near.distances(view, seed)[0].topk(min(size, rows), largest=False).indices
+    r[:, patch] = 0
+    r[freed, patch] = 1
+
+
+def relocations(responsibilities: Tensor, misfit: Tensor, near: Neighbourhoods, count: int) -> Tensor:
+    """Merge one component into its neighbour, and use it to split another or to cover a patch of rows."""
+    overlaps, sizes = _overlaps(responsibilities, near.weights), responsibilities @ near.weights
+    # A component that covers two clusters explains its rows worse than the others do theirs.
+    mean_misfit = responsibilities @ (near.weights * misfit) / sizes.clamp(min=1e-300)
+    strain = sizes * (mean_misfit - mean_misfit.median()).clamp(1e-3, 10)
+    moved = responsibilities.repeat(count, 1, 1)
+    for turn, r in enumerate(moved):
+        freed = near.draw(overlaps.amax(1) + 0.1 / len(r))[0]
+        neighbour = overlaps[freed].argmax() if overlaps[freed].any() else (freed + 1) % len(r)
+        r[neighbour] += r[freed]
+        r[freed] = 0
+        view, kind = divmod(turn, 4)
+        if kind % 2:
+            _split(r, freed, strain if kind == 1 else sizes, near, view)
+        else:
+            _cover(r, freed, misfit if kind == 0 else None, near, view)
+    return moved
+
+
+def mergers(responsibilities: Tensor, near: Neighbourhoods, count: int) -> Tensor:
+    """Leave components empty: merge the pairs that overlap most, and put the largest first."""
+    overlaps, sizes = _overlaps(responsibilities, near.weights), responsibilities @ near.weights
+    in_use = sizes > 1e-2
+    overlaps = (overlaps + 1e-9).triu(1) * in_use * in_use[:, None]
+    pairs = overlaps.flatten().topk(min(count, int(overlaps.count_nonzero()))).indices.tolist()
+    moved = responsibilities.repeat(len(pairs) + 1, 1, 1)
+    for r, pair in zip(moved[:-1], pairs, strict=True):  # the last is only put in order
+        kept, freed = divmod(pair, len(sizes))
+        r[kept] += r[freed]
+        r[freed] = 0
+    by_size = (moved @ near.weights).argsort(dim=1, descending=True, stable=True)
+    return moved.take_along_dim(by_size[..., None], 1)

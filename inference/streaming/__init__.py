@@ -1,1 +1,0 @@
-"""Data too long to read at once: each partition is a problem of its own, and the statistics add up."""
