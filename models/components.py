@@ -15,12 +15,14 @@ from torch import Tensor
 
 from ..distributions import InverseWishart
 from ..errors import DataError, ModelError
+from . import eigen
 from .base import Model, sample_each, sample_variances, tensor
 from .measurements import refuse_categories, refuse_yes_no
 from .spread import spread
 from .tables import by_name, column_names, matrix
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "tied-diag", "spherical", "tied-spherical")
+MCLUST_TYPES = (*eigen.OTHER_NAMES, *eigen.FORMULAS)
 MOST_COVARIANCE_CELLS = 2_000_000
 IF_YES_NO = (
     "Leave it out, or use LatentClass with columns= naming the 'normal' ones. If it is a measurement, give "
@@ -57,9 +59,10 @@ class GaussianComponents(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.covariance not in COVARIANCE_TYPES:
+        if self.covariance not in (*COVARIANCE_TYPES, *MCLUST_TYPES):
             raise ModelError(
-                f"There is no covariance type '{self.covariance}'. Choose {', '.join(COVARIANCE_TYPES)}."
+                f"There is no covariance type '{self.covariance}'. Choose {', '.join(COVARIANCE_TYPES)}, or "
+                f"one of mclust's: {', '.join(MCLUST_TYPES)}."
             )
 
         scale = np.asarray(1.0 if self.prior_scale is None else self.prior_scale, dtype=float)
@@ -67,16 +70,34 @@ class GaussianComponents(Model):
             raise ModelError("prior_scale must be positive numbers, or a positive-definite matrix.")
 
     @property
+    def _type(self) -> str:
+        return eigen.OTHER_NAMES.get(self.covariance, self.covariance)
+
+    @property
     def is_full(self) -> bool:
-        return self.covariance in ("full", "tied")
+        return self._type in ("full", "tied") or (self._type in eigen.FORMULAS and self._type[2] != "I")
 
     @property
     def is_spherical(self) -> bool:
-        return self.covariance.endswith("spherical")
+        return self._type.endswith("spherical")
 
     @property
     def is_tied(self) -> bool:
-        return self.covariance.startswith("tied")
+        return self._type.startswith("tied")
+
+    @property
+    def _scale_matrix(self) -> Tensor:
+        scale = tensor(self.prior_scale)
+        return scale if scale.dim() == 2 else torch.diag(scale.expand(self.n_columns or 1))
+
+    def derived(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        if self._type not in eigen.FORMULAS:
+            return {}
+        return {
+            "covariances": eigen.covariances(
+                self._type, values["means"].shape[-2], self._scale_matrix, values
+            )
+        }
 
     def _scale_shapes(self, d: int) -> list[tuple[int, ...]]:
         if self.is_full:
@@ -128,9 +149,13 @@ class GaussianComponents(Model):
         """The means (k, d), and each component's covariance matrix (k, d, d) or variances (k, d)."""
         df, scale = tensor(self.prior_df), tensor(self.prior_scale)
         each = () if self.is_tied else (k,)
-        if self.is_full:
-            prior = InverseWishart(df, scale if scale.dim() == 2 else torch.diag(scale.expand(d)))
-            covariances = sample_each("covariances", prior, *each).expand(k, d, d)
+        if self._type in eigen.FORMULAS:
+            sites = eigen.sample_sites(self._type, k, df, self._scale_matrix)
+            covariances = eigen.covariances(self._type, k, self._scale_matrix, sites)
+        elif self.is_full:
+            covariances = sample_each("covariances", InverseWishart(df, self._scale_matrix), *each).expand(
+                k, d, d
+            )
         elif self.is_spherical:
             covariances = sample_variances("covariances", df, scale, *each)[..., None].expand(k, d)
         else:
@@ -143,4 +168,10 @@ class GaussianComponents(Model):
         each = {} if self.is_tied else {"component": None}
         own = {} if self.is_spherical else {"column": columns}
         second = {"other_column": columns} if self.is_full else {}
-        return {"means": {"component": None, "column": columns}, "covariances": each | own | second}
+        found = {"means": {"component": None, "column": columns}, "covariances": each | own | second}
+        if self._type in eigen.FORMULAS:
+            for name, letter in zip(("volumes", "shapes", "orientations"), self._type, strict=True):
+                found[name] = ({"component": None} if letter == "V" else {}) | (
+                    {} if name == "volumes" else {f"{name}_cell": None}
+                )
+        return found

@@ -45,7 +45,8 @@ class DirichletProcessMixture(GaussianComponents):
 
     def derived(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
         sticks, one = values["sticks"], torch.ones_like(values["sticks"][..., :1])
-        return {"weights": torch.cat([sticks, one], -1) * torch.cat([one, 1 - sticks], -1).cumprod(-1)}
+        weights = torch.cat([sticks, one], -1) * torch.cat([one, 1 - sticks], -1).cumprod(-1)
+        return {"weights": weights} | (super().derived(values) if "means" in values else {})
 
     def program(self, x: Tensor) -> None:
         sticks = sample_each(

@@ -18,7 +18,7 @@ from .components import GaussianComponents, normal
 
 @dataclass(frozen=True, repr=False)
 class GaussianMixture(GaussianComponents):
-    """Rows from k normal components, with one of six covariance types.
+    """Rows from k normal components, with one of six covariance types or mclust's 14.
 
     >>> GaussianMixture(3, covariance="tied")
     GaussianMixture(k=3, covariance='tied')

@@ -67,7 +67,7 @@ class ModelOptions:
         str | None,
         option(
             "Model",
-            "full (the default), tied, diag, tied-diag, spherical or tied-spherical. "
+            "full (the default), tied, diag, tied-diag, spherical, tied-spherical, or an mclust name (VEV). "
             "select takes a list, or all.",
             metavar="TYPE",
         ),

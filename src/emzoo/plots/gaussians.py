@@ -24,7 +24,7 @@ class Gaussians(NamedTuple):
         if fit.model.is_full:
             covariances = basis.T @ given @ basis
         else:
-            variances = given[..., None] if fit.model.covariance.endswith("spherical") else given
+            variances = given[..., None] if fit.model.is_spherical else given
             covariances = basis.T @ (variances[..., None] * basis)
         return cls(means @ basis, np.broadcast_to(covariances, (len(means), *covariances.shape[-2:])))
 
