@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError, ModelError
-from .formats import plain
-from .spread import spread
-from .tables import column_names, matrix
+from .support.formats import plain
+from .support.spread import spread
+from .support.tables import column_names, matrix
 
 ENUMERATE: Any = {"enumerate": "parallel"}
 MOST_COMPONENTS = 500

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from ..errors import DataError
 from .base import ENUMERATE, Model, sample_probability, sample_weights
-from .roles import candidates, in_role_order
-from .tables import by_name, column_names, frame, matrix
+from .support.roles import candidates, in_role_order
+from .support.tables import by_name, column_names, frame, matrix
 
 ROLES = {
     "successes": (

@@ -20,10 +20,10 @@ from torch import Tensor
 
 from ..errors import DataError, ModelError
 from .base import ENUMERATE, Model, sample_each, sample_weights, tensor
-from .crowd import crowd_prior
-from .ratings import IF_WIDE, items_of, rating_columns, refuse_wide, with_index_columns
-from .spread import row_weights
-from .tables import by_name, categories_of, codes_of, column_names, frame
+from .support.crowd import crowd_prior
+from .support.ratings import IF_WIDE, items_of, rating_columns, refuse_wide, with_index_columns
+from .support.spread import row_weights
+from .support.tables import by_name, categories_of, codes_of, column_names, frame
 
 MOST_CELLS = 50_000_000
 MOST_RATERS = 20_000

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..errors import ModelError
 from .base import ENUMERATE, sample_each, tensor
-from .components import GaussianComponents, normal
+from .support.components import GaussianComponents, normal
 
 
 @dataclass(frozen=True, repr=False)

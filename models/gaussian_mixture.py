@@ -13,7 +13,7 @@ import pyro.distributions as dist
 from torch import Tensor
 
 from .base import ENUMERATE, sample_weights
-from .components import GaussianComponents, normal
+from .support.components import GaussianComponents, normal
 
 
 @dataclass(frozen=True, repr=False)

@@ -18,11 +18,11 @@ from torch import Tensor
 from ..distributions import HiddenChain
 from ..errors import DataError, ModelError
 from .base import check_count, rate_prior, sample_gamma, sample_simplices, sample_weights
-from .components import GaussianComponents, normal
-from .measurements import refuse_categories
-from .sequences import split
-from .spread import row_weights
-from .tables import by_name, categories_of, codes_of, column_names, frame, matrix
+from .support.components import GaussianComponents, normal
+from .support.measurements import refuse_categories
+from .support.sequences import split
+from .support.spread import row_weights
+from .support.tables import by_name, categories_of, codes_of, column_names, frame, matrix
 
 EMISSIONS = ("gaussian", "poisson", "categorical")
 MOST_STATES = 100

@@ -28,9 +28,9 @@ from .base import (
     sample_weights,
     tensor,
 )
-from .measurements import refuse_measurements, refuse_yes_no
-from .spread import spread
-from .tables import categories_of, codes_of, column_names, frame, matrix
+from .support.measurements import refuse_measurements, refuse_yes_no
+from .support.spread import spread
+from .support.tables import categories_of, codes_of, column_names, frame, matrix
 
 KINDS = ("categorical", "normal", "poisson")
 MOST_COLUMNS = 1_000

@@ -18,10 +18,10 @@ from torch import Tensor
 
 from ..errors import DataError
 from .base import ENUMERATE, Model, sample_variances, sample_weights, tensor
-from .contrasts import design, design_names, levels_of
-from .measurements import refuse_categories, refuse_yes_no
-from .spread import row_weights, spread, stride_for
-from .tables import by_name, column_names, frame, label, matrix
+from .support.contrasts import design, design_names, levels_of
+from .support.measurements import refuse_categories, refuse_yes_no
+from .support.spread import row_weights, spread, stride_for
+from .support.tables import by_name, column_names, frame, label, matrix
 
 MOST_COEFFICIENTS = 2_000
 RESPONSES = ("y", "response", "target", "outcome")

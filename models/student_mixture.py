@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .base import ENUMERATE, sample_gamma, sample_weights
-from .components import GaussianComponents
+from .support.components import GaussianComponents
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from .errors import DataError, FitWarning, ModelError
 
 if TYPE_CHECKING:
-    from .bootstrap import likelihood_ratio_test
-    from .comparison import Comparison, compare
-    from .explanation import Explanation, explain
-    from .fitted import Fit
-    from .fitting import fit, free_energy
-    from .saving import load
-    from .selection import Selection, select
+    from .api.bootstrap import likelihood_ratio_test
+    from .api.comparison import Comparison, compare
+    from .api.explanation import Explanation, explain
+    from .api.fitted import Fit
+    from .api.fitting import fit, free_energy
+    from .api.selection import Selection, select
+    from .io.saving import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,19 +36,19 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Comparison": "comparison",
-    "Explanation": "explanation",
-    "Fit": "fitted",
-    "Selection": "selection",
-    "compare": "comparison",
-    "explain": "explanation",
-    "fit": "fitting",
-    "free_energy": "fitting",
-    "likelihood_ratio_test": "bootstrap",
-    "load": "saving",
-    "select": "selection",
+    "Comparison": "api.comparison",
+    "Explanation": "api.explanation",
+    "Fit": "api.fitted",
+    "Selection": "api.selection",
+    "compare": "api.comparison",
+    "explain": "api.explanation",
+    "fit": "api.fitting",
+    "free_energy": "api.fitting",
+    "likelihood_ratio_test": "api.bootstrap",
+    "load": "io.saving",
+    "select": "api.selection",
 }
-_SUBMODULES = ("datasets", "distributions", "models", "plots", "sklearn")
+_SUBMODULES = ("datasets", "distributions", "models", "plots", "sklearn", "summary")
 
 
 def __getattr__(name: str) -> Any:

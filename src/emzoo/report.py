@@ -10,23 +10,23 @@ import numpy as np
 import pandas as pd
 
 from . import __version__
-from .document import STYLE, Block, Column, Heading, Paragraph, Table, as_html
-from .estimates import number
+from .api.fitted import Fit
+from .display.blocks import candidate_blocks, comparison_blocks, counted, fit_blocks, fit_title
+from .display.document import STYLE, Block, Column, Heading, Paragraph, Table, as_html
+from .display.estimates import number
 from .files import atomic_write
-from .fitted import Fit
 from .inputs.arguments import as_argument
 from .models import HiddenMarkov, Model
-from .models.formats import is_dask, is_table
-from .models.tables import by_name, frame
+from .models.support.formats import is_dask, is_table
+from .models.support.tables import by_name, frame
 from .plots import comparison_kinds, kinds_for, plot_comparison, plot_fit, plot_selection
 from .plots.canvas import png
-from .summary import candidate_blocks, comparison_blocks, counted, fit_blocks, fit_title
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from .comparison import Comparison
-    from .selection import Selection
+    from .api.comparison import Comparison
+    from .api.selection import Selection
 
 MOST_ROWS = 300
 """A page has room for more estimates and columns than a terminal."""

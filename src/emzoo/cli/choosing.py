@@ -15,7 +15,7 @@ from typing import Any
 from ..errors import ModelError
 from ..models import ZOO, Model
 from ..models.base import MOST_COMPONENTS
-from ..models.components import COVARIANCE_TYPES
+from ..models.support.components import COVARIANCE_TYPES
 from .messages import engine, say
 from .options import OPTIONS_OF_FIELDS, ModelOptions, listed
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ..comparison import compare
+from ..api.comparison import compare
+from ..api.explanation import explain
+from ..api.fitted import Fit
+from ..api.fitting import fit
+from ..api.selection import select
+from ..display.estimates import WORK, is_quick, spreads_of
 from ..errors import DataError, ModelError
-from ..estimates import WORK, is_quick, spreads_of
-from ..explanation import explain
 from ..files import check_output
 from ..files.table import tidy
-from ..fitted import Fit
-from ..fitting import fit
 from ..models import DirichletProcessMixture, LatentClass
-from ..selection import select
 from .choosing import find_models, own_file
 from .messages import engine, print_json, reworded, say
 from .options import Codes, ColumnOptions, FileOptions, FitOptions, ModelOptions, listed, missing_codes

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..api.fitted import Fit
 from ..errors import DataError, ModelError
 from ..files import check_output, write_table
 from ..files.writing import check_suffix
-from ..fitted import Fit
+from ..io.saving import load
 from ..models import Model
-from ..saving import load
 from .choosing import find_models, own_file
 from .messages import engine, say
 from .options import ColumnOptions, FileOptions, ModelOptions

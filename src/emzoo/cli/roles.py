@@ -13,7 +13,7 @@ from ..files.table import folded, unused_name
 from ..models import BinomialMixture, DawidSkene, LatentClass, Model, RegressionMixture
 from ..models.binomial_mixture import ROLES as BINOMIAL_ROLES
 from ..models.regression_mixture import RESPONSES
-from ..models.roles import named_roles
+from ..models.support.roles import named_roles
 from .messages import say, some
 from .options import OPTIONS_OF_INPUTS, ColumnOptions
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DataError
-from ..models.formats import has_index
-from ..models.tables import is_numbering
+from ..models.support.formats import has_index
+from ..models.support.tables import is_numbering
 
 
 def index_of(data: Sequence[Any]) -> pd.Index | None:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError
-from ..models.formats import is_dask, is_table, plain
-from ..models.tables import as_numbers, shared_tensor
+from ..models.support.formats import is_dask, is_table, plain
+from ..models.support.tables import as_numbers, shared_tensor
 
 
 class Arguments(tuple[Any, ...]):

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ..errors import DataError, ModelError
 from ..models import Model
-from ..models.formats import is_table, plain
-from ..models.tables import by_name, column_names
+from ..models.support.formats import is_table, plain
+from ..models.support.tables import by_name, column_names
 from .alignment import paired
 from .arguments import ByKeyword, as_argument, numbers_of, settings_among
 from .missing import Cells, Codes, Digests, codes_from, refuse_codes

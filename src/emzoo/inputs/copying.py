@@ -15,10 +15,10 @@ import torch
 from torch import Tensor
 
 from ..inference.task import Task
-from ..models.formats import PANDAS, is_dask
-from ..partitions import Source
+from ..models.support.formats import PANDAS, is_dask
 from .arguments import Arguments, as_argument, is_list_of_tables
 from .binding import Binding
+from .partitions import Source
 
 LARGE = 2**21
 """From so many cells on, a copy is made to take as little room as it can."""

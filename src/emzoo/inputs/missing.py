@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ..errors import DataError, ModelError
 from ..models import Model
-from ..models.formats import PANDAS, is_table
-from ..models.tables import as_numbers, column_names
+from ..models.support.formats import PANDAS, is_table
+from ..models.support.tables import as_numbers, column_names
 from .codes import codes_among, digests
 
 Codes = Mapping[str | None, tuple[Any, ...]]

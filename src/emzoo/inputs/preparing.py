@@ -11,11 +11,11 @@ from torch import Tensor
 from ..errors import DataError, ModelError
 from ..inference.core.tensors import own_autograd
 from ..inference.task import Task
-from ..partitions import NO_WEIGHT, Source, partitioned, renumbered
 from .alignment import in_order, index_of
 from .binding import Binding
 from .deterministic import with_deterministics
 from .missing import refuse_codes
+from .partitions import NO_WEIGHT, Source, partitioned, renumbered
 from .weights import are_whole, as_weights, check_weight_type, labels_for, weights_for
 
 Prepared = tuple[Binding, Task]

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..errors import DataError, ModelError
 from ..models import Model
-from ..models.formats import has_index, is_table, plain
-from ..models.tables import codes_of, frame
+from ..models.support.formats import has_index, is_table, plain
+from ..models.support.tables import codes_of, frame
 from .alignment import for_units, in_order, index_of
 from .arguments import numbers_of
 from .binding import Binding

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..comparison import Comparison
-from ..fitted import Fit
+from ..api.comparison import Comparison
+from ..api.fitted import Fit
 from .canvas import Area, chosen_kind, finish, heading, legend, line, new_figure, panels
 from .convergence import climbs, draw_race
 from .density import curve_style, draw_histogram, frame_of

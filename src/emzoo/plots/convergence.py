@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from ..fitted import Fit
+from ..api.fitted import Fit
 from .canvas import Area, heading, legend, line, mark, new_figure, panels
 from .scene import Scene
 

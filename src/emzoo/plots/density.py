@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import binom
 
+from ..api.fitted import Fit
 from ..errors import DataError, ModelError
-from ..fitted import Fit
 from ..models import BinomialMixture
-from ..models.components import GaussianComponents
+from ..models.support.components import GaussianComponents
 from .canvas import GREY, colour, heading, legend, line, mark, new_figure
 from .gaussians import Gaussians
 from .scene import FADED, Scene, component_name

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .. import models
+from ..api.fitted import Fit
 from ..errors import DataError, ModelError
-from ..fitted import Fit
 from ..inference.reading.probes import FAILURES
 from .canvas import chosen_kind, finish
 from .convergence import convergence

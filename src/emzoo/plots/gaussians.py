@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from ..fitted import Fit
+from ..api.fitted import Fit
 from .scene import visible_components
 
 MASS = 0.95

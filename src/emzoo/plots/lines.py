@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..fitted import Fit
+from ..api.fitted import Fit
 from ..models import HiddenMarkov
 from .canvas import (
     colour,

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import gaussian_filter1d
 
-from ..estimates import Cell, abridged, cells_of, sites_of, spreads_of
-from ..fitted import Fit
+from ..api.fitted import Fit
+from ..display.estimates import Cell, abridged, cells_of, sites_of, spreads_of
 from .canvas import Area, colour, heading, legend, line, mark, new_figure, panels, rows_for, safe
 from .scene import Scene
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
-from ..models.components import GaussianComponents
+from ..models.support.components import GaussianComponents
 from .canvas import colour, first_of, heading, legend, line, mark, new_figure
 from .gaussians import outlines
 from .scene import Scene, component_name, visible_components

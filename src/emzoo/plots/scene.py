@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ..api.fitted import Fit
 from ..errors import DataError, ModelError
-from ..fitted import Fit
 from ..inference.queries import Fixed
 from ..inference.reading.probes import FAILURES
 from ..inference.task import Task

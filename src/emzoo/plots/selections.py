@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..selection import CRITERIA, LEVEL, Selection
-from ..summary import CRITERION_NAMES
+from ..api.selection import CRITERIA, LEVEL, Selection
+from ..display.blocks import CRITERION_NAMES
 from .canvas import (
     colour,
     finish,

@@ -1,0 +1,1 @@
+"""What several models share: reading tables, scaling the default priors, and Gaussian components."""

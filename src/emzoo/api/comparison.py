@@ -1,0 +1,238 @@
+"""`compare`: one model, one starting point, several methods."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import comb
+
+from ..errors import DataError, ModelError
+from ..inference.algorithms.vb import not_conjugate
+from ..inference.core.tensors import own_autograd
+from ..inference.methods import METHODS, method_named, options_given, shared_start
+from ..inference.problem import CPU
+from ..inference.search.judging import SAME_OPTIMUM
+from ..inference.task import Options, Task
+from ..inputs import Binding, arguments_of, prepare
+from .fitted import Fit
+from .fitting import run, split_options, warn
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SAME_OBJECTIVE = (("em", "mle"), ("map-em", "map"))
+_WITHOUT_A_BASIN = ("hard-em", "exact", "nuts")
+"""The methods of which it makes no sense to ask whether they share EM's optimum."""
+
+
+@dataclass(repr=False)
+class Comparison:
+    """What `compare` returns: each method's fit, a table of them, and notes on where they differ."""
+
+    fits: dict[str, Fit]
+    table: pd.DataFrame
+    """A row for each method."""
+    notes: list[str]
+
+    @property
+    def estimates(self) -> pd.DataFrame:
+        """A row for each parameter cell; for each method, its estimate and its spread."""
+        from ..summary import estimates_table
+
+        return pd.concat({method: estimates_table(fit) for method, fit in self.fits.items()}, axis=1)
+
+    def summary(self) -> str:
+        """The table, the estimates and the notes, as text."""
+        from ..summary import comparison_text
+
+        return comparison_text(self)
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """Convergence, fitted densities and posteriors. See `emzoo.plots` for the kinds."""
+        from ..plots import plot_comparison
+
+        return plot_comparison(self, kind=kind)
+
+    def to_html(self, path: str | PathLike[str] | None = None) -> str:
+        """One self-contained page, written to `path` if that is given."""
+        from ..report import comparison_page, write_page
+
+        return write_page(comparison_page(self), path)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        from ..summary import comparison_html
+
+        return comparison_html(self)
+
+
+def adjusted_rand_index(first: np.ndarray, second: np.ndarray) -> float:
+    """1 for the same clustering, about 0 for unrelated ones."""
+    table = np.zeros((first.max() + 1, second.max() + 1))
+    np.add.at(table, (first.ravel(), second.ravel()), 1)
+    both, rows, columns = (comb(x, 2).sum() for x in (table, table.sum(1), table.sum(0)))
+    by_chance = rows * columns / max(comb(first.size, 2), 1)
+    best = (rows + columns) / 2
+    return 1.0 if best == by_chance else float((both - by_chance) / (best - by_chance))
+
+
+def _default_methods(task: Task) -> list[str]:
+    found = task.traced(priors=True)
+    if not found.runner.layout.with_priors:
+        return ["em", "mle"]
+    with own_autograd():
+        bayesian = ["svi"] if not_conjugate(found.read()) else ["vb", "svi"]
+    return ["em", "mle", "map-em", "map", *bayesian]
+
+
+def _gap(fit: Fit, truth: Fit) -> float:
+    """The largest distance of an estimate from the true posterior mean, in posterior standard deviations."""
+    spreads, gaps = truth.standard_errors(), []
+    for name, x in fit.params.items():
+        varies = spreads[name] > 1e-12 * np.abs(x)
+        gaps.append(np.abs(x - truth.params[name])[varies] / spreads[name][varies])
+    return float(np.concatenate(gaps).max(initial=0))
+
+
+def _table(fits: dict[str, Fit], test: tuple[Any, ...] | None) -> pd.DataFrame:
+    first, truth = next(iter(fits.values())), fits.get("exact") or fits.get("nuts")
+    site = next(iter(first.task_for(()).traced(priors=False).runner.layout.latents), None)
+    reference = None if site is None else first.predict(site=site)
+    rows = {}
+    for method, fit in fits.items():
+        objective, value = fit.objective
+        row: dict[str, Any] = {
+            "engine": METHODS[method].engine,
+            "objective": objective,
+            "value": value,
+            "log_likelihood": fit.log_likelihood,
+        }
+        if test is not None:
+            row["held_out"] = float(fit.predictive_log_prob(*test).mean())
+        row |= {"steps": fit.n_iter, "seconds": fit.seconds, "converged": fit.converged}
+        if reference is not None:
+            row["agreement"] = adjusted_rand_index(reference, fit.predict(site=site))
+        if truth is not None:
+            row["gap"] = _gap(fit, truth)
+        if truth is not None and truth.log_evidence is not None:
+            row["evidence_gap"] = np.nan if fit.elbo is None else truth.log_evidence - fit.elbo
+        rows[method] = row
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+
+
+def _agreement_notes(fits: dict[str, Fit]) -> list[str]:
+    """Whether the methods that share an objective reached the same value of it."""
+    notes = []
+    for ours, theirs in _SAME_OBJECTIVE:
+        if ours not in fits or theirs not in fits:
+            continue
+        (objective, first), (_, second) = fits[ours].objective, fits[theirs].objective
+        if abs(first - second) > SAME_OPTIMUM:
+            notes.append(
+                f"{ours} and {theirs} ended at different optima of the {objective}: {first:.4f} and "
+                f"{second:.4f}."
+            )
+        else:
+            notes.append(f"{ours} and {theirs} agree on the {objective}, to {abs(first - second):.0e}.")
+    return notes
+
+
+def _basin_notes(binding: Binding, task: Task, fits: dict[str, Fit]) -> list[str]:
+    """The methods with another objective that ended away from the first point estimate."""
+    names = [name for name in METHODS if name in fits and name not in _WITHOUT_A_BASIN]
+    if not names or fits[names[0]].draws is not None:
+        return []
+    leader, *others = names
+    return [
+        f"{leader} and {other} ended at different optima: EM does not lead from one to the other."
+        for other in others
+        if METHODS[other].objective != METHODS[leader].objective
+        and not _leads_to(binding, task, fits[other], fits[leader])
+    ]
+
+
+def _leads_to(binding: Binding, task: Task, start: Fit, end: Fit) -> bool:
+    """Methods with different objectives share an optimum if EM leads from one's answer to the other's."""
+    method = "map-em" if METHODS[end.method].uses_priors else "em"
+    try:
+        reached = run(binding, task, None, method, Options(start.params, max_iter=300, tol=1e-5))
+    except (DataError, ModelError):
+        return False
+    return not reached.converged or abs(reached.objective[1] - end.objective[1]) < 10 * SAME_OPTIMUM
+
+
+def _check_options(task: Task, options: Options, names: list[str]) -> None:
+    """Refuse an option that none of the methods can honour. `starts` serves the shared start."""
+    honoured = {option for name in names for option in method_named(name).options} - {"partitions"}
+    if refused := options_given(task, options) - honoured - {"starts"}:
+        raise ModelError(f"None of {', '.join(names)} can be compared with {min(refused)}. Leave it out.")
+
+
+def _for_method(name: str, task: Task, options: Options, init: Mapping[str, Any]) -> tuple[Task, Options]:
+    """The task and the options, from `init` and without what this method cannot honour."""
+    refused = options_given(task, options) - METHODS[name].options
+    if "device" in refused:
+        task = dataclasses.replace(task, device=CPU)
+    defaults = {option: getattr(Options(), option) for option in refused - {"device"}}
+    has_own_start = name == "svi" and callable(options.guide)
+    return task, options.but(**defaults).but(init=None if has_own_start else init, starts=None)
+
+
+def compare(
+    model: Callable[..., Any],
+    *data: Any,
+    methods: Sequence[str] | None = None,
+    test: Any = None,
+    fixed: Mapping[str, Any] | None = None,
+    sample_weight: Any = None,
+    weight_type: str | None = None,
+    labels: Any = None,
+    missing: Any = None,
+    device: Any = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Comparison:
+    """Fit one model by several methods from one point, and set the answers side by side.
+
+    By default: em, mle, map-em, map, vb where it applies, and svi. `test` is held-out data, or a tuple of
+    the model's arguments. Other options are those of `fit`; each goes to the methods that can honour it.
+
+    >>> import emzoo
+    >>> from emzoo.models import GaussianMixture
+    >>> both = emzoo.compare(GaussianMixture(2), emzoo.datasets.load("exercise-9.3"), methods=["em", "mle"])
+    >>> both.table["log_likelihood"].round(4).tolist()
+    [-71.0634, -71.0634]
+    """
+    began, (settings, keywords) = time.perf_counter(), split_options(options)
+    data = arguments_of(data, keywords)
+    binding, task = prepare(
+        model, data, fixed, sample_weight, labels, device, False, weight_type=weight_type, missing=missing
+    )
+    methods = [methods] if isinstance(methods, str) else methods
+    names = list(dict.fromkeys(methods or _default_methods(task)))
+    _check_options(task, settings, names)
+    if settings.init:
+        init, notes = settings.init, ["Every method starts from init."]
+    else:
+        init, iterations, by = shared_start(task, settings, names)
+        seconds = time.perf_counter() - began
+        notes = [
+            f"Every method starts from the winning start after {iterations} iteration(s) of {by} (found in "
+            f"{seconds:.1f} s)."
+        ]
+    fits: dict[str, Fit] = {}
+    for name in names:
+        its_task, its_options = _for_method(name, task, settings, init)
+        fits[name] = fit = run(binding, its_task, data, name, its_options, progress)
+        if len(fits) > 1:
+            fit.relabel(fits[names[0]])
+        warn(fit, f"{name}: ")
+    table = _table(fits, test if test is None or isinstance(test, tuple) else (test,))
+    return Comparison(fits, table, notes + _agreement_notes(fits) + _basin_notes(binding, task, fits))

@@ -1,0 +1,261 @@
+"""What a fit, a comparison and a selection say about themselves, in a terminal and in a notebook."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ..errors import ModelError
+from ..inference.methods import METHODS
+from .document import PLUS_MINUS, Block, Column, Heading, Paragraph, Table
+from .estimates import (
+    WORK,
+    Cell,
+    abridged,
+    axes_of,
+    cells_of,
+    estimate_text,
+    is_quick,
+    number,
+    sites_of,
+    spreads_of,
+)
+
+if TYPE_CHECKING:
+    from ..api.comparison import Comparison
+    from ..api.fitted import Fit
+    from ..api.selection import Selection
+
+MOST_ROWS = 60
+MOST_COMPONENTS = 12
+NO_LIKELIHOOD = "There is no log likelihood, AIC or BIC: the continuous latents are not integrated out."
+SAMPLING_WEIGHTS = "The weights are sampling weights, scaled to a mean of 1."
+
+CRITERION_NAMES = {
+    "bic": "BIC",
+    "aic": "AIC",
+    "icl": "ICL",
+    "cv": "held-out log likelihood",
+    "loo": "leave-one-out log density",
+    "lrt": "bootstrap p-value",
+}
+_HEADERS = {
+    "log_likelihood": "log lik.",
+    "n_params": "params",
+    "bic": "BIC",
+    "aic": "AIC",
+    "icl": "ICL",
+    "pareto_k": "Pareto k",
+}
+_FORMATS = {
+    **dict.fromkeys(["value", "log_likelihood", "held_out", "evidence_gap"], ".4f"),
+    **dict.fromkeys(["seconds", "gap", "aic", "bic", "icl", "cv", "loo", "loo_error"], ".2f"),
+    **dict.fromkeys(["steps", "n_params"], ",.0f"),
+    **dict.fromkeys(["agreement", "lrt"], ".3f"),
+    "pareto_k": ".2f",
+}
+_MEANINGS = {
+    "value": "value is each method's own objective; only values of the same objective compare.",
+    "held_out": "held out is the mean log predictive density of the test rows; higher is better.",
+    "agreement": "agreement is the adjusted Rand index with {first}'s clustering: 1 is the same.",
+    "gap": "gap is the largest distance of an estimate from {truth}'s, in posterior standard deviations.",
+    "evidence_gap": "evidence gap is how far the ELBO falls short of the exact log evidence.",
+}
+
+
+def counted(n: float, noun: str) -> str:
+    """A number with its noun, in the plural where that is due."""
+    return f"{n:,.10g} {noun}{'' if n == 1 else 's'}"
+
+
+def _grid(cells: Sequence[Cell], headers: Mapping[str, Any], text: Callable[[Any, Cell], str]) -> list[Block]:
+    columns = [Column(header, [text(key, cell) for cell in cells]) for header, key in headers.items()]
+    return [Table([Column("parameter", [cell.label for cell in cells], False), *columns])] if cells else []
+
+
+def _legend(tables: Sequence[Block], meaning: str, is_cut: bool, whole: str) -> list[Block]:
+    cells = [x for table in tables if isinstance(table, Table) for c in table.columns[1:] for x in c.cells]
+    signs = {"?": "the value is on a boundary, or the data do not settle it", "0": "the value is fixed"}
+    lines = [meaning] + [
+        f"± {sign} means that {why}."
+        for sign, why in signs.items()
+        if any(cell.endswith(PLUS_MINUS + sign) for cell in cells)
+    ]
+    if is_cut:
+        lines.append(f"Abridged: {whole} holds every estimate.")
+    return [Paragraph(" ".join(lines), "note")]
+
+
+def _spread_name(fit: "Fit") -> str:
+    if fit.draws is None and fit.weight_type == "sampling":
+        return "sandwich standard error"
+    return "standard error" if fit.draws is None else "posterior standard deviation"
+
+
+def _fit_estimates(fit: "Fit", work: float, most: int) -> list[Block]:
+    """Components stand side by side; what they share follows."""
+    spreads, reason = spreads_of(fit, work)
+    own = [site for site in sites_of(fit) if next(iter(axes_of(fit, site)), "") == "component"]
+    k = max((len(fit.params[site]) for site in own), default=0)
+    rows, are_rows_cut = abridged([cells_of(fit, site, skip=1) for site in own], most)
+    shared, is_cut = abridged([cells_of(fit, site) for site in sites_of(fit) if site not in own], most)
+
+    def text(first: tuple[int, ...], cell: Cell) -> str:
+        is_absent = bool(first) and first[0] >= len(fit.params[cell.site])
+        return "" if is_absent else estimate_text(fit, spreads, cell.site, first + cell.place)
+
+    tables = _grid(rows, {f"component {j}": (j,) for j in range(min(k, MOST_COMPONENTS))}, text)
+    tables += _grid(shared, {"estimate": ()}, text)
+    meaning = reason or f"± is one {_spread_name(fit)}."
+    return tables + _legend(tables, meaning, are_rows_cut or is_cut or k > MOST_COMPONENTS, "params")
+
+
+def _criteria(fit: "Fit", work: float) -> list[Block]:
+    objective, value = fit.objective
+    error = PLUS_MINUS + number(fit.elbo_error, 2) if fit.elbo_error else ""
+    if fit.method == "nuts":
+        objective = f"mean {objective}"
+    scores = {objective: f"{value:.4f}{error}"}
+    is_integrated = not math.isnan(fit.log_likelihood)
+    if is_integrated:
+        scores["log likelihood"] = f"{fit.log_likelihood:.4f}"
+    criteria = {"AIC": fit.aic, "BIC": fit.bic}
+    with suppress(ModelError):
+        if is_integrated and is_quick(fit, "icl", work):
+            criteria["ICL"] = fit.icl
+    listed = ", ".join(f"{name} {x:.2f}" for name, x in criteria.items())
+    absent = "" if "ICL" in criteria else " ICL was not computed."
+    names = {"r_hat": "largest R-hat", "ess": "least effective sample size", "pareto_k": "largest Pareto k"}
+    checks = {
+        names.get(name, name.replace("_", " ")): f"{x:.3f}" if name in ("r_hat", "pareto_k") else f"{x:,.0f}"
+        for name, x in fit.diagnostics.items()
+    }
+    first, *rest = (", ".join(f"{name} {x}" for name, x in each.items()) for each in (scores, checks))
+    verdict = f"{listed} (lower is better).{absent}" if is_integrated else NO_LIKELIHOOD
+    lines = [f"{first}.", verdict, *(f"{line}." for line in rest if line)]
+    return [Paragraph(line[0].upper() + line[1:]) for line in lines]
+
+
+def _weighting(fit: "Fit") -> list[Block]:
+    return [Paragraph(SAMPLING_WEIGHTS)] if fit.weight_type == "sampling" else []
+
+
+def _section(heading: str, blocks: Sequence[Block]) -> list[Block]:
+    return [Heading(heading), *blocks] if blocks else []
+
+
+def _findings(fits: Mapping[str, "Fit"]) -> list[Block]:
+    """`fits` are keyed by the words to put before their findings."""
+    found = [
+        Paragraph(f"{prefix}{finding.message} ({finding.code})", "warning")
+        for prefix, fit in fits.items()
+        for finding in fit.findings
+    ]
+    return _section("Findings", found)
+
+
+def fit_title(fit: "Fit") -> Paragraph:
+    """The model, and the method that fitted it."""
+    engine = "Pyro's " if METHODS[fit.method].engine == "Pyro" else ""
+    return Paragraph(f"{fit.name}, fitted by {engine}{fit.method}", "title")
+
+
+def fit_blocks(fit: "Fit", work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
+    """A fit's summary with at most `most` rows to a table, and nothing that takes over `work`."""
+    steps = counted(fit.n_iter, "draw" if fit.method == "nuts" else "step")
+    ending = f"Converged after {steps}" if fit.converged else f"Not converged after {steps}"
+    course = "Summed exactly" if fit.method == "exact" else ending
+    sizes = f"{counted(fit.n_rows, 'row')}, {counted(fit.n_params, 'free parameter')}"
+    return [
+        fit_title(fit),
+        Paragraph(f"{sizes}. {course}, in {fit.seconds:.2f} s."),
+        *_weighting(fit),
+        *_criteria(fit, work),
+        *_fit_estimates(fit, work, most),
+        *_findings({"": fit}),
+    ]
+
+
+def _columns(table: pd.DataFrame) -> list[Column]:
+    def text(name: str, x: Any) -> str:
+        if isinstance(x, float) and math.isnan(x):
+            return "-"
+        if isinstance(x, bool):
+            return "yes" if x else "no"
+        return format(x, _FORMATS.get(name, ""))
+
+    return [
+        Column(_HEADERS.get(name, name.replace("_", " ")), [text(name, x) for x in cells], name in _FORMATS)
+        for name, cells in table.to_dict("list").items()
+    ]
+
+
+def comparison_blocks(comparison: "Comparison", work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
+    """A comparison's summary. `work` and `most` are as in `fit_blocks`."""
+    fits, table = comparison.fits, comparison.table
+    first = next(iter(fits.values()))
+    names = {"first": first.method, "truth": "exact" if "exact" in fits else "nuts"}
+    found = {method: spreads_of(fit, work / len(fits)) for method, fit in fits.items()}
+    sites = sites_of(first)
+    cells, is_cut = abridged([cells_of(first, site) for site in sites], most)
+    estimates = _grid(
+        cells,
+        {method: method for method in fits},
+        lambda method, cell: estimate_text(fits[method], found[method][0], cell.site, cell.place),
+    )
+    spreads: dict[str, list[str]] = {}
+    for method, (_, reason) in found.items():
+        spreads.setdefault(reason or f"± is one {_spread_name(fits[method])}.", []).append(method)
+    meaning = " ".join(f"For {', '.join(methods)}: {text}" for text, methods in spreads.items())
+    title = f"{first.name} on {counted(first.n_rows, 'row')}, by {counted(len(fits), 'method')}"
+    if table["converged"].all():
+        table = table.drop(columns="converged")
+    return [
+        Paragraph(title, "title"),
+        *_weighting(first),
+        Table(_columns(table.reset_index())),
+        *(Paragraph(text.format(**names), "note") for name, text in _MEANINGS.items() if name in table),
+        Heading("Estimates"),
+        *estimates,
+        *_legend(estimates, meaning, is_cut, "estimates"),
+        *_section("Notes", [Paragraph(note, "item") for note in comparison.notes]),
+        *_findings({f"{method}: ": fit for method, fit in fits.items()}),
+    ]
+
+
+def candidate_blocks(selection: "Selection") -> list[Block]:
+    """The table of candidates, the rule of choice, and what went wrong with the others."""
+    from ..api.selection import CRITERIA, LEVEL
+
+    table, by = selection.table.reset_index(drop=True), selection.by
+    best, direction = int(table["best"].argmax()), CRITERIA[by]
+    names = [f"{'*' if i == best else ' '} {name}" for i, name in enumerate(table["model"])]
+    columns = [Column("  model", names, False), *_columns(table[[x for x in table if x in _FORMATS]])]
+    if direction == "test":
+        rule = f"Each candidate is tested against the one before, for as long as p is at most {LEVEL}."
+    else:
+        behind = (table[by] - table[by][best]).abs()
+        columns.append(Column("behind", ["-" if math.isnan(x) else f"{x:.2f}" for x in behind]))
+        rule = f"By {CRITERION_NAMES[by]}, {direction} is better; behind is the distance from the best."
+    doubts: list[Block] = []
+    for name, codes, reason in table.loc[~table["best"], ["model", "findings", "reason"]].to_numpy():
+        if reason:
+            doubts.append(Paragraph(f"{name} was not fitted: {reason}", "item"))
+        elif codes:
+            doubts.append(Paragraph(f"{name} has findings: {codes}.", "item"))
+    among = f"{counted(len(table), 'candidate')} on {counted(selection.best.n_rows, 'row')}"
+    return [
+        Paragraph(f"Best by {CRITERION_NAMES[by]}: {selection.best.name}", "title"),
+        Paragraph(f"{among}, fitted by {selection.best.method}."),
+        *_weighting(selection.best),
+        Table(columns, best),
+        Paragraph(f"* marks the choice. {rule}", "note"),
+        *_section("Other candidates", doubts),
+    ]
+
+
+def selection_blocks(selection: "Selection") -> list[Block]:
+    """The candidates, and the findings of the one chosen."""
+    return candidate_blocks(selection) + _findings({f"{selection.best.name}: ": selection.best})

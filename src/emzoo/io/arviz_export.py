@@ -1,0 +1,263 @@
+"""A posterior in ArviZ's form, and leave-one-out cross-validation from it. Serves ArviZ 0.23 and 1.x."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import DataError, FitWarning, ModelError
+from ..inference import queries
+from ..inference.diagnostics.findings import Finding
+from ..inference.families.support import unwrap
+from ..inference.reading.tracing import run, simulate
+from ..models import Model
+from ..results.units import Units
+
+if TYPE_CHECKING:
+    from ..api.fitted import Arrays, Fit
+
+MOST_CELLS = 2**25
+"""The most numbers in a group that has a value for each draw and row: 256 MiB."""
+FEWEST_DRAWS = 200
+INDEPENDENT_DRAWS = 1000
+"""Enough for a method whose draws are independent. Each predictive draw costs a run of the program."""
+
+Axes = Mapping[str, Sequence[Any] | None]
+"""The names and labels of an array's axes. Labels of None are 0, 1, 2, ..."""
+Group = dict[str, tuple[np.ndarray, Axes]]
+_DRAW_AXES: Axes = {"chain": None, "draw": None}
+
+
+def _draws(fit: "Fit") -> "Arrays":
+    if fit.draws is None:
+        raise ModelError(
+            f"Method '{fit.method}' gives a point estimate, but ArviZ and LOO need a posterior. "
+            "Fit with method='vb', 'exact', 'svi' or 'nuts'."
+        )
+    return {name: x if fit.method == "nuts" else x[:, :INDEPENDENT_DRAWS] for name, x in fit.draws.items()}
+
+
+def _shape(draws: "Arrays") -> tuple[int, ...]:
+    return next(iter(draws.values())).shape[:2]
+
+
+def _thinned(draws: "Arrays", cells_per_draw: float) -> "Arrays | None":
+    """As many of the draws as fit in `MOST_CELLS`; None if too few do."""
+    count = math.prod(_shape(draws))
+    if min(count, FEWEST_DRAWS) * cells_per_draw > MOST_CELLS:
+        return None
+    step = max(1, math.ceil(count * cells_per_draw / MOST_CELLS))
+    return {name: x[:, ::step] for name, x in draws.items()}
+
+
+def _log_likelihood(units: Units, draws: "Arrays", rows: np.ndarray) -> np.ndarray:
+    """[chain, draw, row], with the latents summed out."""
+    task, kept = (units.take(rows), slice(None)) if units.are_separable else (units.task, rows)
+    return queries.pointwise_log_likelihood(task, _site_values(units.fit, draws)).numpy()[..., kept]
+
+
+def _site_values(fit: "Fit", draws: "Arrays") -> dict[str, Tensor]:
+    return {name: torch.tensor(x) for name, x in fit.binding.sites_only(draws).items()}
+
+
+def _padded(name: str, axes: Axes, rank: int) -> Axes:
+    return {**axes, **{f"{name}_dim_{i}": None for i in range(len(axes), rank)}}
+
+
+def _posterior(fit: "Fit", draws: "Arrays") -> Group:
+    is_zoo = isinstance(fit.model, Model)
+    named = fit.model.axes() if is_zoo else {}
+    components = max(x.shape[2:3] for x in draws.values())
+    group: Group = {}
+    for name, x in draws.items():
+        by_component = is_zoo and x.ndim > 2 and x.shape[2:3] == components
+        axes = named.get(name, {"component": None} if by_component else {})
+        group[name] = x, {**_DRAW_AXES, **_padded(name, axes, x.ndim - 2)}
+    return group
+
+
+def _observed(fit: "Fit", args: Sequence[Any]) -> dict[str, np.ndarray]:
+    """Each observed site's value, with NaN where it is masked."""
+    observed = {}
+    for site in run(fit.binding.program, args, fit.values, None).having("observed"):
+        if site.value.numel() and not site.is_hidden:  # a `pyro.factor` has an empty value
+            base, _, mask = unwrap(site.distribution, site.mask)
+            shown = site.value.expand(site.batch_shape + site.distribution.event_shape)
+            if mask is not None:
+                shown = shown.double().where(mask[(..., *[None] * len(base.event_shape))], math.nan)
+            observed[site.name] = shown.numpy().copy()
+    return observed
+
+
+def _predictive(fit: "Fit", args: Sequence[Any], draws: "Arrays", observed: "Arrays") -> "Arrays":
+    """One replicate of the data for each draw, missing where the data are."""
+    values, shape = _site_values(fit, draws), _shape(draws)
+    replicates = {name: np.empty(shape + x.shape, x.dtype) for name, x in observed.items()}
+    for seed, index in enumerate(np.ndindex(shape)):
+        drawn = simulate(fit.binding.program, args, {name: x[index] for name, x in values.items()}, seed)
+        for name, x in replicates.items():
+            x[index] = drawn[name].numpy()
+    for name, x in observed.items():
+        if np.isnan(x).any():
+            replicates[name][:, :, np.isnan(x)] = math.nan
+    return replicates
+
+
+def _data_axes(fit: "Fit", name: str, x: np.ndarray, rows: int) -> Axes:
+    axes: dict[str, Any] = {"row": None} if x.shape[:1] == (rows,) else {}
+    if isinstance(fit.model, Model):
+        columns = fit.model.axes().get("means", {}).get("column")
+        axes = (axes or {"step": None}) | ({"column": columns} if columns else {})
+    return _padded(name, axes, x.ndim)
+
+
+def _leave_out(groups: str, remedy: str) -> None:
+    warnings.warn(f"The export to ArviZ has no {groups}: {remedy}", FitWarning, stacklevel=5)
+
+
+def _groups(fit: "Fit", data: tuple[Any, ...]) -> dict[str, Group]:
+    draws, by_row = _draws(fit), "observed data, predictive draws or log likelihood"
+    groups = {"posterior": _posterior(fit, draws)}
+    if not data and (fit.task is None or fit.task.partitions is not None):
+        _leave_out(by_row, "this fit does not hold its data in memory. Pass them to to_arviz.")
+        return groups
+    units = Units(fit, data)
+    if units.counts is None:
+        _leave_out(by_row, "a fractional or sampling weight is no number of rows. Pass unweighted data.")
+        return groups
+    cells = sum(x.size for x in _observed(fit, units.task.args).values())
+    kept = _thinned(draws, max(len(units.counts), cells) * max(1, units.counts.mean()))
+    if kept is None:
+        _leave_out(by_row, "the data are too long. Pass some of the rows, or use select(by='loo').")
+        return groups
+    rows = np.arange(len(units.counts)).repeat(units.counts)
+    args = units.take(rows).args if units.are_separable else units.task.args
+    observed = _observed(fit, args)
+    axes = {name: _data_axes(fit, name, x, len(rows)) for name, x in observed.items()}
+    site = next(iter(observed)) if len(observed) == 1 else "rows"
+    groups = {
+        "posterior": _posterior(fit, kept),
+        "log_likelihood": {site: (_log_likelihood(units, kept, rows), {**_DRAW_AXES, "row": None})},
+    }
+    if not observed:
+        return groups
+    groups["observed_data"] = {name: (x, axes[name]) for name, x in observed.items()}
+    try:
+        replicates = _predictive(fit, args, kept, observed)
+    except ModelError as error:
+        _leave_out("predictive draws", str(error))
+        return groups
+    except NotImplementedError:
+        _leave_out("predictive draws", "an observed distribution cannot be sampled. Give it a sample method.")
+        return groups
+    predictive: Group = {name: (x, {**_DRAW_AXES, **axes[name]}) for name, x in replicates.items()}
+    return groups | {"posterior_predictive": predictive}
+
+
+def _container(groups: Mapping[str, Group]) -> Any:
+    import arviz
+    import xarray
+
+    def legal(name: str) -> str:
+        return name.replace("/", "|")  # in a DataTree and in netCDF, a slash separates groups
+
+    datasets: dict[str, Any] = {}
+    for group, arrays in groups.items():
+        variables, coordinates = {}, {}
+        for name, (x, axes) in arrays.items():
+            variables[legal(name)] = [legal(axis) for axis in axes], x
+            for (axis, labels), size in zip(axes.items(), x.shape, strict=True):
+                coordinates[legal(axis)] = np.arange(size) if labels is None else list(labels)
+        for name in variables.keys() & coordinates.keys():
+            raise ModelError(f"The site '{name}' has the name of one of ArviZ's dimensions. Rename it.")
+        datasets[group] = xarray.Dataset(variables, coordinates, {"inference_library": "emzoo"})
+    return arviz.InferenceData(**datasets) if _is_old(arviz) else xarray.DataTree.from_dict(datasets)
+
+
+def _is_old(arviz: Any) -> bool:
+    return bool(arviz.__version__.startswith("0."))
+
+
+def to_arviz(fit: "Fit", *data: Any) -> Any:
+    """An `InferenceData` under ArviZ 0.23, a `DataTree` under 1.x, for the fit's own data or for `data`.
+
+    All groups have the same draws. A row is repeated as often as its weight says, and dropped if all its
+    cells are missing. Long data get fewer draws, and then only the posterior, with a warning.
+
+    >>> import emzoo
+    >>> from emzoo.models import GaussianMixture
+    >>> found = emzoo.fit(GaussianMixture(2), emzoo.datasets.load("faithful"), method="vb")
+    >>> found.to_arviz()["posterior"]["means"].dims
+    ('chain', 'draw', 'component', 'column')
+    """
+    return _container(_groups(fit, data))
+
+
+def _left_out(posterior: Group, logs: np.ndarray) -> np.ndarray:
+    """[2, row]: the log predictive density given the other rows, by ArviZ's PSIS; and its Pareto k."""
+    import arviz
+
+    # ArviZ fails on a row whose density no parameter affects; leaving it out changes nothing.
+    found, varies = np.stack([logs[0, 0], np.zeros(logs.shape[2])]), np.ptp(logs, axis=(0, 1)) > 1e-10
+    if varies.any():
+        pointwise: Group = {"rows": (logs[..., varies], {**_DRAW_AXES, "row": None})}
+        exported = _container({"posterior": posterior, "log_likelihood": pointwise})
+        scale = {"scale": "log"} if _is_old(arviz) else {}  # or else its rcParams decide
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Pareto")  # that becomes a finding
+            result = arviz.loo(exported, pointwise=True, **scale)
+        found[:, varies] = result.loo_i if _is_old(arviz) else result.elpd_i, result.pareto_k
+    return found
+
+
+def _note_pareto_k(fit: "Fit", rows: np.ndarray, shapes: np.ndarray, draws: int) -> None:
+    """The limit is that of Vehtari, Simpson, Gelman, Yao and Gabry (2024), as in ArviZ."""
+    shapes, limit = np.nan_to_num(shapes, nan=math.inf, posinf=math.inf), min(0.7, 1 - 1 / math.log10(draws))
+    fit.diagnostics = fit.diagnostics | {"pareto_k": float(shapes.max())}
+    fit.findings = [finding for finding in fit.findings if finding.code != "pareto-k"]
+    if count := int((shapes > limit).sum()):
+        message = (
+            f"LOO is unreliable: Pareto k is above {limit:.2f} for {count} of {len(rows)} rows, and is "
+            f"{shapes.max():.2f} for row {rows[shapes.argmax()]}. Check that row, or use by='cv'."
+        )
+        fit.findings.append(Finding("pareto-k", message))
+
+
+def loo(fit: "Fit") -> tuple[float, float]:
+    """The total leave-one-out log predictive density and its standard error, for data of any length.
+
+    A row of weight w counts as w rows, each left out in turn. The largest Pareto k goes into
+    `fit.diagnostics`, and into `fit.findings` if it is too large.
+
+    >>> import emzoo
+    >>> from emzoo.models import GaussianMixture
+    >>> found = emzoo.fit(GaussianMixture(1), emzoo.datasets.load("faithful"), method="vb")
+    >>> elpd, error = loo(found)
+    >>> found.log_likelihood - 10 < elpd < found.log_likelihood
+    True
+    """
+    draws, units = _draws(fit), Units(fit)
+    if units.counts is None or units.counts.sum() < 2:
+        raise DataError(
+            "LOO leaves out one whole row or sequence at a time, so it needs at least two of them, and "
+            "whole numbers as sample_weight, not sampling weights. Use by='cv' or 'bic'."
+        )
+    rows = units.counts.nonzero()[0]
+    kept = draws if units.are_separable else _thinned(draws, len(units.counts))
+    if kept is None:
+        raise DataError(
+            f"LOO would hold over {MOST_CELLS:,} densities at once, since the program cannot run on a part "
+            "of its data. Use by='cv' or 'bic'."
+        )
+    # ArviZ makes several copies of each block.
+    blocks = math.ceil(8 * len(rows) * math.prod(_shape(kept)) / MOST_CELLS) if units.are_separable else 1
+    posterior, counts = _posterior(fit, kept), units.counts[rows]
+    pieces = (_log_likelihood(units, kept, block) for block in np.array_split(rows, blocks))
+    densities, shapes = np.hstack([_left_out(posterior, logs) for logs in pieces])
+    _note_pareto_k(fit, rows, shapes, math.prod(_shape(kept)))
+    variance = np.cov(densities, fweights=counts)
+    return float(counts @ densities), math.sqrt(counts.sum() * variance)
