@@ -22,14 +22,14 @@ oldest:
 	echo 'pyparsing<3.3' >> build/oldest.txt  # later ones warn from within the oldest matplotlib
 	$(MAKE) test demo VENV=$(VENV)-oldest PINS=build/oldest.txt
 
-# mypy cannot follow the package-dir mapping of pyproject.toml, so it reads links laid out as installed.
+# mypy and import-linter cannot follow the package-dir mapping, so they read links laid out as installed.
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf $(TYPED) && mkdir -p $(TYPED)/emzoo
 	ln -s "$(CURDIR)"/src/emzoo/* "$(CURDIR)/models" "$(CURDIR)/inference" $(TYPED)/emzoo
 	MYPYPATH=$(TYPED) $(BIN)/mypy -p emzoo
-	$(BIN)/python tools/check_imports.py
+	PYTHONPATH=$(TYPED) $(BIN)/lint-imports --no-cache
 
 # These variables can pin OpenBLAS to slower kernels, which would distort the timings.
 bench: $(VENV)/.installed-bench

@@ -26,8 +26,8 @@ MARGIN = 0.01
 
 def peer_of(model: Any, x: np.ndarray) -> tuple[str, Callable[[int], float]] | None:
     """A peer at its defaults, as a function from the seed to the log likelihood."""
-    has_gaps = bool(np.isnan(x).any())
-    if isinstance(model, GaussianMixture) and not has_gaps:
+    has_missing = bool(np.isnan(x).any())
+    if isinstance(model, GaussianMixture) and not has_missing:
         settings = {"covariance_type": model.covariance}
         return (
             "scikit-learn",
@@ -39,7 +39,7 @@ def peer_of(model: Any, x: np.ndarray) -> tuple[str, Callable[[int], float]] | N
     if isinstance(model, LatentClass):
         codes, settings = (
             x - np.nanmin(x),
-            {"measurement": "categorical" + "_nan" * has_gaps, "progress_bar": 0},
+            {"measurement": "categorical" + "_nan" * has_missing, "progress_bar": 0},
         )
         return (
             "StepMix",

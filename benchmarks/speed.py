@@ -139,12 +139,12 @@ def memory() -> None:
     random = np.random.default_rng(0)
     lines = random.normal(size=(3_000_000, 6))
     lines[:, -1] += (lines[:, :-1] * random.choice(random.normal(0, 3, (3, 5)), len(lines))).sum(1)
-    gapped = np.where(random.random((5_000_000, 6)) < 0.05, np.nan, blobs(5_000_000, 6, 5)[0])
+    incomplete = np.where(random.random((5_000_000, 6)) < 0.05, np.nan, blobs(5_000_000, 6, 5)[0])
     for model, x in (
         ("GaussianMixture(4)", blobs(10_000_000, 2, 4)[0]),
         ("GaussianMixture(10)", blobs(5_000_000, 10, 10)[0]),
         ("GaussianMixture(16)", blobs(1_000_000, 50, 16)[0]),
-        ("GaussianMixture(5)", gapped),
+        ("GaussianMixture(5)", incomplete),
         ("LatentClass(5)", answers(2_000_000, 20, 4, 5)[0]),
         ("PoissonMixture(3)", random.poisson(random.choice([1, 6, 20], 10_000_000))),
         ("RegressionMixture(3)", lines),
@@ -160,7 +160,7 @@ def memory() -> None:
                 seconds, extra = _in_new_process(_MEASURE.format(model=model), file.name)
             size = data.nbytes / 1e6
             row(
-                model + (", 5% of cells missing" if x is gapped else ""),
+                model + (", 5% of cells missing" if x is incomplete else ""),
                 f"{len(data):,} × {data[0].size}",
                 f"{size:.0f} MB",
                 f"{seconds:.1f} s",

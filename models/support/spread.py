@@ -1,5 +1,6 @@
 """Cheap, deterministic summaries of the data, from which the default priors take their scale."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ def summary_rows(x: Tensor, weights: np.ndarray) -> np.ndarray:
         counts = counts & ~np.concatenate([block.isnan().all(1) for block in x.split(2**16)])
     stride = stride_for(int(counts.sum()))
     rows = np.arange(0, len(x), stride) if counts.all() else np.flatnonzero(counts)[::stride]
-    along = np.nan_to_num(x.numpy()[rows], nan=np.pi) @ np.sqrt(np.arange(x.shape[1]) + np.e)
+    along = np.nan_to_num(x.numpy()[rows], nan=np.pi) @ np.sqrt(np.arange(x.shape[1]) + math.e)
     return rows[np.lexsort([weights[rows], along])]
 
 

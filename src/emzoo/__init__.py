@@ -7,17 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import DataError, FitWarning, ModelError
+from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .api.bootstrap import likelihood_ratio_test
     from .api.comparison import Comparison, compare
     from .api.explanation import Explanation, explain
-    from .api.fitted import Fit
+    from .api.fitted import Fit, load
     from .api.fitting import fit, free_energy
     from .api.selection import Selection, select
-    from .io.saving import load
 
-__version__ = "0.1.0"
 __all__ = [
     "Comparison",
     "DataError",
@@ -45,7 +44,7 @@ _HOMES = {
     "fit": "api.fitting",
     "free_energy": "api.fitting",
     "likelihood_ratio_test": "api.bootstrap",
-    "load": "io.saving",
+    "load": "api.fitted",
     "select": "api.selection",
 }
 _SUBMODULES = ("datasets", "distributions", "models", "plots", "sklearn", "summary")

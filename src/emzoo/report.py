@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from . import __version__
-from .api.fitted import Fit
 from .display.blocks import candidate_blocks, comparison_blocks, counted, fit_blocks, fit_title
 from .display.document import STYLE, Block, Column, Heading, Paragraph, Table, as_html
 from .display.estimates import number
@@ -21,12 +19,13 @@ from .models.support.formats import is_dask, is_table
 from .models.support.tables import by_name, frame
 from .plots import comparison_kinds, kinds_for, plot_comparison, plot_fit, plot_selection
 from .plots.canvas import png
+from .results.fitted import Fitted
+from .results.several import ComparisonRecord, SelectionRecord
+from .version import __version__
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from .api.comparison import Comparison
-    from .api.selection import Selection
 
 MOST_ROWS = 300
 """A page has room for more estimates and columns than a terminal."""
@@ -63,7 +62,7 @@ _COMPARISON_CAPTIONS = {
 }
 
 
-def _used_columns(fit: Fit) -> list[tuple[str, pd.Series]]:
+def _used_columns(fit: Fitted) -> list[tuple[str, pd.Series]]:
     """The columns of the data that the model read, under their names."""
     model, data, columns = fit.model, tuple(fit.binding.cleaned(fit.data or ())), []
     names: Sequence[Any] = [None] * len(data)
@@ -93,7 +92,7 @@ def _contents(values: pd.Series) -> str:
     return " to ".join(ends)
 
 
-def _data_blocks(fit: Fit, notes: Sequence[str]) -> list[Block]:
+def _data_blocks(fit: Fitted, notes: Sequence[str]) -> list[Block]:
     blocks: list[Block] = [Heading("Data used"), *map(Paragraph, notes)]
     if fit.data is None or fit.task is None or fit.task.partitions is not None or any(map(is_dask, fit.data)):
         why = "A saved fit does not keep its data" if fit.data is None else "The data were read in parts"
@@ -119,13 +118,13 @@ def _data_blocks(fit: Fit, notes: Sequence[str]) -> list[Block]:
     return [*blocks, Paragraph(size), Table([column for column in table if any(column.cells)])]
 
 
-def _fit_section(fit: Fit, heading: str) -> list[Block]:
+def _fit_section(fit: Fitted, heading: str) -> list[Block]:
     _, *blocks = fit_blocks(fit, most=MOST_ROWS)
     all_clear: list[Block] = [Heading("Findings"), Paragraph("The fit raised no warnings.")]
     return [Heading(heading), *blocks, *([] if fit.findings else all_clear)]
 
 
-def _fit_figures(fit: Fit) -> list[tuple["Figure", str]]:
+def _fit_figures(fit: Fitted) -> list[tuple["Figure", str]]:
     """The model's own plot; its transitions; its posterior if it has one; and its convergence."""
     first, *others = kinds_for(fit)
     wanted = {"transitions": True, "posterior": fit.draws is not None, "convergence": fit.n_iter > 1}
@@ -159,7 +158,7 @@ def _page(title: Block, blocks: Sequence[Block], figures: Iterable[tuple["Figure
 """
 
 
-def fit_page(fit: Fit, notes: Sequence[str] = ()) -> str:
+def fit_page(fit: Fitted, notes: Sequence[str] = ()) -> str:
     """A fit's report. `notes` are lines about where the data came from.
 
     >>> import emzoo
@@ -170,7 +169,7 @@ def fit_page(fit: Fit, notes: Sequence[str] = ()) -> str:
     return _page(fit_title(fit), _data_blocks(fit, notes) + _fit_section(fit, "Estimates"), _fit_figures(fit))
 
 
-def comparison_page(comparison: "Comparison", notes: Sequence[str] = ()) -> str:
+def comparison_page(comparison: ComparisonRecord, notes: Sequence[str] = ()) -> str:
     """A comparison's report. `notes` are as for `fit_page`."""
     first, kinds = next(iter(comparison.fits.values())), comparison_kinds(comparison)
     title, *blocks = comparison_blocks(comparison, most=MOST_ROWS)
@@ -179,7 +178,7 @@ def comparison_page(comparison: "Comparison", notes: Sequence[str] = ()) -> str:
     return _page(title, [*_data_blocks(first, notes), Heading("Methods"), *blocks], figures)
 
 
-def selection_page(selection: "Selection", notes: Sequence[str] = ()) -> str:
+def selection_page(selection: SelectionRecord, notes: Sequence[str] = ()) -> str:
     """A selection's report, with that of the chosen fit. `notes` are as for `fit_page`."""
     best, (title, *candidates) = selection.best, candidate_blocks(selection)
     blocks = [

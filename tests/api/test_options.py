@@ -85,7 +85,7 @@ def test_a_search_keeps_a_fixed_cell_in_its_component():
     assert fit.params["rates"][1] == pytest.approx(2, abs=0.4)
 
 
-def with_gaps(name, n=120):
+def with_missing(name, n=120):
     *covariates, x = ROWS[name].data(n)
     rng = np.random.default_rng(1)
 
@@ -105,12 +105,12 @@ def with_gaps(name, n=120):
     "name", [name for name in ROWS if not name.endswith(("spherical", "tied-diag", "process"))]
 )
 def test_missing_cells_mean_the_same_under_every_method(name, methods):
-    agreeing_fits(methods, ROWS[name].model, *with_gaps(name), init=ROWS[name].truth)
+    agreeing_fits(methods, ROWS[name].model, *with_missing(name), init=ROWS[name].truth)
 
 
 @pytest.mark.parametrize("name", ["gaussian-full", "student"])
 def test_missing_cells_are_integrated_out(name):
-    (x,) = with_gaps(name)
+    (x,) = with_missing(name)
     fit, expected = emzoo.fit(ROWS[name].model, x, init=ROWS[name].truth), np.zeros(len(x))
     for i, seen in enumerate(~np.isnan(x)):
         if seen.any():

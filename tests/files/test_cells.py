@@ -104,7 +104,7 @@ def test_what_only_looks_like_an_amount_is_left_out(read, name, cells, reason):
     assert read(cells, name).left_out[name].startswith(reason)
 
 
-def test_a_doubt_about_a_column_that_is_not_used_does_no_harm(read):
+def test_an_ambiguity_in_a_column_that_is_not_used_does_no_harm(read):
     assert read(["1,234 kg", "12 kg"], requested=["other"]).used == ["other"]
 
 

@@ -42,7 +42,7 @@ BAD_DATA = {
     "dates": (TWO, [pd.DataFrame({"day": pd.date_range("2020", periods=9)})], "day"),
     "a name used twice": (TWO, [pd.DataFrame(np.c_[Y, Y**2], columns=["a", "a"])], "'a'"),
     "an empty column": (TWO, [pd.DataFrame({"a": Y, "b": nan})], "'b'"),
-    "only gaps": (PoissonMixture(2), [[nan] * 5], "missing|NaN|no value"),
+    "only missing cells": (PoissonMixture(2), [[nan] * 5], "missing|NaN|no value"),
     "one row": (TWO, [[1.0]], "1"),
     "a 2 among tosses": (ThreeCoin(), [[0, 1, 2, 1]], r"\b2\b"),
     "half a head": (ThreeCoin(), [[0, 0.5, 1]], "0.5"),

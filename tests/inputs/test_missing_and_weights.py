@@ -18,17 +18,17 @@ RNG = np.random.default_rng(5)
 N = 300
 CLINIC = pd.DataFrame({"pulse": RNG.normal(70, 9, N).round(), "age": RNG.integers(18, 96, N)})
 CLINIC.loc[0, "age"], CLINIC.loc[1, "pulse"] = 99, 99.0
-GAPS = np.arange(N) % 13 == 5
+IS_MISSING = np.arange(N) % 13 == 5
 ONE = GaussianMixture(1, "diag")
 
 
 def coded(code, column="pulse"):
     return CLINIC.assign(
-        **{column: CLINIC[column].astype(type(code) if code == "n/a" else float).mask(GAPS, code)}
+        **{column: CLINIC[column].astype(type(code) if code == "n/a" else float).mask(IS_MISSING, code)}
     )
 
 
-MEANS = [CLINIC["pulse"][~GAPS].mean(), CLINIC["age"].mean()]
+MEANS = [CLINIC["pulse"][~IS_MISSING].mean(), CLINIC["age"].mean()]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,9 @@ def test_codes_are_saved_and_applied_to_new_rows(tmp_path):
 
 def test_codes_reach_functions_chains_and_ratings_but_no_ids():
     fit = emzoo.fit(line, CLINIC["age"].to_numpy(), coded(-1)["pulse"].to_numpy(), missing={"y": [-1]})
-    assert_allclose(fit.params["b"], np.polyfit(CLINIC["age"][~GAPS], CLINIC["pulse"][~GAPS], 1)[0], 1e-5)
+    assert_allclose(
+        fit.params["b"], np.polyfit(CLINIC["age"][~IS_MISSING], CLINIC["pulse"][~IS_MISSING], 1)[0], 1e-5
+    )
     sequences = [x.tolist() for x in np.split(coded(-1)["pulse"].to_numpy(), [40, 100])]
     assert_allclose(emzoo.fit(HiddenMarkov(1), sequences, missing=[-1]).params["means"][0, 0], MEANS[0])
     ratings = pd.DataFrame(
@@ -121,7 +123,7 @@ def test_ordinary_values_pass(model, data):
 
 def test_a_code_is_found_in_one_partition_and_in_new_rows(tmp_path, monkeypatch):
     x = np.r_[RNG.normal(size=50_000), -9999, 0.5]
-    monkeypatch.setattr("emzoo.inputs.partitions.BLOCK_BYTES", 2**16)
+    monkeypatch.setattr("emzoo.inputs.partitions.mapped.BLOCK_BYTES", 2**16)
     np.save(tmp_path / "x.npy", x)
     for data in da.from_array(x, chunks=7000), np.load(tmp_path / "x.npy", mmap_mode="r"):
         with pytest.raises(DataError, match="holds -9999"):
@@ -156,7 +158,7 @@ def test_the_type_of_the_weights_sets_n_and_the_errors(weights, given, found, is
     fit = emzoo.fit(
         ONE, da.from_array(x, chunks=110) if is_lazy else x, sample_weight=weights, weight_type=given
     )
-    x, w = x[~GAPS], weights[~GAPS]
+    x, w = x[~IS_MISSING], weights[~IS_MISSING]
     squares = (x - np.average(x, weights=w)) ** 2
     is_sampling = found == "sampling"
     assert fit.weight_type == found and ("sampling weights" in fit.summary()) == is_sampling

@@ -103,7 +103,7 @@ def test_a_model_with_no_closed_form_takes_partitions():
 
 
 def test_a_memory_map_is_read_in_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(partitions, "BLOCK_BYTES", 8_000)
+    monkeypatch.setattr(partitions.mapped, "BLOCK_BYTES", 8_000)
     x = two_blobs(2000).astype(np.float32)
     np.save(tmp_path / "x.npy", x)
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")

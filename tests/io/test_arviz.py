@@ -116,11 +116,11 @@ def test_fractional_weights_are_no_rows_to_leave_out():
 
 
 def test_a_row_with_nothing_observed_is_dropped(fit):
-    gappy = FAITHFUL.astype(float)
-    gappy.iloc[3], gappy.iloc[0, 1] = np.nan, np.nan
-    exported = few_draws(fit).to_arviz(gappy)
-    assert_array_equal(exported["observed_data"]["x"], gappy.drop(index=3))
-    assert_array_equal(np.isnan(exported["posterior_predictive"]["x"][0, 0]), gappy.drop(index=3).isna())
+    incomplete = FAITHFUL.astype(float)
+    incomplete.iloc[3], incomplete.iloc[0, 1] = np.nan, np.nan
+    exported = few_draws(fit).to_arviz(incomplete)
+    assert_array_equal(exported["observed_data"]["x"], incomplete.drop(index=3))
+    assert_array_equal(np.isnan(exported["posterior_predictive"]["x"][0, 0]), incomplete.drop(index=3).isna())
     assert exported["log_likelihood"].sizes["row"] == 59 and np.isfinite(elpd(exported))
 
 

@@ -58,7 +58,7 @@ RATINGS = pd.DataFrame([(i, j, (i + (i % 7 == j)) % 3) for i in range(30) for j 
 CASES = {
     "three-coin": ("density", models.ThreeCoin(), load("three-coin")),
     "one column": ("density", GaussianMixture(2, "tied-spherical"), load("galaxies")),
-    "gaps": ("pairs", GaussianMixture(2, "diag"), load("airquality").iloc[:, :3]),
+    "missing cells": ("pairs", GaussianMixture(2, "diag"), load("airquality").iloc[:, :3]),
     "wide": ("scatter", GaussianMixture(2, "spherical"), RANDOM.normal(size=(50, 7))),
     "student": ("scatter", models.StudentMixture(2, "tied"), load("faithful")),
     "process": ("scatter", models.DirichletProcessMixture(3, "tied-diag"), load("faithful")),
@@ -119,7 +119,7 @@ def test_the_density_is_the_mixture_of_its_components():
     np.testing.assert_allclose(curve(ax, "component 1")[1], parts[:, 1], atol=1e-12)
 
 
-def test_bars_respect_weights_and_skip_gaps():
+def test_bars_respect_weights_and_skip_missing_cells():
     fit = emzoo.fit(models.PoissonMixture(1), [0, 1, 2, np.nan, 50], sample_weight=[5, 3, 2, 4, 0])
     ax = fit.plot().axes[0]
     assert [bar.get_height() for bar in ax.patches] == pytest.approx([0.5, 0.3, 0.2])

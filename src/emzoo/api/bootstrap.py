@@ -17,11 +17,11 @@ from ..inference.methods import maximum_likelihood
 from ..inference.reading.tracing import observing, simulate
 from ..inference.task import Options, Task
 from ..inputs import arguments_of, prepare
+from ..results.several import LEVEL
 from ..results.units import Units
 from .fitted import Fit
 from .fitting import run, split_options
 
-LEVEL = 0.05
 FEWEST_REPLICATES = round(1 / LEVEL) - 1
 STARTS = 16
 

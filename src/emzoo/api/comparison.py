@@ -19,6 +19,7 @@ from ..inference.problem import CPU
 from ..inference.search.judging import SAME_OPTIMUM
 from ..inference.task import Options, Task
 from ..inputs import Binding, arguments_of, prepare
+from ..results.several import ComparisonRecord
 from .fitted import Fit
 from .fitting import run, split_options, warn
 
@@ -31,13 +32,10 @@ _WITHOUT_A_BASIN = ("hard-em", "exact", "nuts")
 
 
 @dataclass(repr=False)
-class Comparison:
+class Comparison(ComparisonRecord):
     """What `compare` returns: each method's fit, a table of them, and notes on where they differ."""
 
     fits: dict[str, Fit]
-    table: pd.DataFrame
-    """A row for each method."""
-    notes: list[str]
 
     @property
     def estimates(self) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..display.document import plain_table
 from ..inference.algorithms.vb import not_conjugate
 from ..inference.core.part import Part
 from ..inference.core.space import Site, Space
@@ -47,14 +48,13 @@ def _describe(part: Part) -> str:
     return f"{units} independent unit(s) observing {observed}; {hidden}"
 
 
-def _table(space: Space, updates: dict[str, str], reasons: dict[str, str]) -> list[str]:
+def _table(space: Space, updates: dict[str, str], reasons: dict[str, str]) -> str:
     """A header, and a line for each site."""
     rows = [("parameter", "shape", "update", "why")]
     for name, site in space.sites.items():
         update, why = updates.get(name, "fixed"), reasons.get(name, "held at the given value")
         rows.append((name, str(tuple(site.shape)), update, why))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return plain_table(rows)
 
 
 @own_autograd()
@@ -87,7 +87,7 @@ def explain(
     if obstacle := not_conjugate(structure if priors else task.traced(priors=True).read()):
         verdict = f"vb and exact do not apply: {obstacle}."
     parts = [_describe(part) for part in structure.parts if part.role == "data"]
-    text = "\n".join([*parts, "", *_table(structure.space, updates, reasons), "", verdict])
+    text = "\n".join([*parts, "", _table(structure.space, updates, reasons), "", verdict])
     if show:
         print(text)
     return Explanation(updates, reasons, text)

@@ -17,8 +17,9 @@ from ..inference.diagnostics.findings import Finding
 from ..inference.task import Options
 from ..inputs import arguments_of, name_of, prepare
 from ..io.arviz_export import loo
+from ..results.several import CRITERIA, LEVEL, SelectionRecord
 from ..results.units import Units
-from .bootstrap import LEVEL, bootstrap, check_test
+from .bootstrap import bootstrap, check_test
 from .cross_validation import cross_validated, split
 from .fitted import Fit
 from .fitting import default_method, run, split_options, warn
@@ -26,18 +27,13 @@ from .fitting import default_method, run, split_options, warn
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-CRITERIA = {"bic": "lower", "aic": "lower", "icl": "lower", "cv": "higher", "loo": "higher", "lrt": "test"}
-
 
 @dataclass(repr=False)
-class Selection:
+class Selection(SelectionRecord):
     """What `select` returns: the best fit, and every candidate's with its scores."""
 
     best: Fit
-    table: pd.DataFrame
-    """A row for each candidate, in the order given. One that could not be fitted has its `reason`."""
     fits: list[Fit | None]
-    by: str
 
     def summary(self) -> str:
         """The table and the choice, as text."""

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..api.fitted import Fit
+from ..api.fitted import Fit, load
 from ..errors import DataError, ModelError
 from ..files import check_output, write_table
 from ..files.writing import check_suffix
-from ..io.saving import load
 from ..models import Model
 from .choosing import find_models, own_file
 from .messages import engine, say

@@ -111,8 +111,8 @@ def _choose(
 
 def _sequences(column: pd.Series, table: Table) -> np.ndarray:
     codes = pd.Series(pd.factorize(column)[0], index=column.index).where(column.notna())
-    is_gap = table.text.loc[column.index].isna().all(axis=1) & (codes.ffill() == codes.bfill())
-    if (is_unknown := codes.isna() & ~is_gap).any():
+    is_missing_step = table.text.loc[column.index].isna().all(axis=1) & (codes.ffill() == codes.bfill())
+    if (is_unknown := codes.isna() & ~is_missing_step).any():
         row = table.first_row + is_unknown.idxmax()
         raise DataError(f"Column {column.name!r}, row {row}: the sequence is missing. Fill it in.")
     return codes.ffill().to_numpy(int)

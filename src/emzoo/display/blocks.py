@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from ..errors import ModelError
 from ..inference.methods import METHODS
+from ..results.fitted import Fitted
+from ..results.several import CRITERIA, LEVEL, ComparisonRecord, SelectionRecord
 from .document import PLUS_MINUS, Block, Column, Heading, Paragraph, Table
 from .estimates import (
     WORK,
@@ -22,11 +24,6 @@ from .estimates import (
     sites_of,
     spreads_of,
 )
-
-if TYPE_CHECKING:
-    from ..api.comparison import Comparison
-    from ..api.fitted import Fit
-    from ..api.selection import Selection
 
 MOST_ROWS = 60
 MOST_COMPONENTS = 12
@@ -88,13 +85,13 @@ def _legend(tables: Sequence[Block], meaning: str, is_cut: bool, whole: str) -> 
     return [Paragraph(" ".join(lines), "note")]
 
 
-def _spread_name(fit: "Fit") -> str:
+def _spread_name(fit: Fitted) -> str:
     if fit.draws is None and fit.weight_type == "sampling":
         return "sandwich standard error"
     return "standard error" if fit.draws is None else "posterior standard deviation"
 
 
-def _fit_estimates(fit: "Fit", work: float, most: int) -> list[Block]:
+def _fit_estimates(fit: Fitted, work: float, most: int) -> list[Block]:
     """Components stand side by side; what they share follows."""
     spreads, reason = spreads_of(fit, work)
     own = [site for site in sites_of(fit) if next(iter(axes_of(fit, site)), "") == "component"]
@@ -112,7 +109,7 @@ def _fit_estimates(fit: "Fit", work: float, most: int) -> list[Block]:
     return tables + _legend(tables, meaning, are_rows_cut or is_cut or k > MOST_COMPONENTS, "params")
 
 
-def _criteria(fit: "Fit", work: float) -> list[Block]:
+def _criteria(fit: Fitted, work: float) -> list[Block]:
     objective, value = fit.objective
     error = PLUS_MINUS + number(fit.elbo_error, 2) if fit.elbo_error else ""
     if fit.method == "nuts":
@@ -138,7 +135,7 @@ def _criteria(fit: "Fit", work: float) -> list[Block]:
     return [Paragraph(line[0].upper() + line[1:]) for line in lines]
 
 
-def _weighting(fit: "Fit") -> list[Block]:
+def _weighting(fit: Fitted) -> list[Block]:
     return [Paragraph(SAMPLING_WEIGHTS)] if fit.weight_type == "sampling" else []
 
 
@@ -146,7 +143,7 @@ def _section(heading: str, blocks: Sequence[Block]) -> list[Block]:
     return [Heading(heading), *blocks] if blocks else []
 
 
-def _findings(fits: Mapping[str, "Fit"]) -> list[Block]:
+def _findings(fits: Mapping[str, Fitted]) -> list[Block]:
     """`fits` are keyed by the words to put before their findings."""
     found = [
         Paragraph(f"{prefix}{finding.message} ({finding.code})", "warning")
@@ -156,21 +153,21 @@ def _findings(fits: Mapping[str, "Fit"]) -> list[Block]:
     return _section("Findings", found)
 
 
-def fit_title(fit: "Fit") -> Paragraph:
+def fit_title(fit: Fitted) -> Paragraph:
     """The model, and the method that fitted it."""
     engine = "Pyro's " if METHODS[fit.method].engine == "Pyro" else ""
     return Paragraph(f"{fit.name}, fitted by {engine}{fit.method}", "title")
 
 
-def fit_blocks(fit: "Fit", work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
+def fit_blocks(fit: Fitted, work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
     """A fit's summary with at most `most` rows to a table, and nothing that takes over `work`."""
     steps = counted(fit.n_iter, "draw" if fit.method == "nuts" else "step")
     ending = f"Converged after {steps}" if fit.converged else f"Not converged after {steps}"
-    course = "Summed exactly" if fit.method == "exact" else ending
+    outcome = "Summed exactly" if fit.method == "exact" else ending
     sizes = f"{counted(fit.n_rows, 'row')}, {counted(fit.n_params, 'free parameter')}"
     return [
         fit_title(fit),
-        Paragraph(f"{sizes}. {course}, in {fit.seconds:.2f} s."),
+        Paragraph(f"{sizes}. {outcome}, in {fit.seconds:.2f} s."),
         *_weighting(fit),
         *_criteria(fit, work),
         *_fit_estimates(fit, work, most),
@@ -192,7 +189,7 @@ def _columns(table: pd.DataFrame) -> list[Column]:
     ]
 
 
-def comparison_blocks(comparison: "Comparison", work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
+def comparison_blocks(comparison: ComparisonRecord, work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
     """A comparison's summary. `work` and `most` are as in `fit_blocks`."""
     fits, table = comparison.fits, comparison.table
     first = next(iter(fits.values()))
@@ -225,10 +222,8 @@ def comparison_blocks(comparison: "Comparison", work: float = WORK, most: int = 
     ]
 
 
-def candidate_blocks(selection: "Selection") -> list[Block]:
+def candidate_blocks(selection: SelectionRecord) -> list[Block]:
     """The table of candidates, the rule of choice, and what went wrong with the others."""
-    from ..api.selection import CRITERIA, LEVEL
-
     table, by = selection.table.reset_index(drop=True), selection.by
     best, direction = int(table["best"].argmax()), CRITERIA[by]
     names = [f"{'*' if i == best else ' '} {name}" for i, name in enumerate(table["model"])]
@@ -239,12 +234,12 @@ def candidate_blocks(selection: "Selection") -> list[Block]:
         behind = (table[by] - table[by][best]).abs()
         columns.append(Column("behind", ["-" if math.isnan(x) else f"{x:.2f}" for x in behind]))
         rule = f"By {CRITERION_NAMES[by]}, {direction} is better; behind is the distance from the best."
-    doubts: list[Block] = []
+    remarks: list[Block] = []
     for name, codes, reason in table.loc[~table["best"], ["model", "findings", "reason"]].to_numpy():
         if reason:
-            doubts.append(Paragraph(f"{name} was not fitted: {reason}", "item"))
+            remarks.append(Paragraph(f"{name} was not fitted: {reason}", "item"))
         elif codes:
-            doubts.append(Paragraph(f"{name} has findings: {codes}.", "item"))
+            remarks.append(Paragraph(f"{name} has findings: {codes}.", "item"))
     among = f"{counted(len(table), 'candidate')} on {counted(selection.best.n_rows, 'row')}"
     return [
         Paragraph(f"Best by {CRITERION_NAMES[by]}: {selection.best.name}", "title"),
@@ -252,10 +247,10 @@ def candidate_blocks(selection: "Selection") -> list[Block]:
         *_weighting(selection.best),
         Table(columns, best),
         Paragraph(f"* marks the choice. {rule}", "note"),
-        *_section("Other candidates", doubts),
+        *_section("Other candidates", remarks),
     ]
 
 
-def selection_blocks(selection: "Selection") -> list[Block]:
+def selection_blocks(selection: SelectionRecord) -> list[Block]:
     """The candidates, and the findings of the one chosen."""
     return candidate_blocks(selection) + _findings({f"{selection.best.name}: ": selection.best})

@@ -1,16 +1,22 @@
 """A document is a list of blocks, written once and shown as terminal text or as HTML."""
 
+import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import rich.table
+from rich.align import Align
 from rich.cells import cell_len, chop_cells
+from rich.console import Console, RenderableType
+from rich.rule import Rule
+from rich.text import Text
 
 WIDTH = 100
 WIDEST_LABEL = 48
 PLUS_MINUS = " ± "
-GAP = "  "
+GAP = 2
 
 
 class Heading(NamedTuple):
@@ -71,21 +77,30 @@ def shortened(text: object, width: int) -> str:
     return f"{chop_cells(text, half)[0]}…{chop_cells(text[::-1], half)[0][::-1]}"
 
 
-def _wrapped(text: str, first: str) -> Iterator[str]:
-    line, indent = first, " " * len(first)
-    for word in printable(text).split():
-        for piece in chop_cells(word, WIDTH - len(first)):
-            if cell_len(line + piece) > WIDTH:
-                yield line.rstrip()
-                line = indent
-            line += piece + " "
-    yield line.rstrip()
+def _console(width: int = 10_000) -> Console:
+    """Of a fixed size, so that the text is the same in every terminal and notebook."""
+    return Console(file=io.StringIO(), width=width, height=1, force_jupyter=False, legacy_windows=False)
 
 
-def _padded(cells: Sequence[str], right: bool) -> list[str]:
-    width = max(map(cell_len, cells), default=0)
-    gaps = [" " * (width - cell_len(cell)) for cell in cells]
-    return [gap + cell if right else cell + gap for gap, cell in zip(gaps, cells, strict=True)]
+def _rendered(layout: RenderableType, console: Console) -> str:
+    lines = (
+        "".join(piece.text for piece in line).rstrip() for line in console.render_lines(layout, pad=False)
+    )
+    return "\n".join(filter(None, lines))
+
+
+def _paragraph_text(text: str, bullet: str) -> str:
+    grid = rich.table.Table.grid(*(rich.table.Column(overflow="fold") for _ in range(2 if bullet else 1)))
+    grid.add_row(*map(Text, filter(None, [bullet, " ".join(printable(text).split())])))
+    return _rendered(grid, _console(WIDTH))
+
+
+def plain_table(rows: Sequence[Sequence[str]]) -> str:
+    """Rows of words in columns, with no rule and no limit on the width."""
+    grid = rich.table.Table.grid(padding=(0, GAP))
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    return _rendered(grid, _console())
 
 
 def _split(column: Column) -> tuple[list[str], list[str]]:
@@ -94,12 +109,16 @@ def _split(column: Column) -> tuple[list[str], list[str]]:
     return [value for value, _, _ in parts], [sign + error for _, sign, error in parts]
 
 
-def _column_lines(column: Column) -> list[str]:
+def _laid_out(column: Column) -> rich.table.Table:
+    """The header, a rule, and the cells."""
+    side: Literal["left", "right"] = "right" if column.is_number else "left"
     values, errors = _split(column)
-    values = _padded([shortened(value, WIDEST_LABEL) for value in values], column.is_number)
-    cells = [value + error for value, error in zip(values, _padded(errors, False), strict=True)]
-    header, *cells = _padded([printable(column.header), *cells], column.is_number)
-    return [header, "-" * cell_len(header), *cells]
+    parts = [Text("\n".join(shortened(value, WIDEST_LABEL) for value in values), justify=side)]
+    cells, layout = rich.table.Table.grid(), rich.table.Table.grid()
+    cells.add_row(*parts, *([Text("\n".join(errors))] if any(errors) else []))
+    for row in Text(printable(column.header), justify=side), Rule(characters="-"), Align(cells, side):
+        layout.add_row(row)
+    return layout
 
 
 def _stacked(column: Column) -> Column:
@@ -108,21 +127,27 @@ def _stacked(column: Column) -> Column:
     return column._replace(cells=[cell for value, error in pairs for cell in (value, error.strip())])
 
 
-def _bands(columns: Iterable[Column]) -> list[list[list[str]]]:
+def _bands(columns: Iterable[Column], console: Console) -> list[list[rich.table.Table]]:
     """Columns that do not fit go on below, under the same labels."""
-    labels, *others = map(_column_lines, columns)
-    bands = [[labels]]
-    for lines in others:
-        if len(bands[-1]) > 1 and cell_len(GAP.join(each[0] for each in [*bands[-1], lines])) > WIDTH:
+    labels, *others = map(_laid_out, columns)
+    bands, used = [[labels]], (margin := console.measure(labels).maximum)
+    for column in others:
+        width = GAP + console.measure(column).maximum
+        if len(bands[-1]) > 1 and used + width > WIDTH:
             bands.append([labels])
-        bands[-1].append(lines)
+            used = margin
+        bands[-1].append(column)
+        used += width
     return bands
 
 
 def _table_text(table: Table) -> str:
-    bands = min(_bands(table.columns), _bands(map(_stacked, table.columns)), key=len)
-    lines = ((GAP.join(row).rstrip() for row in zip(*band, strict=True)) for band in bands)
-    return "\n\n".join("\n".join(filter(None, band)) for band in lines)
+    console, texts = _console(), []
+    for band in min(_bands(table.columns, console), _bands(map(_stacked, table.columns), console), key=len):
+        grid = rich.table.Table.grid(padding=(0, GAP))
+        grid.add_row(*band)
+        texts.append(_rendered(grid, console))
+    return "\n\n".join(texts)
 
 
 def as_text(blocks: Sequence[Block]) -> str:
@@ -141,7 +166,7 @@ def as_text(blocks: Sequence[Block]) -> str:
             text += _table_text(block)
         else:
             bullet = {"warning": "! ", "item": "- "}.get(getattr(block, "style", ""), "")
-            text += "\n".join(_wrapped(block.text, bullet))
+            text += _paragraph_text(block.text, bullet)
     return text.lstrip("\n")
 
 

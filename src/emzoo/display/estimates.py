@@ -3,17 +3,15 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..errors import ModelError
 from ..models import Model
+from ..results.fitted import Fitted
 from .document import PLUS_MINUS
-
-if TYPE_CHECKING:
-    from ..api.fitted import Fit
 
 WORK = 2e7
 """Past this many parameters times rows, standard errors and ICL are not computed unasked."""
@@ -27,19 +25,19 @@ class Cell(NamedTuple):
     label: str
 
 
-def sites_of(fit: "Fit") -> list[str]:
+def sites_of(fit: Fitted) -> list[str]:
     """In the program's order, except that variances come last, though a conjugate prior draws them first."""
     return sorted(fit.params, key=lambda site: site.endswith("variances"))
 
 
-def axes_of(fit: "Fit", site: str) -> dict[str, Any]:
+def axes_of(fit: Fitted, site: str) -> dict[str, Any]:
     """Each axis's name and labels. A function of the user's own has neither."""
     if not isinstance(fit.model, Model):
         return {}
     return fit.model.axes().get(site, {"component": None} if fit.params[site].ndim else {})
 
 
-def _is_symmetric(fit: "Fit", site: str) -> bool:
+def _is_symmetric(fit: Fitted, site: str) -> bool:
     if isinstance(fit.model, Model):
         return "other_column" in axes_of(fit, site)
     x = fit.params[site]
@@ -47,7 +45,7 @@ def _is_symmetric(fit: "Fit", site: str) -> bool:
     return is_square and np.allclose(x, x.swapaxes(-1, -2), 1e-9, 0) and not np.allclose(x.sum(-1), 1)
 
 
-def cells_of(fit: "Fit", site: str, skip: int = 0) -> Iterator[Cell]:
+def cells_of(fit: Fitted, site: str, skip: int = 0) -> Iterator[Cell]:
     """The cells over all but the first `skip` axes. A symmetric matrix gives its upper triangle."""
     shape, is_symmetric = fit.params[site].shape, _is_symmetric(fit, site)
     given: Sequence[Any] = [*axes_of(fit, site).values()] or [None] * len(shape)
@@ -67,7 +65,7 @@ def abridged(sites: Sequence[Iterable[Cell]], most: int) -> tuple[list[Cell], bo
     return kept, len(kept) < sum(map(len, heads))
 
 
-def is_quick(fit: "Fit", name: str, work: float) -> bool:
+def is_quick(fit: Fitted, name: str, work: float) -> bool:
     """Whether asking the fit for `name` answers, or refuses, without a long wait."""
     if name in fit.remembered or fit.task is None:
         return True
@@ -75,7 +73,7 @@ def is_quick(fit: "Fit", name: str, work: float) -> bool:
     return fit.task.partitions is None and rows * fit.n_params <= work
 
 
-def spreads_of(fit: "Fit", work: float = WORK) -> tuple[dict[str, np.ndarray], str]:
+def spreads_of(fit: Fitted, work: float = WORK) -> tuple[dict[str, np.ndarray], str]:
     """The standard errors or posterior standard deviations; or none, and the reason."""
     if fit.draws is None and fit.method != "hard-em" and not is_quick(fit, "standard_errors", work):
         return {}, "Standard errors take long on these data. Call standard_errors(), and they will be shown."
@@ -85,7 +83,7 @@ def spreads_of(fit: "Fit", work: float = WORK) -> tuple[dict[str, np.ndarray], s
         return {}, str(error)
 
 
-def estimates_table(fit: "Fit") -> pd.DataFrame:
+def estimates_table(fit: Fitted) -> pd.DataFrame:
     """A row for each parameter cell, with its `estimate` and its `spread` (NaN where there is none).
 
     >>> import emzoo
@@ -120,7 +118,7 @@ def number(x: float, digits: int = 4, scale: float = math.nan) -> str:
     return f"{x:.{max(0, digits - 1 - first)}f}" if -4 <= first < max(6, digits) else f"{x:.{digits - 1}e}"
 
 
-def estimate_text(fit: "Fit", spreads: dict[str, np.ndarray], site: str, place: tuple[int, ...]) -> str:
+def estimate_text(fit: Fitted, spreads: dict[str, np.ndarray], site: str, place: tuple[int, ...]) -> str:
     """An estimate with its spread. Without one, it has the digits that tell it from the other components'."""
     values = fit.params[site]
     x, spread = float(values[place]), float(spreads[site][place]) if spreads else math.nan

@@ -108,10 +108,12 @@ def choose_columns(
 
     frame = pd.DataFrame({shown: clean(name) for name, shown in used.items()})
     extra = pd.DataFrame({shown: clean(name) for name, shown in set_aside.items()}, index=rows)
-    gaps = _missing_steps(blank, rows, extra[tidy(sequence)] if sequence else None) if steps else blank[:0]
-    notes += _blank_notes(gaps + table.first_row, blank.difference(gaps) + table.first_row)
-    if len(gaps):
-        frame, extra = frame.reindex(rows.union(gaps)), extra.reindex(rows.union(gaps))
+    missing_steps = (
+        _missing_steps(blank, rows, extra[tidy(sequence)] if sequence else None) if steps else blank[:0]
+    )
+    notes += _blank_notes(missing_steps + table.first_row, blank.difference(missing_steps) + table.first_row)
+    if len(missing_steps):
+        frame, extra = frame.reindex(rows.union(missing_steps)), extra.reindex(rows.union(missing_steps))
     return Choice(frame, extra, left_out, (*table.notes, *notes))
 
 

@@ -33,7 +33,7 @@ class Column:
     """How the cells were turned into numbers, where that needs saying."""
     clash: tuple[int, ...] = ()
     """The positions of two cells whose units differ."""
-    doubt: str = ""
+    ambiguity: str = ""
     """Why the numbers may be misread. Like a clash, it matters only if the column is used."""
 
     @classmethod
@@ -61,16 +61,16 @@ class Column:
     def _with_units(self) -> Self:
         parts = split_units(self.words)
         try:
-            mark, doubt = self._decimal_mark(parts["number"]), ""
+            mark, ambiguity = self._decimal_mark(parts["number"]), ""
         except DataError as error:
-            mark, doubt = ".", str(error)
+            mark, ambiguity = ".", str(error)
         amounts = as_numbers(parts["number"], mark).dropna()
         units = parts["unit"][amounts.index]
         firsts = units[units != ""].drop_duplicates()
         if len(amounts) < len(self.words) / 2 and not self.numbers.count():
             return self
         if firsts.empty:
-            return replace(self, numbers=self.numbers.fillna(amounts), doubt=doubt)
+            return replace(self, numbers=self.numbers.fillna(amounts), ambiguity=ambiguity)
         unit = firsts.iloc[0]
         # A bare 5 among prices is a price. Among percentages or thousands it may be either.
         bare = [] if re.fullmatch(CURRENCY, unit) else self.numbers.index[self.numbers.abs() > 0][:1]
@@ -80,7 +80,7 @@ class Column:
             numbers=self.numbers.fillna(amounts / 100 if unit == "%" else amounts),
             unit="as fractions: 50% is 0.5" if unit == "%" else f"in {unit}",
             clash=(firsts.index[0], others[0]) if others else (),
-            doubt=doubt,
+            ambiguity=ambiguity,
         )
 
     def _decimal_mark(self, amounts: pd.Series) -> str:
@@ -126,8 +126,8 @@ class Column:
     def as_measurements(self) -> pd.Series:
         """The numbers, or an error that names the first cell which is none."""
         self._check_formulas()
-        if self.doubt:
-            raise DataError(self.doubt)
+        if self.ambiguity:
+            raise DataError(self.ambiguity)
         if self.clash:
             first, second = (
                 f"{self.text[at]!r} (row {self.table.first_row + at})" for at in sorted(self.clash)
@@ -150,7 +150,7 @@ class Column:
             return cells[text.index].where(text.notna())
         if matches(text.dropna(), r"-?[1-9]\d{0,14}|0").all():
             return _integers_if_whole(self.numbers)
-        if not (self.numbers % 1 > 0).any():  # gaps make pandas write 1 as 1.0
+        if not (self.numbers % 1 > 0).any():  # missing cells make pandas write 1 as 1.0
             text = text.str.replace(rf"^(-?\d+)[{self.table.decimal}]0+$", r"\1", regex=True)
         is_stored = stored_numbers(cells[text.index]).abs() < 2**53
         is_plain = (matches(text, PLAIN_NUMBER) | is_stored | text.isna()).all()

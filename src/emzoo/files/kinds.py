@@ -152,8 +152,8 @@ def _numeric_identifier(heading: str, text: pd.Series, numbers: pd.Series) -> st
         return "an unnamed index"
     if all_distinct and POSSIBLE_ID_NAME.fullmatch(heading):
         return "an identifier, by its name"
-    has_no_gaps = all_distinct and numbers.max() - numbers.min() == count - 1
-    if has_no_gaps and count >= (4 if numbers.is_monotonic_increasing else 10):
+    is_consecutive = all_distinct and numbers.max() - numbers.min() == count - 1
+    if is_consecutive and count >= (4 if numbers.is_monotonic_increasing else 10):
         return "running numbers"
     if text.nunique() > min(FEW_CATEGORIES, count - 1) and matches(text, r"0\d+").any():
         return "codes with leading zeros"

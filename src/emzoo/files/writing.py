@@ -124,7 +124,7 @@ def _aligned(added: pd.DataFrame, table: Table) -> pd.DataFrame:
     for name in added.columns:
         names.append(unused_name(str(name), names))
     added = added.set_axis(names[table.cells.shape[1] :], axis=1)
-    # Nullable types, so that the gaps do not turn component 1 into 1.0.
+    # Nullable types, so that the missing cells do not turn component 1 into 1.0.
     nullable = dict.fromkeys(added.select_dtypes("integer"), "Int64")
     return added.astype(nullable).reindex(table.cells.index)
 

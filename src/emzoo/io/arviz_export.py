@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +15,9 @@ from ..inference.diagnostics.findings import Finding
 from ..inference.families.support import unwrap
 from ..inference.reading.tracing import run, simulate
 from ..models import Model
+from ..results.answers import Arrays
+from ..results.fitted import Fitted
 from ..results.units import Units
-
-if TYPE_CHECKING:
-    from ..api.fitted import Arrays, Fit
 
 MOST_CELLS = 2**25
 """The most numbers in a group that has a value for each draw and row: 256 MiB."""
@@ -32,7 +31,7 @@ Group = dict[str, tuple[np.ndarray, Axes]]
 _DRAW_AXES: Axes = {"chain": None, "draw": None}
 
 
-def _draws(fit: "Fit") -> "Arrays":
+def _draws(fit: Fitted) -> Arrays:
     if fit.draws is None:
         raise ModelError(
             f"Method '{fit.method}' gives a point estimate, but ArviZ and LOO need a posterior. "
@@ -41,11 +40,11 @@ def _draws(fit: "Fit") -> "Arrays":
     return {name: x if fit.method == "nuts" else x[:, :INDEPENDENT_DRAWS] for name, x in fit.draws.items()}
 
 
-def _shape(draws: "Arrays") -> tuple[int, ...]:
+def _shape(draws: Arrays) -> tuple[int, ...]:
     return next(iter(draws.values())).shape[:2]
 
 
-def _thinned(draws: "Arrays", cells_per_draw: float) -> "Arrays | None":
+def _thinned(draws: Arrays, cells_per_draw: float) -> Arrays | None:
     """As many of the draws as fit in `MOST_CELLS`; None if too few do."""
     count = math.prod(_shape(draws))
     if min(count, FEWEST_DRAWS) * cells_per_draw > MOST_CELLS:
@@ -54,13 +53,13 @@ def _thinned(draws: "Arrays", cells_per_draw: float) -> "Arrays | None":
     return {name: x[:, ::step] for name, x in draws.items()}
 
 
-def _log_likelihood(units: Units, draws: "Arrays", rows: np.ndarray) -> np.ndarray:
+def _log_likelihood(units: Units, draws: Arrays, rows: np.ndarray) -> np.ndarray:
     """[chain, draw, row], with the latents summed out."""
     task, kept = (units.take(rows), slice(None)) if units.are_separable else (units.task, rows)
     return queries.pointwise_log_likelihood(task, _site_values(units.fit, draws)).numpy()[..., kept]
 
 
-def _site_values(fit: "Fit", draws: "Arrays") -> dict[str, Tensor]:
+def _site_values(fit: Fitted, draws: Arrays) -> dict[str, Tensor]:
     return {name: torch.tensor(x) for name, x in fit.binding.sites_only(draws).items()}
 
 
@@ -68,7 +67,7 @@ def _padded(name: str, axes: Axes, rank: int) -> Axes:
     return {**axes, **{f"{name}_dim_{i}": None for i in range(len(axes), rank)}}
 
 
-def _posterior(fit: "Fit", draws: "Arrays") -> Group:
+def _posterior(fit: Fitted, draws: Arrays) -> Group:
     is_zoo = isinstance(fit.model, Model)
     named = fit.model.axes() if is_zoo else {}
     components = max(x.shape[2:3] for x in draws.values())
@@ -80,7 +79,7 @@ def _posterior(fit: "Fit", draws: "Arrays") -> Group:
     return group
 
 
-def _observed(fit: "Fit", args: Sequence[Any]) -> dict[str, np.ndarray]:
+def _observed(fit: Fitted, args: Sequence[Any]) -> dict[str, np.ndarray]:
     """Each observed site's value, with NaN where it is masked."""
     observed = {}
     for site in run(fit.binding.program, args, fit.values, None).having("observed"):
@@ -93,7 +92,7 @@ def _observed(fit: "Fit", args: Sequence[Any]) -> dict[str, np.ndarray]:
     return observed
 
 
-def _predictive(fit: "Fit", args: Sequence[Any], draws: "Arrays", observed: "Arrays") -> "Arrays":
+def _predictive(fit: Fitted, args: Sequence[Any], draws: Arrays, observed: Arrays) -> Arrays:
     """One replicate of the data for each draw, missing where the data are."""
     values, shape = _site_values(fit, draws), _shape(draws)
     replicates = {name: np.empty(shape + x.shape, x.dtype) for name, x in observed.items()}
@@ -107,7 +106,7 @@ def _predictive(fit: "Fit", args: Sequence[Any], draws: "Arrays", observed: "Arr
     return replicates
 
 
-def _data_axes(fit: "Fit", name: str, x: np.ndarray, rows: int) -> Axes:
+def _data_axes(fit: Fitted, name: str, x: np.ndarray, rows: int) -> Axes:
     axes: dict[str, Any] = {"row": None} if x.shape[:1] == (rows,) else {}
     if isinstance(fit.model, Model):
         columns = fit.model.axes().get("means", {}).get("column")
@@ -119,7 +118,7 @@ def _leave_out(groups: str, remedy: str) -> None:
     warnings.warn(f"The export to ArviZ has no {groups}: {remedy}", FitWarning, stacklevel=5)
 
 
-def _groups(fit: "Fit", data: tuple[Any, ...]) -> dict[str, Group]:
+def _groups(fit: Fitted, data: tuple[Any, ...]) -> dict[str, Group]:
     draws, by_row = _draws(fit), "observed data, predictive draws or log likelihood"
     groups = {"posterior": _posterior(fit, draws)}
     if not data and (fit.task is None or fit.task.partitions is not None):
@@ -182,7 +181,7 @@ def _is_old(arviz: Any) -> bool:
     return bool(arviz.__version__.startswith("0."))
 
 
-def to_arviz(fit: "Fit", *data: Any) -> Any:
+def to_arviz(fit: Fitted, *data: Any) -> Any:
     """An `InferenceData` under ArviZ 0.23, a `DataTree` under 1.x, for the fit's own data or for `data`.
 
     All groups have the same draws. A row is repeated as often as its weight says, and dropped if all its
@@ -214,7 +213,7 @@ def _left_out(posterior: Group, logs: np.ndarray) -> np.ndarray:
     return found
 
 
-def _note_pareto_k(fit: "Fit", rows: np.ndarray, shapes: np.ndarray, draws: int) -> None:
+def _note_pareto_k(fit: Fitted, rows: np.ndarray, shapes: np.ndarray, draws: int) -> None:
     """The limit is that of Vehtari, Simpson, Gelman, Yao and Gabry (2024), as in ArviZ."""
     shapes, limit = np.nan_to_num(shapes, nan=math.inf, posinf=math.inf), min(0.7, 1 - 1 / math.log10(draws))
     fit.diagnostics = fit.diagnostics | {"pareto_k": float(shapes.max())}
@@ -227,7 +226,7 @@ def _note_pareto_k(fit: "Fit", rows: np.ndarray, shapes: np.ndarray, draws: int)
         fit.findings.append(Finding("pareto-k", message))
 
 
-def loo(fit: "Fit") -> tuple[float, float]:
+def loo(fit: Fitted) -> tuple[float, float]:
     """The total leave-one-out log predictive density and its standard error, for data of any length.
 
     A row of weight w counts as w rows, each left out in turn. The largest Pareto k goes into

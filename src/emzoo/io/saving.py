@@ -1,14 +1,12 @@
-"""`save` and `load`. docs/saved-fits.md gives the format."""
+"""Write and read a fit. docs/saved-fits.md gives the format."""
 
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
-from .. import __version__
-from ..api.fitted import Fit
 from ..display.estimates import WORK, is_quick, spreads_of
 from ..errors import DataError, ModelError
 from ..inference.diagnostics.findings import Finding
@@ -20,16 +18,20 @@ from ..inputs.missing import codes_from
 from ..models import ZOO, Model
 from ..models.support.formats import is_table
 from ..results.answers import Arrays
+from ..results.fitted import Fitted
 from ..results.sampling import Argument
+from ..version import __version__
 from .archive import FilePath, damaged, read_archive, write_archive
 from .stand_ins import difference, first_trial, is_modest, setting_as_json, setting_from
 
+F = TypeVar("F", bound=Fitted)
+
 _NUMBERS = ("log_likelihood", "n_rows", "seconds")
 _BOUNDS = ("elbo", "elbo_error", "log_evidence")
-_COURSE = ("history", "history_seconds")
+_HISTORY = ("history", "history_seconds")
 
 
-def save(fit: Fit, path: FilePath) -> None:
+def save(fit: Fitted, path: FilePath) -> None:
     """Write a fit, without its data, at exactly `path`.
 
     >>> save(fit, "heights.emzoo")  # doctest: +SKIP
@@ -54,22 +56,17 @@ def save(fit: Fit, path: FilePath) -> None:
         "layout": fit.remembered.get("layout"),
         **{group: None if sites is None else list(sites) for group, sites in groups.items()},
     }
-    # Members are numbered, since a site's name may hold anything that a column's name does.
+    # The arrays are numbered, since a site's name may hold anything that a column's name does.
     arrays = {f"{g}/{i}": x for g, sites in groups.items() for i, x in enumerate((sites or {}).values())}
-    write_archive(path, record, arrays | {name: getattr(fit, name) for name in _COURSE})
+    write_archive(path, record, arrays | {name: getattr(fit, name) for name in _HISTORY})
 
 
-def load(path: FilePath, model: Callable[..., Any] | None = None, **settings: Any) -> Fit:
-    """Read a saved fit. No code in the file is run, so a model of your own must be passed as `model`.
-
-    `settings` are those of its arguments, by name, that the file could not hold, such as a dataclass.
-
-    >>> load("heights.emzoo").predict(people)  # doctest: +SKIP
-    """
+def read_fit(kind: type[F], path: FilePath, model: Any, settings: Mapping[str, Any]) -> F:
+    """The saved fit, as an instance of `kind`. The other arguments are those of `emzoo.load`."""
     record, arrays = read_archive(path)
     try:
         binding = _with_settings(_binding_of(record["model"], model, path), settings)
-        fit = _fit_of(_with_missing(binding, record), record, arrays)
+        fit = _fit_of(kind, _with_missing(binding, record), record, arrays)
         if not _is_from_zoo(fit.model):
             _check_trial(fit, record["model"], path)
     except (DataError, ModelError):
@@ -98,7 +95,7 @@ def _is_json(value: Any) -> bool:
     return True
 
 
-def _describe_model(fit: Fit) -> dict[str, Any]:
+def _describe_model(fit: Fitted) -> dict[str, Any]:
     model = fit.model
     described: dict[str, Any] = {"zoo": model.name if _is_from_zoo(model) else None, "name": fit.name}
     if isinstance(model, Model):
@@ -154,7 +151,7 @@ def _argument_of(described: Mapping[str, Any]) -> Argument:
     return Argument(bool(described["is_observed"]), row_shape, described["dtype"])
 
 
-def _fit_of(binding: Binding, record: Mapping[str, Any], arrays: Arrays) -> Fit:
+def _fit_of(kind: type[F], binding: Binding, record: Mapping[str, Any], arrays: Arrays) -> F:
     params, draws, errors = (_group(record, arrays, group) for group in ("params", "draws", "errors"))
     if params is None or record["method"] not in METHODS:
         raise ValueError("it has no parameters, or an unknown method")
@@ -170,8 +167,8 @@ def _fit_of(binding: Binding, record: Mapping[str, Any], arrays: Arrays) -> Fit:
     }
     numbers: dict[str, Any] = {name: float(record[name]) for name in _NUMBERS}
     numbers |= {name: None if record[name] is None else float(record[name]) for name in _BOUNDS}
-    numbers |= {name: arrays[name].reshape(-1) for name in _COURSE}
-    return Fit(
+    numbers |= {name: arrays[name].reshape(-1) for name in _HISTORY}
+    return kind(
         binding=binding,
         method=record["method"],
         params=params,
@@ -227,7 +224,7 @@ def _binding_of(described: Mapping[str, Any], model: Any, path: FilePath) -> Bin
     return Binding(dataclasses.replace(model, **learnt), deterministic=deterministic)
 
 
-def _check_trial(fit: Fit, described: Mapping[str, Any], path: FilePath) -> None:
+def _check_trial(fit: Fitted, described: Mapping[str, Any], path: FilePath) -> None:
     trial = fit.remembered["trial"] = described["trial"]
     if trial is None:
         return

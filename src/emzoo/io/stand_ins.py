@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..api.fitted import Fit
 from ..inference.core.tensors import own_autograd
 from ..inference.queries import Fixed
 from ..inference.reading.tracing import run
 from ..inference.task import Task
 from ..inputs.binding import UNSAVED
+from ..results.fitted import Fitted
 
 ROWS = 6
 MOST_CELLS = 100_000
@@ -76,7 +76,7 @@ def _made_up_rows(x: Tensor) -> Tensor:
     return means.round().where(is_whole, 0.97 * means + 0.03 * rows.mean(0))
 
 
-def _stand_ins(fit: Fit, rows: int | None, are_zeros: bool) -> list[Any]:
+def _stand_ins(fit: Fitted, rows: int | None, are_zeros: bool) -> list[Any]:
     """With `rows` None, the arguments keep their shapes, for a program that knows how many rows it has."""
     found: list[Any] = []
     for i, (x, argument) in enumerate(zip(fit.task.args if fit.task else (), fit.arguments, strict=True)):
@@ -91,7 +91,7 @@ def _stand_ins(fit: Fit, rows: int | None, are_zeros: bool) -> list[Any]:
     return found
 
 
-def is_modest(fit: Fit, stand_ins: list[Any]) -> bool:
+def is_modest(fit: Fitted, stand_ins: list[Any]) -> bool:
     """Sizes must be in proportion to the parameters, or a small file could ask for any amount of memory."""
     given = [fit.binding.settings.get(i) if x == _SETTING else x for i, x in enumerate(stand_ins)]
     shapes = [x["shape"] for x in stand_ins if isinstance(x, dict) and x != _SETTING]
@@ -100,7 +100,7 @@ def is_modest(fit: Fit, stand_ins: list[Any]) -> bool:
     return cells + sizes <= MOST_CELLS + ROWS * sum(x.size for x in fit.params.values())
 
 
-def _arguments(fit: Fit, stand_ins: list[Any]) -> list[Any]:
+def _arguments(fit: Fitted, stand_ins: list[Any]) -> list[Any]:
     args = []
     for i, x in enumerate(stand_ins):
         if x == _SETTING:
@@ -112,18 +112,18 @@ def _arguments(fit: Fit, stand_ins: list[Any]) -> list[Any]:
 
 
 @own_autograd()
-def _sites(fit: Fit, args: list[Any]) -> dict[str, list[int]]:
+def _sites(fit: Fitted, args: list[Any]) -> dict[str, list[int]]:
     return {x.name: list(x.value.shape) for x in run(fit.binding.program, args, {}, None).having("parameter")}
 
 
-def _log_densities(fit: Fit, args: list[Any]) -> list[float]:
+def _log_densities(fit: Fitted, args: list[Any]) -> list[float]:
     """With the latents summed out, so that another way to write the same model gives the same."""
     with own_autograd():
         logs = Fixed(Task(fit.binding.program, args), fit.values).log_prob()
     return [float(each.sum()) for each in logs.tensor_split(min(ROWS, len(logs)))]
 
 
-def first_trial(fit: Fit) -> dict[str, Any] | None:
+def first_trial(fit: Fitted) -> dict[str, Any] | None:
     """The program on made-up rows, for `load` to compare. None if it runs on none."""
     for rows, are_zeros in (ROWS, False), (None, False), (2, True):
         with suppress(Exception):  # a user's program may fail on them in any way
@@ -137,7 +137,7 @@ def first_trial(fit: Fit) -> dict[str, Any] | None:
     return None
 
 
-def difference(fit: Fit, trial: Mapping[str, Any]) -> str | None:
+def difference(fit: Fitted, trial: Mapping[str, Any]) -> str | None:
     """How the fit's program differs from the one that was saved, if the trial shows it."""
     if any(x is UNSAVED for x in fit.binding.settings.values()):
         return None

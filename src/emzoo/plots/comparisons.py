@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..api.comparison import Comparison
-from ..api.fitted import Fit
+from ..results.fitted import Fitted
+from ..results.several import ComparisonRecord
 from .canvas import Area, chosen_kind, finish, heading, legend, line, new_figure, panels
-from .convergence import climbs, draw_race
+from .convergence import draw_race, optimises
 from .density import curve_style, draw_histogram, frame_of
 from .fits import suitable
 from .gaussians import outlines
@@ -25,7 +25,7 @@ def _overlay(scene: Scene) -> str | None:
     return next((kind for kind in kinds if able.get(kind)), None)
 
 
-def _draw_densities(area: Area, fits: Mapping[str, Fit], scene: Scene) -> None:
+def _draw_densities(area: Area, fits: Mapping[str, Fitted], scene: Scene) -> None:
     (ax,), overlay = panels(area, 1, 1), _overlay(scene)
     # Later lines are thinner, so that methods that agree do not hide one another.
     widths = [{"linewidth": 3 - 1.9 * j / max(len(fits) - 1, 1)} for j in range(len(fits))]
@@ -51,15 +51,15 @@ def _draw_densities(area: Area, fits: Mapping[str, Fit], scene: Scene) -> None:
     legend(area, [ax], 7)
 
 
-def comparison_kinds(comparison: Comparison) -> list[str]:
+def comparison_kinds(comparison: ComparisonRecord) -> list[str]:
     """The kinds of plot that suit this comparison."""
     fits = list(comparison.fits.values())
     has_density = _overlay(Scene.of(fits[0])) is not None
-    applies = {"convergence": any(map(climbs, fits)), "density": has_density, "posterior": True}
+    applies = {"convergence": any(map(optimises, fits)), "density": has_density, "posterior": True}
     return [kind for kind in applies if applies[kind]]
 
 
-def plot_comparison(comparison: Comparison, kind: str | None = None) -> Figure:
+def plot_comparison(comparison: ComparisonRecord, kind: str | None = None) -> Figure:
     """One of "convergence", "density" and "posterior"; by default all that apply, one above another.
 
     >>> import emzoo

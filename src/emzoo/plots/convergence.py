@@ -1,4 +1,4 @@
-"""How methods climb."""
+"""How methods converge."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from ..api.fitted import Fit
+from ..results.fitted import Fitted
 from .canvas import Area, heading, legend, line, mark, new_figure, panels
 from .scene import Scene
 
@@ -14,7 +14,7 @@ SETTLED = 1e-6
 """Smaller distances from the final value are drawn at this floor."""
 
 
-def climbs(fit: Fit) -> bool:
+def optimises(fit: Fitted) -> bool:
     """Whether the fit's history is an ascent."""
     return fit.method not in ("nuts", "exact")
 
@@ -39,11 +39,11 @@ def _averaged(history: np.ndarray) -> np.ndarray:
     return (sums[ends] - sums[starts]) / (ends - starts)
 
 
-def draw_race(area: Area, fits: Mapping[str, Fit]) -> None:
+def draw_race(area: Area, fits: Mapping[str, Fitted]) -> None:
     """Objectives differ between methods, so each is drawn as its distance from its own final value."""
     by_step, by_time = axes = panels(area, 2, 2, sharey=True)
     for j, (method, fit) in enumerate(fits.items()):
-        if climbs(fit):
+        if optimises(fit):
             (objective, final), is_noisy = fit.objective, fit.elbo_error is not None
             distance = np.abs((_averaged(fit.history) if is_noisy else fit.history) - final).clip(SETTLED)
             label = f"{method} ({objective}{', running mean' * is_noisy})"

@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import binom
 
-from ..api.fitted import Fit
 from ..errors import DataError, ModelError
 from ..models import BinomialMixture
 from ..models.support.components import GaussianComponents
+from ..results.fitted import Fitted
 from .canvas import GREY, colour, heading, legend, line, mark, new_figure
 from .gaussians import Gaussians
 from .scene import FADED, Scene, component_name
@@ -19,7 +19,7 @@ from .scene import FADED, Scene, component_name
 MOST_BARS = 60
 GRID = 300
 
-Curves = Callable[[Fit, bool], np.ndarray]
+Curves = Callable[[Fitted, bool], np.ndarray]
 """A fit's density on a grid: [point, component] at its estimate, or [point, 1] for its predictive."""
 
 
@@ -35,7 +35,7 @@ class Frame(NamedTuple):
 
 
 def _curves_at(scene: Scene, points: np.ndarray) -> Curves:
-    def curves(fit: Fit, is_predictive: bool) -> np.ndarray:
+    def curves(fit: Fitted, is_predictive: bool) -> np.ndarray:
         if is_predictive:
             return np.exp(scene.ask(fit.predictive_log_prob, points))[:, None]
         total = np.exp(scene.ask(fit.log_prob, points))[:, None]
@@ -55,7 +55,7 @@ def _proportions(scene: Scene) -> Frame:
     weights = np.where(np.isnan(values), 0, scene.weights)[scene.rows]
     counts = trials[scene.rows, None]
 
-    def curves(fit: Fit, is_predictive: bool) -> np.ndarray:
+    def curves(fit: Fitted, is_predictive: bool) -> np.ndarray:
         below = [weights @ binom.cdf(np.floor(edges * counts), counts, p) for p in fit.params["probs"]]
         parts = np.diff(below).T * fit.params["weights"] / (weights.sum() * np.diff(edges)[:, None])
         return parts.sum(1, keepdims=True) if is_predictive else parts

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .. import models
-from ..api.fitted import Fit
 from ..errors import DataError, ModelError
 from ..inference.reading.probes import FAILURES
+from ..results.fitted import Fitted
 from .canvas import chosen_kind, finish
 from .convergence import convergence
 from .density import density
@@ -81,7 +81,7 @@ def suitable(scene: Scene) -> list[str]:
     return [*own, "convergence", "posterior"]
 
 
-def kinds_for(fit: Fit, *data: Any) -> list[str]:
+def kinds_for(fit: Fitted, *data: Any) -> list[str]:
     """The kinds of plot that suit this fit, the default first.
 
     >>> import emzoo
@@ -91,7 +91,7 @@ def kinds_for(fit: Fit, *data: Any) -> list[str]:
     return suitable(Scene.of(fit, data))
 
 
-def plot_fit(fit: Fit, *data: Any, kind: str | None = None, **keywords: Any) -> Figure:
+def plot_fit(fit: Fitted, *data: Any, kind: str | None = None, **keywords: Any) -> Figure:
     """A figure of the fit, over `data` or the data it was fitted to. `kinds_for` lists the kinds.
 
     >>> import emzoo

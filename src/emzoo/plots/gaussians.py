@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from ..api.fitted import Fit
+from ..results.fitted import Fitted
 from .scene import visible_components
 
 MASS = 0.95
@@ -17,7 +17,7 @@ class Gaussians(NamedTuple):
     """[component, column, column], whatever the covariance type."""
 
     @classmethod
-    def of(cls, fit: Fit, basis: np.ndarray | None = None) -> "Gaussians":
+    def of(cls, fit: Fitted, basis: np.ndarray | None = None) -> "Gaussians":
         """The components of x @ basis; by default, of x."""
         means, given = fit.params["means"], fit.params["covariances"]
         basis = np.eye(means.shape[1]) if basis is None else basis
@@ -29,7 +29,7 @@ class Gaussians(NamedTuple):
         return cls(means @ basis, np.broadcast_to(covariances, (len(means), *covariances.shape[-2:])))
 
 
-def outlines(fit: Fit, basis: np.ndarray, sphere: np.ndarray | None = None) -> dict[int, np.ndarray]:
+def outlines(fit: Fitted, basis: np.ndarray, sphere: np.ndarray | None = None) -> dict[int, np.ndarray]:
     """For each component, the unit circle or `sphere` stretched to hold 95% of its mass in the basis."""
     if sphere is None:
         turn = np.linspace(0, 2 * np.pi, 121)

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..api.fitted import Fit
 from ..models import HiddenMarkov
+from ..results.fitted import Fitted
 from .canvas import (
     colour,
     first_of,
@@ -28,7 +28,7 @@ MOST_SERIES = 3
 MOST_STEPS = 2_000
 
 
-def regression_lines(fit: Fit, scene: Scene, column: int) -> tuple[np.ndarray, np.ndarray]:
+def regression_lines(fit: Fitted, scene: Scene, column: int) -> tuple[np.ndarray, np.ndarray]:
     """The ends of one predictor's range, and each line's heights there with the others at their means."""
     centre, slopes = np.array(fit.model.x_mean), fit.params["slopes"]
     ends = centre[column] + np.sqrt(fit.model.x_variance[column]) * np.array([-2, 2])

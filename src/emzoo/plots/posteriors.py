@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import gaussian_filter1d
 
-from ..api.fitted import Fit
 from ..display.estimates import Cell, abridged, cells_of, sites_of, spreads_of
+from ..results.fitted import Fitted
 from .canvas import Area, colour, heading, legend, line, mark, new_figure, panels, rows_for, safe
 from .scene import Scene
 
@@ -18,12 +18,12 @@ ACROSS = 3
 BINS = 200
 
 
-def shown_cells(fit: Fit) -> tuple[list[Cell], bool]:
+def shown_cells(fit: Fitted) -> tuple[list[Cell], bool]:
     """The cells that get a panel, and whether any were left out."""
     return abridged([cells_of(fit, site) for site in sites_of(fit)], MOST_PANELS)
 
 
-def posterior_height(fit: Fit) -> float:
+def posterior_height(fit: Fitted) -> float:
     return 1.2 + 1.5 * rows_for(len(shown_cells(fit)[0]), ACROSS)
 
 
@@ -38,7 +38,7 @@ def smoothed(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return low + (edges[1:] + edges[:-1]) / 2 * (high - low), heights
 
 
-def _draw_cell(ax: Any, cell: Cell, fits: Mapping[str, Fit], errors: Mapping[str, Any]) -> None:
+def _draw_cell(ax: Any, cell: Cell, fits: Mapping[str, Fitted], errors: Mapping[str, Any]) -> None:
     site, place, _ = cell
     has_curves, level = any(fit.draws for fit in fits.values()), 0.0
     for j, (method, fit) in enumerate(fits.items()):
@@ -67,7 +67,7 @@ def _draw_cell(ax: Any, cell: Cell, fits: Mapping[str, Fit], errors: Mapping[str
     ax.spines["left"].set_visible(False)
 
 
-def draw_posteriors(area: Area, fits: Mapping[str, Fit], title: str) -> None:
+def draw_posteriors(area: Area, fits: Mapping[str, Fitted], title: str) -> None:
     """The interval is that of em or, without it, of the first point estimate that has standard errors."""
     cells, is_cut = shown_cells(next(iter(fits.values())))
     points = sorted((method for method, fit in fits.items() if fit.draws is None), key=lambda x: x != "em")

@@ -87,7 +87,7 @@ def _draw_regions(ax: Any, scene: Scene) -> bool:
     return True
 
 
-def _gaps(points: np.ndarray) -> str:
+def _missing_note(points: np.ndarray) -> str:
     count = int(np.isnan(points).any(1).sum())
     return f"; rows left out for a missing cell: {count:,}" if count else ""
 
@@ -100,7 +100,7 @@ def scatter(scene: Scene) -> Figure:
     notes = _outline_note(scene, "ellipses")
     if scene.width == 2 and _draw_regions(ax, scene):
         notes += "; shading is the decision regions"
-    notes += _gaps(view.points)
+    notes += _missing_note(view.points)
     heading(figure, scene.title + scene.sampled)
     ax.set_title(notes.removeprefix("; "), fontsize=9, color="dimgrey")
     legend(figure, [ax])

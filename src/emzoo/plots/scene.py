@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..api.fitted import Fit
 from ..errors import DataError, ModelError
 from ..inference.queries import Fixed
 from ..inference.reading.probes import FAILURES
 from ..inference.task import Task
 from ..models import BinomialMixture, HiddenMarkov, Model, RegressionMixture
+from ..results.fitted import Fitted
 from .canvas import mark, safe, safe_all
 
 MOST_POINTS = 3_000
@@ -29,13 +29,13 @@ def _has_rows(x: Any, n: int) -> bool:
 class Scene:
     """A fit, and the rows to draw it against."""
 
-    fit: Fit
+    fit: Fitted
     args: tuple[Any, ...]
     """The program's arguments; none for a loaded fit that was given no data."""
     given_weights: Tensor | None = None
 
     @classmethod
-    def of(cls, fit: Fit, data: tuple[Any, ...] = (), keywords: dict[str, Any] | None = None) -> "Scene":
+    def of(cls, fit: Fitted, data: tuple[Any, ...] = (), keywords: dict[str, Any] | None = None) -> "Scene":
         if data or keywords:
             return cls(fit, tuple(fit.task_for(data, keywords).args))
         return cls(fit, tuple(fit.task.args), fit.task.weights) if fit.task else cls(fit, ())
@@ -152,13 +152,13 @@ class Scene:
             ax.scatter(*points[own].T, s=sizes[own].clip(1, 400), **style)
 
 
-def component_name(fit: Fit, j: int) -> str:
+def component_name(fit: Fitted, j: int) -> str:
     """For a legend, with the component's weight if it has one."""
     weights = fit.params.get("weights") if isinstance(fit.model, Model) else None
     return f"component {j}" + ("" if weights is None else f" ({weights[j]:.0%})")
 
 
-def visible_components(fit: Fit) -> np.ndarray:
+def visible_components(fit: Fitted) -> np.ndarray:
     """Those of a zoo model, without the ones that have faded out."""
     weights = fit.params["weights"]
     return np.flatnonzero(weights >= FADED / len(weights))

@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..api.selection import CRITERIA, LEVEL, Selection
 from ..display.blocks import CRITERION_NAMES
+from ..results.several import CRITERIA, LEVEL, SelectionRecord
 from .canvas import (
     colour,
     finish,
@@ -35,7 +35,7 @@ def _series(table: pd.DataFrame) -> pd.Series | None:
     return None if table.assign(series=series).duplicated(["series", "k"]).any() else series
 
 
-def plot_selection(selection: Selection) -> Figure:
+def plot_selection(selection: SelectionRecord) -> Figure:
     """The criterion against k, with a line for each covariance type; other candidates come by name.
 
     >>> import emzoo

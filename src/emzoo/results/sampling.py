@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,9 +19,7 @@ from ..inputs.binding import UNSAVED
 from ..models import Model
 from ..models.support.formats import is_table
 from ..models.support.tables import by_name
-
-if TYPE_CHECKING:
-    from ..api.fitted import Fit
+from .records import FitRecord
 
 
 class Argument(NamedTuple):
@@ -67,8 +65,10 @@ def describe_arguments(task: Task) -> list[Argument]:
     ]
 
 
-def _blank(fit: "Fit", n: int, covariates: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
-    arguments, known, titles = fit.arguments, fit.task.args if fit.task else None, fit.binding.titles
+def _blank(
+    fit: FitRecord, arguments: list[Argument], n: int, covariates: Sequence[Any], keywords: Mapping[str, Any]
+) -> list[Any]:
+    known, titles = fit.task.args if fit.task else None, fit.binding.titles
     if unknown := keywords.keys() - set(titles):
         raise ModelError(f"The model was fitted without an argument '{min(unknown)}'. Leave it out.")
     given = {titles.index(name): x for name, x in keywords.items()}
@@ -107,14 +107,25 @@ def _as_observed(drawn: dict[str, Tensor], observed: list[Tensor]) -> Any:
     return arrays if rest else first
 
 
-def sample(fit: "Fit", n: int, covariates: Sequence[Any], keywords: Mapping[str, Any], seed: int) -> Any:
+def sample(
+    fit: FitRecord,
+    arguments: list[Argument],
+    n: int,
+    covariates: Sequence[Any],
+    keywords: Mapping[str, Any],
+    seed: int,
+) -> Any:
     """A zoo model's rows come in the form that it takes. A function's come as an array, or a dict by site."""
     if not isinstance(n, numbers.Integral) or n < 1:
         raise DataError(f"n is {n!r}, but it must be a whole number of at least 1.")
     model = fit.model
     if isinstance(model, Model) and (keywords or (len(model.inputs) == 1 and covariates)):
         raise DataError(f"{type(model).__name__} has no covariates. Call sample({n}) with nothing more.")
-    args = model.blank(n, *covariates) if isinstance(model, Model) else _blank(fit, n, covariates, keywords)
+    args = (
+        model.blank(n, *covariates)
+        if isinstance(model, Model)
+        else _blank(fit, arguments, n, covariates, keywords)
+    )
     try:
         drawn = simulate(fit.binding.program, args, fit.values, seed)
     except FAILURES as error:
@@ -126,4 +137,4 @@ def sample(fit: "Fit", n: int, covariates: Sequence[Any], keywords: Mapping[str,
         return model.decode(drawn, *args)
     if not drawn:
         raise ModelError("The program has only pyro.factor statements, which cannot be drawn from. Use obs=.")
-    return _as_observed(drawn, [x for x, kind in zip(args, fit.arguments, strict=True) if kind.is_observed])
+    return _as_observed(drawn, [x for x, kind in zip(args, arguments, strict=True) if kind.is_observed])

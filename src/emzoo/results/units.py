@@ -3,28 +3,28 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..inference.core.rows import slice_rows
-from ..inference.core.tensors import map_tensors
+from ..inference.core.tensors import map_tensors, own_autograd
+from ..inference.data.independence import rerun_on
 from ..inference.queries import Fixed
 from ..inference.reading.probes import FAILURES
 from ..inference.task import Task
-
-if TYPE_CHECKING:
-    from ..api.fitted import Fit
+from .fitted import Fitted
 
 
 class Units:
     """The rows, items or sequences of a fit's own data, or of `data`."""
 
-    def __init__(self, fit: "Fit", data: Sequence[Any] = ()) -> None:
+    def __init__(self, fit: Fitted, data: Sequence[Any] = ()) -> None:
         self.fit, self.task = fit, fit.task_for(data)
-        self.logs = Fixed(self.task, fit.values).log_prob()
+        fixed = Fixed(self.task, fit.values)
+        self.problem, self.logs = fixed.problem, fixed.log_prob()
         self.has_value = (self.logs.abs() > 1e-12).numpy()  # a blank unit has probability 1
         self.weights = self.has_value * (1.0 if self.task.weights is None else self.task.weights.numpy())
 
@@ -51,12 +51,12 @@ class Units:
         return order[self.weights[order] > 0]
 
     @cached_property
+    @own_autograd()
     def are_separable(self) -> bool:
         """Whether the program runs on any of its units alone, and gives them the same densities."""
-        ends = np.array([len(self) - 1, 0, 0])
         try:
-            return torch.allclose(Fixed(self.take(ends), self.fit.values).log_prob(), self.logs[ends])
-        except (*FAILURES, IndexError):
+            return rerun_on(self.problem, torch.tensor([len(self) - 1, 0, 0])) is not None
+        except FAILURES:  # sequences that lie end to end are not cut with their lengths
             return False
 
     def take(self, units: np.ndarray) -> Task:

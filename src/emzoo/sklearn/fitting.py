@@ -45,7 +45,7 @@ Params = dict[str, np.ndarray]
 
 
 class Run(NamedTuple):
-    """One course of EM."""
+    """One run of EM."""
 
     params: Params
     bounds: list[float]  # the mean log likelihood at each E-step

@@ -100,23 +100,23 @@ def test_a_semi_conjugate_regression_is_at_the_fixed_point_of_its_updates():
 
     found, x, y = emzoo.fit(program, POINTS, COUNTS, method="vb"), POINTS.numpy(), COUNTS.numpy()
     precision = found.params["precision"]
-    doubt = np.linalg.inv(np.eye(2) / 4 + precision * x.T @ x)
-    slopes = precision * doubt @ x.T @ y
-    squares = np.sum((y - x @ slopes) ** 2) + np.trace(x @ doubt @ x.T)
+    covariance = np.linalg.inv(np.eye(2) / 4 + precision * x.T @ x)
+    slopes = precision * covariance @ x.T @ y
+    squares = np.sum((y - x @ slopes) ** 2) + np.trace(x @ covariance @ x.T)
     assert_allclose(found.params["slopes"], slopes, rtol=1e-5)
     assert precision == pytest.approx((3 + 7 / 2) / (2 + squares / 2), rel=1e-5)
-    assert_allclose(np.cov(found.draws["slopes"][0].T), doubt, atol=0.1 * doubt.max())
+    assert_allclose(np.cov(found.draws["slopes"][0].T), covariance, atol=0.1 * covariance.max())
 
 
-GAPPY = np.where(np.random.default_rng(0).random(FAITHFUL.shape) < 0.2, np.nan, FAITHFUL)
+INCOMPLETE = np.where(np.random.default_rng(0).random(FAITHFUL.shape) < 0.2, np.nan, FAITHFUL)
 RATINGS = np.c_[np.arange(90) // 3, np.arange(90) % 3, (np.arange(90) // 3 + (np.arange(90) % 7 == 0)) % 3]
 OTHERS = {
-    "missing cells": (models.GaussianMixture(3), GAPPY),
+    "missing cells": (models.GaussianMixture(3), INCOMPLETE),
     "binomial": (models.BinomialMixture(2), np.c_[COUNTS, np.asarray(COUNTS) + np.arange(7)]),
     "zero-inflated": (models.ZeroInflatedPoisson(), np.r_[COUNTS, 0, 0]),
     "raters": (models.DawidSkene(), RATINGS),
-    "mixed columns": (models.LatentClass(2, {"0": "normal", "1": "poisson"}), GAPPY),
-    "sequences": (models.HiddenMarkov(2, covariance="diag"), [GAPPY[:40], GAPPY[40:55]]),
+    "mixed columns": (models.LatentClass(2, {"0": "normal", "1": "poisson"}), INCOMPLETE),
+    "sequences": (models.HiddenMarkov(2, covariance="diag"), [INCOMPLETE[:40], INCOMPLETE[40:55]]),
 }
 
 

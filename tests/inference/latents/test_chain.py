@@ -65,7 +65,7 @@ def test_a_forecast_is_the_posterior_of_steps_not_yet_seen(fit):
     np.testing.assert_allclose(fit.forecast(2, SEQUENCES[2]), expected[2], atol=1e-10)
 
 
-def test_one_step_of_baum_welch_with_gaps_weights_and_labels():
+def test_one_step_of_baum_welch_with_missing_steps_weights_and_labels():
     weights = [1, 2.5, 3, 0.5]
     labels = [np.array(x) for x in ([-1, 2, -1, -1, -1, 0, -1], [-1], [-1, 1, -1, -1], [-1, -1])]
     start, moves, totals, visits = np.zeros(3), np.zeros((3, 3)), np.zeros(3), np.zeros(3)

@@ -80,12 +80,12 @@ def grouped(x):
 
 random = np.random.default_rng(0)
 ROWS = random.normal(size=(60, 2)) + 5 * (np.arange(60) // 10 % 2)[:, None]
-GAPS = np.where(random.random(ROWS.shape) < 0.1, np.nan, ROWS)
+INCOMPLETE = np.where(random.random(ROWS.shape) < 0.1, np.nan, ROWS)
 RATINGS = np.c_[np.arange(60) // 3, np.arange(60) % 3, ROWS[:, 0] > 2]
 CASES = {
     "mixture": (GaussianMixture(2), [ROWS], {"sample_weight": np.arange(60) % 3}),
     "vb": (GaussianMixture(2), [ROWS], {"method": "vb"}),
-    "gaps": (GaussianMixture(2), [GAPS], {"method": "map-em", "labels": [0] + [-1] * 59}),
+    "missing cells": (GaussianMixture(2), [INCOMPLETE], {"method": "map-em", "labels": [0] + [-1] * 59}),
     "classes": (LatentClass(2, {1: "poisson"}), [ROWS.round().clip(0)], {"method": "hard-em"}),
     "regression": (RegressionMixture(2), [ROWS[:, 0], ROWS[:, 1]], {}),
     "raters": (DawidSkene(), [RATINGS], {}),

@@ -175,7 +175,7 @@ def two_samples(first, second):
             pyro.sample(name, dist.Normal(mu[z], s[z]), obs=data)
 
 
-GAPPY = np.where(np.arange(120) % 7 == 0, np.nan, X)
+INCOMPLETE = np.where(np.arange(120) % 7 == 0, np.nan, X)
 SINGLE = torch.tensor(X, dtype=torch.float32)
 LOGITS = {"pi": (REAL, 0), "p": (REAL, 1), "q": (REAL, -0.5)}
 CASES = {
@@ -188,15 +188,15 @@ CASES = {
     ),
     "params": Case(with_params, (X,), START, gaussians),
     "unsized-plate": Case(partial(with_params, sizes=False), (X,), START, gaussians),
-    "missing": Case(with_params, (GAPPY,), START, gaussians),
-    "obs-mask": Case(partial(with_params, mask=torch.isfinite), (GAPPY,), START, gaussians),
+    "missing": Case(with_params, (INCOMPLETE,), START, gaussians),
+    "obs-mask": Case(partial(with_params, mask=torch.isfinite), (INCOMPLETE,), START, gaussians),
     "weights": Case(tutorial, (X,), START, gaussians, options={"sample_weight": np.arange(120) % 3}),
     "variance": linked(torch.sqrt, POSITIVE),
     "precision": linked(torch.rsqrt, POSITIVE),
     "log-scale": linked(torch.exp, REAL),
     "log-variance": linked(lambda s: (0.5 * s).exp(), REAL),
     "one-hot": Case(one_hot, (SINGLE,), START, gaussians),
-    "mixture-same-family": Case(summed_out, (GAPPY,), START, gaussians),
+    "mixture-same-family": Case(summed_out, (INCOMPLETE,), START, gaussians),
     "mixture-without-plate": Case(partial(summed_out, plate=False), (X,), START, gaussians),
     "sequential-plate": Case(row_by_row, (X[:20],), START, gaussians),
     "instance": Case(Instance(), (X,), START, gaussians),

@@ -30,7 +30,7 @@ X = random.normal(np.where(Z, 9, 3), np.where(Z, 1.5, 0.6))
 T = random.uniform(0.5, 3, 150)
 LINES = random.normal(np.where(Z, 4 + 2 * T, -T), 0.6)
 PAIRS = random.normal(size=(150, 2)) @ [[1, 0.6], [0, 0.8]] + 4 * Z[:, None]
-GAPPY = np.where(random.random((150, 2)) < 0.15, np.nan, PAIRS)
+INCOMPLETE = np.where(random.random((150, 2)) < 0.15, np.nan, PAIRS)
 COUNTS = random.negative_binomial(6, 6 / (6 + np.where(Z, 30, 4)))
 W, MU, S = {"w": (SIMPLEX, [0.5, 0.5])}, {"mu": (REAL, [2, 8])}, {"s": (POSITIVE, [1, 1])}
 RATE, MEANS = {"rate": (POSITIVE, [3, 12])}, {"mu": (REAL, [[0.5, 0.5], [3, 3]])}
@@ -185,19 +185,19 @@ CASES = {
         ["mu"],
     ),
     "cholesky": mixture(
-        (GAPPY,),
+        (INCOMPLETE,),
         MEANS | {"L": (CHOLESKY, [np.eye(2).tolist()] * 2)},
         lambda z, mu, factor: dist.MultivariateNormal(mu[z], scale_tril=factor[z]),
         lambda x, mu, factor: bivariate(x, mu, square(factor)),
     ),
     "diagonal": mixture(
-        (GAPPY,),
+        (INCOMPLETE,),
         MEANS | S,
         lambda z, mu, s: dist.MultivariateNormal(mu[z], torch.diag(s)),
         lambda x, mu, s: bivariate(x, mu, np.diag(s)),
     ),
     "lkj": mixture(
-        (GAPPY,),
+        (INCOMPLETE,),
         MEANS | S | {"L": (CORRELATION, np.eye(2).tolist())},
         lambda z, mu, s, factor: dist.MultivariateNormal(mu[z], scale_tril=s[:, None] * factor),
         lambda x, mu, s, factor: bivariate(x, mu, square(s[:, None] * factor)),
