@@ -63,9 +63,11 @@ def choose_latent(latents: Mapping[str, Latent], name: str | None, option: str =
 def _attach_weights(problem: Problem, weights: Tensor) -> None:
     sizes = [part.latents.units for part in problem.data]
     if weights.shape != (sum(sizes),):
-        raise DataError(
-            f"sample_weight has shape {tuple(weights.shape)}, but the data have {sum(sizes)} independent "
-            "units (rows, items or sequences). Give one weight for each."
+        raise DataError.of(
+            "{option:sample_weight} has shape {shape}, but the data have {units} independent units "
+            "(rows, items or sequences). Give one weight for each.",
+            shape=tuple(weights.shape),
+            units=sum(sizes),
         )
     for part, share in zip(problem.data, weights.split(sizes), strict=True):
         part.weights = share
@@ -92,9 +94,11 @@ def _potential(latents: Latents, name: str, known: Tensor) -> Tensor:
     wrong = (known < UNKNOWN) | (known >= latent.size)
     if wrong.any():
         row = int(wrong.nonzero()[0])
-        raise DataError(
-            f"The label of row {row} is {int(known[row])}. Labels are 0 to {latent.size - 1}, or -1 if "
-            "unknown."
+        raise DataError.of(
+            "The label of row {row} is {label}. Labels are 0 to {last}, or -1 if unknown.",
+            row=row,
+            label=int(known[row]),
+            last=latent.size - 1,
         )
     known = torch.full((latent.rows,), UNKNOWN).masked_scatter(shown, known)
     is_ruled_out = (known != UNKNOWN) & (known != torch.arange(latent.size)[:, None])

@@ -60,7 +60,9 @@ def fit_vb(task: Task, options: Options) -> Result:
         count = affordable_draws(run.state.shape[1], fewest=100)
         vectors = torch.cat([vb.mean(run.state), vb.draw(run.state.expand(count, -1))])
     if not problem.structure.holds_at(problem.space.restore(vectors[0])):
-        raise ModelError("The program is not conjugate near its answer (a clamp, perhaps). Use method='svi'.")
+        raise ModelError.of(
+            "The program is not conjugate near its answer (a clamp, perhaps). Use {option:method='svi'}."
+        )
     if not optimiser.init:
         vectors = optimiser.ordering.sorted(vectors)
     result = posterior_result(optimiser, vectors[None, 1:], run.history(), vectors[0])

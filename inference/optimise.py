@@ -111,7 +111,9 @@ class Optimiser:
         for site in self.space.having("covariance"):
             is_given = site.name in self.init and site.side == 1
             if is_given and not (site.link.store(self.init[site.name]) > 0).all():
-                raise ModelError(f"init['{site.name}'] makes a variance 0. Give positive numbers.")
+                raise ModelError(
+                    f"init['{site.name}'] makes a variance 0. Give positive numbers.", site=site.name
+                )
 
     def _search(self, limits: Limits) -> Search:
         return Search(self.algorithm, self.sample, limits, self.options.seed)

@@ -62,9 +62,10 @@ class Fixed:
         answers = self.problem.answers(self.point, "max" if hard else "mean")
         impossible = (answers.log_marginal[0] < ZERO_DENSITY).nonzero()
         if len(impossible):
-            raise DataError(
-                f"Row {int(impossible[0])} has probability 0 under every component. Correct it if it is a "
-                "stray value; otherwise check each component's support, and any zeros in init and fixed."
+            raise DataError.of(
+                "Row {row} has probability 0 under every component. Correct it if it is a stray value; "
+                "otherwise check each component's support, and any zeros in init and fixed.",
+                row=int(impossible[0]),
             )
         steps = part.latents.sites[name].steps
         if site in steps and site != name:

@@ -87,8 +87,10 @@ class BinomialMixture(Model):
         wrong = ~((trials >= 0) & (trials == trials.round()))
         if wrong.any():
             row = int(wrong.nonzero()[0])
-            raise DataError(
-                f"The trials of row {row} are {float(trials[row]):g}. Give a whole number, 0 or more."
+            raise DataError.of(
+                "The trials of row {row} are {trials:g}. Give a whole number, 0 or more.",
+                row=row,
+                trials=float(trials[row]),
             )
         return successes, trials.expand(len(successes))
 

@@ -106,8 +106,9 @@ class DawidSkene(Model):
         table = frame(data[0], self.names, 3)
         lacking = (table.iloc[:, :2].isna().any(axis=1) & table.iloc[:, 2].notna()).to_numpy()
         if lacking.any():
-            raise DataError(
-                f"Row {lacking.argmax()} lacks its item or its rater. Fill it in, or drop the row."
+            raise DataError.of(
+                "Row {row} lacks its item or its rater. Fill it in, or drop the row.",
+                row=int(lacking.argmax()),
             )
         return items_of(table.iloc[:, 0])[0]
 

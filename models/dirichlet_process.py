@@ -37,7 +37,10 @@ class DirichletProcessMixture(GaussianComponents):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.max_components < 2:
-            raise ModelError("max_components must be at least 2. For one component, use GaussianMixture(1).")
+            raise ModelError.of(
+                "{option:max_components} must be at least 2. For one component, use "
+                "{advice:GaussianMixture(1)}."
+            )
 
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
         # The cap says nothing of how many groups there are, so the prior's scale must not shrink with it.

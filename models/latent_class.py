@@ -16,7 +16,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from ..errors import DataError, ModelError
+from ..errors import DataError, Message, ModelError
 from .base import (
     ENUMERATE,
     Model,
@@ -34,7 +34,7 @@ from .support.tables import categories_of, codes_of, column_names, frame, matrix
 
 KINDS = ("categorical", "normal", "poisson")
 MOST_COLUMNS = 1_000
-IF_YES_NO = "Take it out of columns=, so that it is categorical."
+IF_YES_NO = Message("Take it out of {option:columns=}, so that it is categorical.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +68,9 @@ class LatentClass(Model):
             )
         for name, kind in self.columns or ():
             if kind not in KINDS:
-                raise ModelError(f"Column '{name}' is given the type '{kind}'. Choose {', '.join(KINDS)}.")
+                raise ModelError(
+                    f"Column '{name}' is given the type '{kind}'. Choose {', '.join(KINDS)}.", column=name
+                )
 
     def _kinds(self, names: tuple[str, ...] | None, width: int) -> dict[str, str]:
         kinds = dict.fromkeys(names or map(str, range(width)), "categorical")

@@ -16,7 +16,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from ..errors import DataError
+from ..errors import DataError, Message
 from .base import ENUMERATE, Model, sample_variances, sample_weights, tensor
 from .support.contrasts import design, design_names, levels_of
 from .support.measurements import refuse_categories, refuse_yes_no
@@ -25,7 +25,10 @@ from .support.tables import by_name, column_names, frame, label, matrix
 
 MOST_COEFFICIENTS = 2_000
 RESPONSES = ("y", "response", "target", "outcome")
-IF_YES_NO = "A regression needs a measured response. If this is one, give prior_scale and method='map-em'."
+IF_YES_NO = Message(
+    "A regression needs a measured response. If this is one, give {option:prior_scale} and "
+    "{option:method='map-em'}."
+)
 
 
 def response_among(names: Sequence[str]) -> str:
@@ -36,7 +39,11 @@ def response_among(names: Sequence[str]) -> str:
     if names[-1].casefold() == "z" and {"x", "y"} <= {name.casefold() for name in names}:  # coordinates?
         found.append(names[-1])
     if len(found) > 1:
-        raise DataError(f"The response could be '{found[0]}' or '{found[1]}'. Say which, with response=.")
+        raise DataError.of(
+            "The response could be '{first}' or '{second}'. Say which, with {option:response=}.",
+            first=found[0],
+            second=found[1],
+        )
     return found[0]
 
 
@@ -162,8 +169,10 @@ class RegressionMixture(Model):
         if len(lacking := (x.isnan() & ~y.isnan()[:, None]).nonzero()):
             row, column = lacking[0].tolist()
             name = label(self.predictors or column_names(data[0]), column)
-            raise DataError(
-                f"The covariate {name} is missing (NaN) in row {row}. Fill it in, or drop the row."
+            raise DataError.of(
+                "The covariate {name} is missing (NaN) in row {row}. Fill it in, or drop the row.",
+                name=name,
+                row=row,
             )
         # Without its response a row counts for nothing, whatever stands for its covariates.
         return x.where(~x.isnan(), tensor(self.x_mean or 0)), y

@@ -26,9 +26,11 @@ def check_size(latents: dict[str, Latent], copies: float = 1.0) -> None:
     """Refuse latents with too many assignments, when each row counts as so many `copies`."""
     bits = copies * sum(latent.rows * math.log2(latent.size) for latent in latents.values())
     if bits > math.log2(MOST_ASSIGNMENTS) + 1e-9:
-        raise DataError(
-            f"Method 'exact' would sum over about 10^{bits * math.log10(2):.0f} assignments; its limit is "
-            f"{MOST_ASSIGNMENTS:,} (20 rows of two components). Use fewer rows, or method='nuts' or 'vb'."
+        raise DataError.of(
+            "Method 'exact' would sum over about 10^{digits:.0f} assignments; its limit is {limit:,} "
+            "(20 rows of two components). Use fewer rows, or {option:method='nuts'} or 'vb'.",
+            digits=bits * math.log10(2),
+            limit=MOST_ASSIGNMENTS,
         )
 
 
@@ -52,15 +54,18 @@ def _check_separable(vb: VariationalBayes) -> None:
         missing = factor.value.isnan()
         if (missing.any(-1) & ~missing.all(-1)).any():
             raise ModelError(
-                f"With cells of '{factor.name}' missing, the posterior has no closed form. Use 'nuts'."
+                f"With cells of '{factor.name}' missing, the posterior has no closed form. Use 'nuts'.",
+                site=factor.name,
             )
         loose = active.any(-1) & (factor.closed_form("covariance").cells[..., 0, 0] < space.size)
         if loose.any() and not vb.normal.is_coupled[groups[loose]].all():
             cell = int(factor.closed_form("mean").cells[loose].min())
             name = next(name for name, site in space.sites.items() if site.offset <= cell < site.cells.stop)
-            raise ModelError(
-                f"The prior of '{name}' is conjugate only given the variance, so there is no exact evidence. "
-                "Scale its variance by the component's own, or use method='vb', 'svi' or 'nuts'."
+            raise ModelError.of(
+                "The prior of '{site}' is conjugate only given the variance, so there is no exact "
+                "evidence. Scale its variance by the component's own, or use {option:method='vb'}, 'svi' "
+                "or 'nuts'.",
+                site=name,
             )
 
 

@@ -35,7 +35,11 @@ def not_conjugate(structure: Structure) -> str | None:
 def check_conjugate(structure: Structure, method: str) -> None:
     """Refuse a model that has no conjugate posterior, and say why."""
     if cause := not_conjugate(structure):
-        raise ModelError(f"{cause}. Method '{method}' needs conjugate priors throughout; use method='svi'.")
+        raise ModelError.of(
+            "{cause}. Method '{method}' needs conjugate priors throughout; use {option:method='svi'}.",
+            cause=cause,
+            method=method,
+        )
 
 
 class VariationalBayes(Algorithm[Problem]):

@@ -150,7 +150,8 @@ def _chart(site: Site, pinned: Tensor, anchor: Tensor) -> Chart:
     if site.domain == "definite":
         return PartlyFixedMatrixChart(pinned)
     raise ModelError(
-        f"The cells of '{site.name}' are bound together ({site.support}). Fix all of them or none."
+        f"The cells of '{site.name}' are bound together ({site.support}). Fix all of them or none.",
+        site=site.name,
     )
 
 

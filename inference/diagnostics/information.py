@@ -81,9 +81,11 @@ class Information:
         self.space, self.vector = problem.space, vector
         self.coordinates = coordinates = Coordinates(problem.space, vector, problem.structure.active)
         if coordinates.size > MOST_COORDINATES:
-            raise ModelError(
-                f"The information of {coordinates.size:,} parameters is past the limit of "
-                f"{MOST_COORDINATES:,}. Use method='vb' for their spread, or a smaller model."
+            raise ModelError.of(
+                "The information of {size:,} parameters is past the limit of {limit:,}. Use "
+                "{option:method='vb'} for their spread, or a smaller model.",
+                size=coordinates.size,
+                limit=MOST_COORDINATES,
             )
         complete = observed = self.frame = torch.zeros(0, 0, dtype=FLOAT)
         self.kept = torch.zeros(0, dtype=torch.bool)

@@ -59,9 +59,12 @@ def check_stacks(problem: Problem, vector: Tensor, n_params: int, seed: int) -> 
     gain = float(with_all.objective) - Search(EM(fewer), fewer, limits, seed).run(16).objective
     if gain < n_params / k * math.log(problem.n_observations) / 2:  # BIC's price of a component
         first = next(f for f in part.factors if f.is_continuous).value[0, :, stack][:, 0].flatten()[:4]
-        raise DataError(
-            f"{float(weights[stack].sum()):,.0f} rows are identical (they hold "
-            f"{', '.join(f'{x:g}' for x in first)}), and the others need fewer than {k} components. A "
-            "component on those rows has no variance, so the likelihood has no maximum. Use method='map-em' "
-            "to make them a group; or drop them, or use fewer components."
+        raise DataError.of(
+            "{count:,.0f} rows are identical (they hold {values}), and the others need fewer than {k} "
+            "components. A component on those rows has no variance, so the likelihood has no "
+            "maximum. Use {option:method='map-em'} to make them a group; or drop them, or use fewer "
+            "components.",
+            count=float(weights[stack].sum()),
+            values=", ".join(f"{x:g}" for x in first),
+            k=k,
         )

@@ -19,8 +19,8 @@ def minibatches(problem: Problem, size: int) -> Callable[[Tensor], Tensor]:
     units, size = part.latents.units, min(size, part.latents.units)
     is_flat = part.rows == units and part.latents.has_independent_rows and not runner.layout.local
     if not (smaller := is_flat and rerun_on(problem, torch.arange(units)[-size:])):
-        raise ModelError(
-            "Minibatches need independent rows with no continuous latent each. Leave out batch_size."
+        raise ModelError.of(
+            "Minibatches need independent rows with no continuous latent each. Leave out {option:batch_size}."
         )
     weights = part.unit_weights * units / size
 

@@ -72,13 +72,15 @@ def fit_nuts(task: Task, options: Options) -> Result:
     """`nuts`: aligned draws, with R-hat, the effective sample size and the divergences."""
     draws_each, chains = options.max_iter or DRAWS_PER_CHAIN, options.chains or CHAINS
     if draws_each < 4:
-        raise ModelError("For 'nuts', max_iter is the number of draws per chain. Ask for at least 4.")
+        raise ModelError.of(
+            "For 'nuts', {option:max_iter} is the number of draws per chain. Ask for at least 4."
+        )
     start = early_start(task, options, priors=True, bayesian=True)
     optimiser = start.optimiser
     model = Wrapped(optimiser.rows, start.vector, bayesian=True)
     if not model.points.size + model.sampled.size:
-        raise ModelError(
-            "Every parameter is fixed, so there is nothing to sample. Free one, or use method='em'."
+        raise ModelError.of(
+            "Every parameter is fixed, so there is nothing to sample. Free one, or use {option:method='em'}."
         )
     if model.points.size:
         name = next(iter(model.points.charts))

@@ -103,8 +103,9 @@ def _with_autoguide(task: Task, start: Start, options: Options) -> Approximation
         raise ModelError(f"There is no guide '{name}'. Choose {' or '.join(GUIDES)}, or pass a Pyro guide.")
     model = Wrapped(problem, start.vector, bayesian=True, diagonal=name == "mean-field")
     if not model.sampled.size:
-        raise ModelError(
-            "No free parameter has a prior, so there is no posterior. Add priors, or use method='mle'."
+        raise ModelError.of(
+            "No free parameter has a prior, so there is no posterior. Add priors, or use "
+            "{option:method='mle'}."
         )
     patience = 8 if model.is_local else 2  # a noisier ELBO takes more windows to show a rise
     if options.batch_size is not None:
@@ -127,9 +128,9 @@ def _with_own_guide(task: Task, start: Start, options: Options) -> Approximation
     space, runner = problem.space, problem.structure.runner
     fixed = {name: x for name, x in space.restore(space.pinned).items() if space.is_fixed(name)}
     if options.batch_size or options.init or len(fixed) != len(task.fixed or {}):
-        raise ModelError(
-            "A guide of your own sets its own start and takes every row and whole sites. Leave out init, "
-            "batch_size and partly fixed sites."
+        raise ModelError.of(
+            "A guide of your own sets its own start and takes every row and whole sites. Leave out "
+            "{option:init}, {option:batch_size} and partly fixed sites."
         )
     likelihood = problem.with_parts([part for part in start.optimiser.problem.parts if part.role != "prior"])
     assert callable(guide)

@@ -30,8 +30,10 @@ def check_arguments(args: Sequence[Any]) -> None:
             )
         if x.is_floating_point() and not x.sum().isfinite() and x.isinf().any():
             row = int(torch.atleast_1d(x).isinf().nonzero()[0, 0])
-            raise DataError(
-                f"Row {row} of argument {number} is infinite. Correct it, or write NaN if it is missing."
+            raise DataError.of(
+                "Row {row} of argument {number} is infinite. Correct it, or write NaN if it is missing.",
+                row=row,
+                number=number,
             )
 
 
@@ -56,9 +58,10 @@ def check_statements(trace: Trace) -> None:
     signature(trace)  # fails if a site's value does not fit its distribution
     for site in trace.statements.values():
         if not torch.as_tensor(site.scale).eq(1).all():
-            raise ModelError(
-                f"'{site.name}' is under poutine.scale, which means different things to different engines. "
-                "Remove it, and pass sample_weight to weight the rows."
+            raise ModelError.of(
+                "'{site}' is under poutine.scale, which means different things to different engines. "
+                "Remove it, and pass {option:sample_weight} to weight the rows.",
+                site=site.name,
             )
 
 
@@ -103,9 +106,11 @@ def _check_covariates(name: str, term: Term) -> None:
     for x in tensors:
         if has_nan(x):
             row = int(x.isnan().nonzero()[0, 2]) - term.axes.lead_in
-            raise DataError(
-                f"The distribution of '{name}' is NaN in row {max(row, 0)}: a covariate is missing. "
-                "Only observations may be NaN; fill in or drop that row."
+            raise DataError.of(
+                "The distribution of '{site}' is NaN in row {row}: a covariate is missing. Only "
+                "observations may be NaN; fill in or drop that row.",
+                site=name,
+                row=max(row, 0),
             )
 
 
@@ -131,10 +136,14 @@ def check_term(name: str, term: Term, has_missing: bool) -> None:
         row = int(rows.nonzero()[0])
         cells = term.axes.arrange(value.expand(*outside.shape, *base.event_shape), len(base.event_shape), 0)
         shown = cells.expand(*by_state.shape, *base.event_shape)[0, :, row][by_state[0, :, row]][0]
-        raise DataError(
-            f"Row {row - term.axes.lead_in} of '{name}' holds {_plain(shown)}, which a {type(base).__name__} "
-            f"distribution cannot produce: it takes {_describe(base)}. Correct the value, or write NaN if it "
-            "is missing."
+        raise DataError.of(
+            "Row {row} of '{site}' holds {value}, which a {family} distribution cannot produce: it "
+            "takes {support}. Correct the value, or write NaN if it is missing.",
+            row=row - term.axes.lead_in,
+            site=name,
+            value=_plain(shown),
+            family=type(base).__name__,
+            support=_describe(base),
         )
 
 

@@ -105,8 +105,10 @@ def random_effects(structure: Structure) -> dict[str, str]:
 def check_no_effects(structure: Structure) -> None:
     """Maximising over a random effect, in place of integrating it out, says nothing true of its spread."""
     for name, parent in random_effects(structure).items():
-        raise ModelError(
-            f"'{name}' is a random effect: the data choose its cell, and '{parent}' sets its law. It must be "
-            f"integrated out, which this method cannot do. Use method='svi' or 'nuts', or hold '{parent}' "
-            "with fixed=."
+        raise ModelError.of(
+            "'{site}' is a random effect: the data choose its cell, and '{parent}' sets its law. It "
+            "must be integrated out, which this method cannot do. Use {option:method='svi'} or "
+            "'nuts', or hold '{parent}' with fixed=.",
+            site=name,
+            parent=parent,
         )

@@ -105,7 +105,8 @@ class _Sorter:
                 raise ModelError(
                     f"'{name}' depends on the latent '{latent}' but lies outside its plate. "
                     "Nest the site in that plate, padding and masking ragged groups; for a chain, loop with "
-                    "pyro.markov."
+                    "pyro.markov.",
+                    site=name,
                 )
         declared = [*plates.values(), *latents.values()]
         loose = [size for axis, size in enumerate(site.batch_shape) if size > 1 and axis not in declared]
@@ -113,7 +114,8 @@ class _Sorter:
             raise ModelError(
                 f"'{name}' (value of shape {tuple(site.value.shape)}) has an axis of length {loose[0]} that "
                 "no plate declares. Declare it with pyro.plate or .to_event(1), or pass one column as a "
-                "1-D array."
+                "1-D array.",
+                site=name,
             )
 
     def by_root(self, names: list[str]) -> dict[str | None, list[str]]:

@@ -159,6 +159,7 @@ class Dependence:
             site = next((site for site in others if self._moves(name, argument, [site])), others[0])
             raise ModelError(
                 f"'{name}' depends on '{site}' in a way that has no gradient, such as .item(), NumPy or a "
-                "comparison, so no method can fit it. Use differentiable torch operations, or fix the site."
+                "comparison, so no method can fit it. Use differentiable torch operations, or fix the site.",
+                site=name,
             )
         return connected

@@ -44,7 +44,9 @@ def given_values(sites: dict[str, Site], given: Mapping[str, Any] | None, option
     for name, raw in (given or {}).items():
         if name not in sites:
             guess = "".join(f" Did you mean '{x}'?" for x in difflib.get_close_matches(str(name), sites, 1))
-            raise ModelError(f"{option} names '{name}', but the parameters are: {', '.join(sites)}.{guess}")
+            raise ModelError(
+                f"{option} names '{name}', but the parameters are: {', '.join(sites)}.{guess}", site=name
+            )
         site = sites[name]
         try:
             value = raw.detach().cpu() if isinstance(raw, Tensor) else torch.tensor(np.array(raw, float))
@@ -53,7 +55,7 @@ def given_values(sites: dict[str, Site], given: Mapping[str, Any] | None, option
             value = (value.reshape(site.shape) if fits else value.expand(site.shape)).clone()
         except (RuntimeError, TypeError, ValueError) as error:
             raise ModelError(
-                f"{option}['{name}'] must be numbers of shape {tuple(site.shape)}: {error}"
+                f"{option}['{name}'] must be numbers of shape {tuple(site.shape)}: {error}", site=name
             ) from None
         values[name] = _inside(site, value, option)
     return values
@@ -85,7 +87,9 @@ def _inside(site: Site, value: Tensor, option: str) -> Tensor:
             "unit": "numbers from 0 to 1",
             "real": "finite numbers",
         }.get(site.domain, f"values in {site.support}")
-        raise ModelError(f"{option}['{site.name}'] is outside the site's support. Give {meaning}.")
+        raise ModelError(
+            f"{option}['{site.name}'] is outside the site's support. Give {meaning}.", site=site.name
+        )
     return value
 
 

@@ -108,9 +108,10 @@ class Traced:
     def check_whole(self) -> None:
         """Refuse a program that subsamples a plate."""
         if self.trace.subsampled:
-            raise ModelError(
-                f"The plate '{self.trace.subsampled[0]}' is subsampled, but this method needs every row in "
-                "every step. Remove subsample_size, or use method='svi'."
+            raise ModelError.of(
+                "The plate '{plate}' is subsampled, but this method needs every row in every step. Remove "
+                "subsample_size, or use {option:method='svi'}.",
+                plate=self.trace.subsampled[0],
             )
 
     def read(
@@ -118,9 +119,10 @@ class Traced:
     ) -> Structure:
         """Probe the program for its closed forms. `checkpoints` and `links` are as in `Reader.read`."""
         if self.runner.layout.local:
-            raise ModelError(
-                f"'{self.runner.layout.local[0]}' is a continuous latent (it has a value per row, or depends "
-                "on a discrete latent), which no exact E-step can sum out. Use method='svi' or 'nuts'."
+            raise ModelError.of(
+                "'{site}' is a continuous latent (it has a value per row, or depends on a discrete "
+                "latent), which no exact E-step can sum out. Use {option:method='svi'} or 'nuts'.",
+                site=self.runner.layout.local[0],
             )
         reader = Reader(self.runner, find_sites(self.trace), self.fixed, Probe(self.values, self.terms))
         reader.read(checkpoints, links)

@@ -95,7 +95,9 @@ class Substitute(Messenger):
             msg["value"] = (initial[0]() if callable(initial[0]) else initial[0]).detach().to(FLOAT)
             self.values = {**self.values, name: msg["value"]}
         else:
-            raise ModelError(f"pyro.param('{name}') has no initial value. Pass one as its second argument.")
+            raise ModelError(
+                f"pyro.param('{name}') has no initial value. Pass one as its second argument.", site=name
+            )
         msg["done"] = msg["stop"] = True
 
     def _pyro_sample(self, msg: Any) -> None:
@@ -181,7 +183,9 @@ class _Recorder(Substitute):
         if site_is_subsample(msg) or infer.get("_deterministic"):
             return
         if name in self.statements:
-            raise ModelError(f"The program has two sites named '{name}'. Give each a name of its own.")
+            raise ModelError(
+                f"The program has two sites named '{name}'. Give each a name of its own.", site=name
+            )
         role: Any = "latent" if is_discrete(distribution) else "parameter"
         if msg["is_observed"] and not infer.get("parameter"):
             role = "observed"
@@ -322,7 +326,8 @@ def simulate(
             if not (name in other and total.isfinite() and total == other[name]):
                 raise ModelError(
                     f"The pyro.factor '{name}' changes the law of the rows, so none can be drawn. "
-                    "Write it into a distribution that has a sample method."
+                    "Write it into a distribution that has a sample method.",
+                    site=name,
                 )
     return found.drawn
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ...distributions import InverseWishart
-from ...errors import DataError, ModelError
+from ...errors import DataError, Message, ModelError
 from ..base import Model, sample_each, sample_variances, tensor
 from . import eigen
 from .measurements import refuse_categories, refuse_yes_no
@@ -24,9 +24,10 @@ from .tables import by_name, column_names, matrix
 COVARIANCE_TYPES = ("full", "tied", "diag", "tied-diag", "spherical", "tied-spherical")
 MCLUST_TYPES = (*eigen.OTHER_NAMES, *eigen.FORMULAS)
 MOST_COVARIANCE_CELLS = 2_000_000
-IF_YES_NO = (
-    "Leave it out, or use LatentClass with columns= naming the 'normal' ones. If it is a measurement, give "
-    "prior_scale and a method that uses priors, such as 'map-em'."
+IF_YES_NO = Message(
+    "Leave it out, or use {advice:LatentClass with columns=} naming the 'normal' ones. If it "
+    "is a measurement, give {option:prior_scale} and a method that uses priors, such as "
+    "'map-em'."
 )
 
 
@@ -115,8 +116,14 @@ class GaussianComponents(Model):
         d = x.shape[1]
         if self.is_full and k * d * d > MOST_COVARIANCE_CELLS:
             raise TooLargeError(
-                f"{k} covariance matrices over {d} columns have {k * d * d:,} cells; the limit is "
-                f"{MOST_COVARIANCE_CELLS:,}. Use covariance='diag', or fewer columns or components."
+                Message(
+                    "{k} covariance matrices over {d} columns have {cells:,} cells; the limit is {limit:,}. "
+                    "Use {option:covariance='diag'}, or fewer columns or components.",
+                    k=k,
+                    d=d,
+                    cells=k * d * d,
+                    limit=MOST_COVARIANCE_CELLS,
+                )
             )
         for name, shapes in {"prior_mean": [(), (d,), (k, d)], "prior_scale": self._scale_shapes(d)}.items():
             if np.shape(getattr(self, name)) not in shapes:

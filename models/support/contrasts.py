@@ -25,10 +25,13 @@ def _check_text(column: pd.Series, name: str) -> None:
         most = min(most, MOST_CODES if (numbers == numbers.round()).all() else MOST_FRACTIONS)
     if len(labels) > most or not all(isinstance(each, str) for each in labels):
         example = labels[numbers.isna().idxmax()]
-        raise DataError(
-            f"Column {name} has {len(labels):,} distinct values, with text such as {example!r}. If they "
-            "are categories, use astype('category'); if numbers, pandas.to_numeric, or missing= for the "
-            "stray text; if identifiers, leave the column out."
+        raise DataError.of(
+            "Column {name} has {count:,} distinct values, with text such as {example!r}. If they are "
+            "categories, use astype('category'); if numbers, pandas.to_numeric, or {option:missing=} "
+            "for the stray text; if identifiers, leave the column out.",
+            name=name,
+            count=len(labels),
+            example=example,
         )
 
 

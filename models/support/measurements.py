@@ -23,9 +23,11 @@ def refuse_categories(data: Any) -> None:
     columns = pd.DataFrame(data).dtypes.items() if isinstance(data, pd.DataFrame | pd.Series) else ()
     for name, dtype in columns:
         if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
-            raise DataError(
-                f"Column '{name}' is a category, not a measurement. Leave it out, or use LatentClass with "
-                "columns= naming the 'normal' ones. If its labels are measurements, use astype(float)."
+            raise DataError.of(
+                "Column '{column}' is a category, not a measurement. Leave it out, or use "
+                "{advice:LatentClass with columns=} naming the 'normal' ones.{advice: If its labels are "
+                "measurements, use astype(float).}",
+                column=name,
             )
 
 
@@ -43,9 +45,13 @@ def refuse_yes_no(x: Tensor, weights: Any, names: Sequence[str] | None, remedy: 
     weights = row_weights(weights, len(x))
     for number, column in enumerate(x.numpy().T):
         if (values := _two_values(column, weights)) is not None:
-            raise DataError(
-                f"Column {label(names, number)} has only 2 distinct values, {values[0]:g} and {values[1]:g}: "
-                f"it is a yes/no column, and normal components would split on it alone. {remedy}"
+            raise DataError.of(
+                "Column {name} has only 2 distinct values, {low:g} and {high:g}: it is a yes/no column, "
+                "and normal components would split on it alone. {remedy}",
+                name=label(names, number),
+                low=values[0],
+                high=values[1],
+                remedy=remedy,
             )
 
 
@@ -59,13 +65,20 @@ def refuse_measurements(column: pd.Series, name: str) -> None:
     if is_numeric:
         limit = MOST_FRACTIONS if is_mostly_distinct or (values != values.round()).any() else MOST_CODES
         if len(values) > limit:
-            raise DataError(
-                f"Column '{name}' has {len(values):,} distinct numbers, and past a limit of {limit} they are "
-                f"not taken for categories. Say what it is with columns={{'{name}': 'normal'}}, or 'poisson' "
-                "or 'categorical'; or leave it out."
+            raise DataError.of(
+                "Column '{column}' has {count:,} distinct numbers, and past a limit of {limit} they are "
+                "not taken for categories. Say what it is with {option:columns={{{column!r}: 'normal'}}}, "
+                "or 'poisson' or 'categorical'; or leave it out.",
+                column=name,
+                count=len(values),
+                limit=limit,
             )
     elif is_mostly_distinct and len(values) > MOST_CODES:
-        raise DataError(
-            f"Column '{name}' has {len(values):,} distinct labels in {rows:,} rows, like an identifier; the "
-            f"limit is half the rows. Leave it out, or give columns={{'{name}': 'categorical'}}."
+        raise DataError.of(
+            "Column '{column}' has {count:,} distinct labels in {rows:,} rows, like an identifier; "
+            "the limit is half the rows. Leave it out, or give {option:columns={{{column!r}: "
+            "'categorical'}}}.",
+            column=name,
+            count=len(values),
+            rows=rows,
         )

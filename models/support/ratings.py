@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ...errors import DataError
+from ...errors import DataError, Message
 from .roles import in_role_order, named_roles
 from .tables import column_names
 
@@ -29,10 +29,10 @@ ROLES = {
         "score class category code value",
     ),
 }
-IF_WIDE = (
-    " A wide table, with a column for each rater, needs a row for each rating instead: table.melt("
+IF_WIDE = Message(
+    " A wide table, with a column for each rater, needs a row for each rating instead{advice:: table.melt("
     "ignore_index=False, var_name='rater', value_name='rating').reset_index(names='item'), with the items' "
-    "ids as its index. Or fit it as it is with LatentClass."
+    "ids as its index}. Or fit it as it is with {advice:LatentClass}."
 )
 
 

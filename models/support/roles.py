@@ -40,10 +40,15 @@ def in_role_order(names: Sequence[str], vocabulary: Vocabulary, advice: str = ""
     rest = [name for name in names if name not in found.values()]
     open_roles = [role for role in vocabulary if role not in found]
     if open_roles and len(rest) != len(open_roles):
-        raise DataError(
-            f"The model takes {len(vocabulary)} columns ({', '.join(vocabulary)}), and the names "
-            f"{', '.join(names[:12])} do not say which is the {open_roles[0]}. Name that column "
-            f"'{open_roles[0]}', or pass only those columns, in that order.{advice}"
+        raise DataError.of(
+            "The model takes {count} columns ({roles}), and the names {names} do not say which is the "
+            "{role}. Name that column '{role}', or {advice:pass only those columns}, in that "
+            "order.{remedy}",
+            count=len(vocabulary),
+            roles=", ".join(vocabulary),
+            names=", ".join(names[:12]),
+            role=open_roles[0],
+            remedy=advice,
         )
     found |= dict(zip(open_roles, rest, strict=False))
     return tuple(found[role] for role in vocabulary)

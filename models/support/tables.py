@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ...errors import DataError
+from ...errors import DataError, Message
 from .formats import PANDAS, plain
 from .ordinal import natural_order
 
@@ -125,15 +125,18 @@ def _not_a_number(data: Any, array: np.ndarray, place: tuple[int, ...]) -> DataE
             f"Column {name} holds dates or times, such as {column[row]}, which have no zero to measure from. "
             "Subtract a starting time to get durations, make it the index, or leave the column out."
         )
-    return DataError(
-        f"Column {name} holds {column[row]!r} in row {row}, which is not a number. "
-        "Correct it, name it in missing= if it marks a missing cell, or leave the column out."
+    return DataError.of(
+        "Column {name} holds {value!r} in row {row}, which is not a number. Correct it, name it "
+        "in {option:missing=} if it marks a missing cell, or leave the column out.",
+        name=name,
+        value=column[row],
+        row=row,
     )
 
 
 def label(names: Sequence[str] | None, column: int) -> str:
     """A column as a message calls it: by its name in quotes, or by its number."""
-    return f"'{names[column]}'" if names else str(column)
+    return Message("'{column}'", column=names[column]) if names else Message("{column}", column=column)
 
 
 def _check_table(shape: tuple[int, ...], width: int | None) -> None:
@@ -146,8 +149,11 @@ def _check_table(shape: tuple[int, ...], width: int | None) -> None:
             f"The data have {shape[1]:,} columns; the limit is {MOST_COLUMNS:,}. Are they transposed?"
         )
     if width not in (None, shape[1]):
-        raise DataError(
-            f"The model takes {width} column(s), but the data have {shape[1]}. Choose the columns to use."
+        raise DataError.of(
+            "The model takes {width} column(s), but the data have {given}. {advice:Choose the columns "
+            "to use}.",
+            width=width,
+            given=shape[1],
         )
 
 
@@ -159,9 +165,10 @@ def matrix(data: Any, names: Sequence[str] | None = None, width: int | None = No
     _check_table(tuple(x.shape), width)
     if not x.sum().isfinite() and np.isinf(x.numpy()).any():  # torch would take a copy to test
         row, column = x.isinf().nonzero()[0].tolist()
-        raise DataError(
-            f"Column {label(column_names(data), column)} is infinite in row {row}. "
-            "Correct it, or write NaN if it is missing."
+        raise DataError.of(
+            "Column {name} is infinite in row {row}. Correct it, or write NaN if it is missing.",
+            name=label(column_names(data), column),
+            row=row,
         )
     return x
 
@@ -181,9 +188,15 @@ def categories_of(column: pd.Series, name: str, most: int = MOST_CATEGORIES) -> 
     """The labels that occur, in an ordered categorical's order, or else in their natural one."""
     found = column.dropna().unique()
     if not 0 < len(found) <= most:
-        advice = "Leave it out, or give it a numeric type." if len(found) else "Leave it out."
-        raise DataError(
-            f"Column {name} has {len(found):,} categories; the limits are 1 and {most:,}. {advice}"
+        advice = (
+            Message("Leave it out, or {advice:give it a numeric type}.") if len(found) else "Leave it out."
+        )
+        raise DataError.of(
+            "Column {name} has {count:,} categories; the limits are 1 and {most:,}. {remedy}",
+            name=name,
+            count=len(found),
+            most=most,
+            remedy=advice,
         )
     labels = list(dict.fromkeys(map(_plain, found)))
     if any(label in (np.inf, -np.inf) for label in labels):

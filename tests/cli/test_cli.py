@@ -13,7 +13,8 @@ from scipy.stats import multivariate_normal, norm
 
 import emzoo
 from emzoo.cli import main
-from emzoo.cli.messages import reworded
+from emzoo.cli.terms import reworded
+from emzoo.errors import Message
 from emzoo.models import ZOO
 
 
@@ -202,9 +203,9 @@ def test_bad_input_gets_one_message_and_writes_nothing(run, line, cause):
 
 
 def test_rewording_leaves_a_columns_name_alone():
-    message = "Column 'max_iter row 1' in rows 0, 1 and 9 more. The model's max_iter, or covariance='diag'."
-    assert reworded(message, [7, 9]) == (
-        "Column 'max_iter row 1' in rows 7, 9 and 9 more. The model's --max-iter, or --covariance diag."
+    template = "Column '{column}' in row {row}. Raise {option:max_iter}, or use {option:covariance='diag'}."
+    assert reworded(Message(template, column="max_iter {row} 1", row=1), [7, 9]) == (
+        "Column 'max_iter {row} 1' in row 9. Raise --max-iter, or use --covariance diag."
     )
 
 

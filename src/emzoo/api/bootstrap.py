@@ -44,16 +44,19 @@ def check_test(replicates: int, method: str) -> None:
             f"reach {LEVEL:.0%}. Give a whole number of at least {FEWEST_REPLICATES}, such as 99."
         )
     if method != "em":
-        raise ModelError(f"The test compares maximum likelihoods, so it needs method='em', not '{method}'.")
+        raise ModelError.of(
+            "The test compares maximum likelihoods, so it needs {option:method='em'}, not '{method}'.",
+            method=method,
+        )
 
 
 def _spelt_out(smaller: Fit, larger: Fit) -> list[Task]:
     """Each model's task, with a row for each copy of a weighted one, so that it is drawn anew."""
     first, _ = both = [Units(fit) for fit in (smaller, larger)]
     if first.task.labels is not None or first.counts is None:
-        raise ModelError(
+        raise ModelError.of(
             "The bootstrap test draws whole rows with equal chances, so it takes no labels, sampling "
-            "weights or fractional frequencies. Use by='cv' or 'bic'."
+            "weights or fractional frequencies. Use {option:by='cv'} or 'bic'."
         )
     if all(units.are_separable and len(units) == len(first) for units in both):
         return [units.take(first.order.repeat(first.counts[first.order])) for units in both]
@@ -70,9 +73,11 @@ def _check_nested(smaller: Fit, larger: Fit, tasks: list[Task]) -> None:
         for fit, task in zip((smaller, larger), tasks, strict=True)
     )
     if first != second:
-        raise ModelError(
-            f"The test gives one model's draws to the other, but they observe the sites {first} and "
-            f"{second}. Give those the same names and shapes, or use by='cv'."
+        raise ModelError.of(
+            "The test gives one model's draws to the other, but they observe the sites {first} and "
+            "{second}. Give those the same names and shapes, or use {option:by='cv'}.",
+            first=first,
+            second=second,
         )
 
 
@@ -98,9 +103,12 @@ def bootstrap(
                 )
             except DataError as error:
                 if (failures := failures + 1) > replicates:
-                    raise DataError(
-                        f"Most data sets drawn from {smaller.name} cannot be fitted by both it and "
-                        f"{larger.name}, so there is no test. Use by='bic'. The last failed thus: {error}"
+                    raise DataError.of(
+                        "Most data sets drawn from {smaller} cannot be fitted by both it and {larger}, so "
+                        "there is no test. Use {option:by='bic'}. The last failed thus: {cause}",
+                        smaller=smaller.name,
+                        larger=larger.name,
+                        cause=error.message,
                     ) from None
                 continue
             simulated.append(max(0.0, 2 * (other - null)))

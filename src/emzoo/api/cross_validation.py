@@ -25,8 +25,11 @@ def split(units: Units, folds: int, seed: int) -> np.ndarray:
     are_copies = units.task.weight_type == "frequency" and weights.max() > 1
     copies = (weights[order] + 1e-9).astype(int) * are_copies
     if (count := max(len(order), copies.sum())) < folds:
-        raise DataError(
-            f"{folds} folds need {folds} independent rows or sequences, but there are {count}. Use by='bic'."
+        raise DataError.of(
+            "{folds} folds need {folds} independent rows or sequences, but there are {count}. Use "
+            "{option:by='bic'}.",
+            folds=folds,
+            count=count,
         )
     remainder = weights[order] - copies
     held_out[random.permutation(len(order)) % folds, order] = np.where(
@@ -58,6 +61,9 @@ def cross_validated(fit: Fit, options: Options, held_out: np.ndarray) -> float:
             lifted = logs_under(rest + TRACE * is_ruled_out)
             logs = np.where(is_ruled_out & (lifted > logs + leap), lifted, logs)
         if len(impossible := np.flatnonzero((held > 0) & ~(logs > ZERO_DENSITY))):
-            raise DataError(f"Row {impossible[0]} has probability 0 when it is held out. Use by='bic'.")
+            raise DataError.of(
+                "Row {row} has probability 0 when it is held out. Use {option:by='bic'}.",
+                row=int(impossible[0]),
+            )
         total += float(logs[held > 0] @ held[held > 0])
     return total

@@ -118,7 +118,9 @@ def check_options(options: Options) -> None:
     if options.init is not None and not isinstance(options.init, Mapping):
         raise ModelError("init must be a dict from site names to values, such as another fit's params.")
     if options.init and options.starts not in (None, 1):
-        raise ModelError("With init there is one start. Leave out starts, or leave out init.")
+        raise ModelError.of(
+            "With init there is one start. Leave out {option:starts}, or leave out {option:init}."
+        )
 
 
 def run(

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..display.progress import progress_bar
-from ..errors import DataError, ModelError
+from ..errors import DataError, InputError, Message, ModelError
 from ..inference.diagnostics.findings import Finding
 from ..inference.task import Options
 from ..inputs import arguments_of, name_of, prepare
@@ -102,13 +102,16 @@ def _common_method(models: list[Callable[..., Any]], by: str) -> str:
     return defaults.pop() if len(defaults) == 1 and by != "lrt" else "em"
 
 
-def _not_compared(best: Fit, fits: list[Fit | None], table: pd.DataFrame) -> list[Finding]:
+def _not_compared(
+    best: Fit, fits: list[Fit | None], table: pd.DataFrame, errors: dict[int, InputError]
+) -> list[Finding]:
     """The largest of the candidates that were fitted may have won only for want of a rival."""
-    failed = table[table["reason"] != ""]
-    if failed.empty or any(fit and fit.n_params > best.n_params for fit in fits):
+    if not errors or any(fit and fit.n_params > best.n_params for fit in fits):
         return []
-    name, reason = failed.iloc[0][["model", "reason"]]
-    return [Finding("not-compared", f"No larger candidate was compared with this one. {name}: {reason}")]
+    first, template = min(errors), "No larger candidate was compared with this one. {name}: {reason}"
+    return [
+        Finding("not-compared", Message(template, name=table["model"][first], reason=errors[first].message))
+    ]
 
 
 def _choose_by_test(table: pd.DataFrame, fits: list[Fit | None], options: Options, replicates: int) -> int:
@@ -163,7 +166,8 @@ def select(
         check_test(replicates, method)
     data, scores_of = arguments_of(data, keywords), _Scorer(by, settings, folds)
     reading = {"weight_type": weight_type, "missing": missing}
-    rows, errors = [], []
+    rows: list[dict[str, Any]] = []
+    errors: dict[int, InputError] = {}
     fits: list[Fit | None] = []
     with progress_bar("select", progress, len(models), "models") as on_step:
         for model in models:
@@ -179,7 +183,7 @@ def select(
                     raise  # The data are at fault, though a model with one component may not notice.
                 row |= {"findings": "", "reason": str(error)}
                 fits.append(None)
-                errors.append(error)
+                errors[len(rows)] = error
             rows.append(row)
             on_step()
     if len(errors) == len(models):
@@ -193,7 +197,8 @@ def select(
     table = table[[name for name in table if name not in ("findings", "reason")] + ["findings", "reason"]]
     best = fits[chosen]
     assert best is not None
-    best.findings += _not_compared(best, fits, table)
+    best.findings += _not_compared(best, fits, table, errors)
     table.loc[chosen, "findings"] = ", ".join(finding.code for finding in best.findings)
     warn(best)
-    return Selection(best, table.assign(best=table.index == chosen), fits, by)
+    kept = {i: error.saying(error.message) for i, error in errors.items()}  # without their frames
+    return Selection(best, table.assign(best=table.index == chosen), fits, by, kept)

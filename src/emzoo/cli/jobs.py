@@ -20,10 +20,11 @@ from ..files import check_output
 from ..files.table import tidy
 from ..models import DirichletProcessMixture, LatentClass
 from .choosing import find_models, own_file
-from .messages import engine, print_json, reworded, say
+from .messages import engine, print_json, say
 from .options import Codes, ColumnOptions, FileOptions, FitOptions, ModelOptions, listed, missing_codes
 from .row_values import labels_of, weights_of
 from .tables import Rows, is_bundled, take_rows
+from .terms import reworded
 
 
 @dataclass
@@ -200,7 +201,8 @@ def run_select(job: Job, method: str | None, by: str, folds: int | None, replica
             extras[name] = value
     models, options = job.prepare(several=True)
     found = job.call(select, models, *job.rows.data, by=by, method=method, **extras, **options)
-    found.table["reason"] = [reworded(reason, job.rows.numbers) for reason in found.table["reason"]]
+    for i, error in found.errors.items():
+        found.table.loc[i, "reason"] = reworded(error.message, job.rows.numbers)
     job.finish(
         found,
         {"": found.best},

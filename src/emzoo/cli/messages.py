@@ -1,10 +1,9 @@
-"""What the command says: results on stdout, the rest on stderr, in the command line's own terms."""
+"""What the command says: results on stdout, and the rest on stderr."""
 
 import io
 import json
 import math
 import re
-import shlex
 import sys
 import traceback
 import warnings
@@ -15,68 +14,10 @@ from typing import Any
 import typer
 
 from ..errors import DataError, FitWarning, ModelError
+from .terms import reworded
 
 INTERRUPTED = 130
 MOST_NAMED = 20
-_OPTIONS = "method|covariance|emission|device|guide|by|site|model|response|missing"
-# Words that are also plain English are replaced only in the phrases where they name an option.
-_PHRASES = {
-    "sample_weight": "--weights",
-    "weight_type": "--weight-type",
-    "max_iter": "--max-iter",
-    "batch_size": "--batch-size",
-    "max_components": "-k",
-    "Raise starts": "Raise --starts",
-    "Leave out starts": "Leave out --starts",
-    "out init": "out --init",
-    "give init": "give --init",
-    "Choose the columns to use": "Choose the columns with --columns",
-    "GaussianMixture(1)": "gaussian with -k 1",
-    "or give it a numeric type": "or give it a numeric type with --types",
-    "LatentClass with columns=": "latent-class with --types",
-    "with LatentClass": "with latent-class",
-    "out of columns=": "out of --types",
-    "give prior_scale": "give --set prior_scale=VALUE",
-    "pass only those columns": "list them in --columns",
-    "missing=[]": '--missing ""',
-}
-# Python's advice, with the command's in its place.
-_ADVICE = {
-    r"missing=\[([^\]]+)\]": lambda found: f"--missing {found[1].replace(', ', ',')}",
-    r"columns=\{'([^']*)': '(\w+)'\}": lambda found: f"--types {shlex.quote(f'{found[1]}={found[2]}')}",
-    r": table\.melt\(.*?its index": lambda found: "",
-    r" If its labels are measurements, use astype\(float\)\.": lambda found: "",
-    r"If they are numbers, convert.*": lambda found: "Leave it out, with --columns.",
-}
-# Quoted text comes first, and is left alone: it may be a column's name.
-_PYTHON_TERM = re.compile(
-    rf"(?P<quoted>(?<![\w=])'[^']*'(?!\w))"
-    rf"|\b(?P<option>{_OPTIONS})=(?:'(?P<value>[\w:-]+)'|(?=[ .]))"
-    rf"|\b(?P<phrase>{'|'.join(map(re.escape, _PHRASES))})(?!\w)"
-    r"|\b(?P<rows>[Rr]ows? )(?P<places>\d+(?:, \d+)*)\b"
-)
-
-
-def reworded(message: str, rows: Sequence[int] | None = None) -> str:
-    """An engine's message with the command's options, and with `rows`, the file's row numbers.
-
-    >>> reworded("Row 0 is odd. Use method='map-em', or raise max_iter.", rows=[2, 3])
-    'Row 2 is odd. Use --method map-em, or raise --max-iter.'
-    """
-
-    def replacement(found: re.Match[str]) -> str:
-        if found["option"]:
-            return f"--{found['option']} {found['value'] or ''}".strip()
-        if found["phrase"]:
-            return _PHRASES[found["phrase"]]
-        places = [int(place) for place in found["places"].split(", ")] if found["places"] else []
-        if places and rows is not None and max(places) < len(rows):
-            return found["rows"] + ", ".join(str(rows[place]) for place in places)
-        return found[0]
-
-    for pattern, advice in _ADVICE.items():
-        message = re.sub(pattern, advice, message)
-    return _PYTHON_TERM.sub(replacement, message)
 
 
 @contextmanager
@@ -87,7 +28,7 @@ def engine(rows: Sequence[int] | None = None, own_file: str | None = None) -> It
             warnings.simplefilter("ignore", FitWarning)  # the findings are told afterwards, from the fit
             yield
     except (DataError, ModelError) as error:
-        raise type(error)(reworded(str(error), rows)) from error
+        raise error.saying(reworded(error.message, rows)) from error
     except Exception as error:
         lines = [
             each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == own_file

@@ -11,6 +11,10 @@ from ..models.support.formats import has_index
 from ..models.support.tables import is_numbering
 
 
+class PairingError(DataError):
+    """Two indexes do not say which rows go together."""
+
+
 def index_of(data: Sequence[Any]) -> pd.Index | None:
     """The index that the rows go by: that of the first input that has one."""
     return next((x.index for x in data if has_index(x)), None)
@@ -53,18 +57,18 @@ def in_order(
     whose = "the items' ids" if are_ids else "the data's index"
     remedy = f"Give them the same index, or pass {title} with .to_numpy() to pair the rows by position."
     if not own.is_unique:
-        raise DataError(f"The index of {title} repeats a label and differs from {whose}. {remedy}")
+        raise PairingError(f"The index of {title} repeats a label and differs from {whose}. {remedy}")
     places = own.get_indexer(rows) if own.nlevels == rows.nlevels else np.full(len(rows), -1)
     lacks = places < 0
     if lacks.all() or (lacks.any() and not may_lack):
-        raise DataError(
+        raise PairingError(
             f"The index of {title} lacks {rows[lacks].tolist()[0]!r}, which is among {whose}. {remedy}"
         )
     # Rows that were numbered afresh no longer say where they came from.
     is_reset = is_numbering(rows) and not are_ids and len(own) > (~lacks).sum()
     is_misfit = lacks.any() and (not are_ids or len(own) >= len(rows))
     if is_reset or (is_numbering(own) and (is_misfit or (len(own) == len(rows) and not rows.is_unique))):
-        raise DataError(
+        raise PairingError(
             f"The index of {title} differs from {whose}, and one of them only numbers its rows from 0, as "
             f"after reset_index, so the rows cannot be paired safely. {remedy}"
         )

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import DataError
+from ..errors import DataError, Message
 from ..models.support.formats import is_dask, is_table, plain
 from ..models.support.tables import as_numbers, shared_tensor
 
@@ -110,7 +110,7 @@ def numbers_of(data: Any, name: str) -> Tensor:
     try:
         return shared_tensor(as_numbers(data)).to(torch.float64)
     except DataError as error:
-        raise DataError(f"In {name}: {error}") from None
+        raise error.saying(Message("In {name}: {cause}", name=name, cause=error.message)) from None
 
 
 @dataclass(frozen=True)

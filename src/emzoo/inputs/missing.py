@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from ..errors import DataError, ModelError
+from ..errors import DataError, Message, ModelError
 from ..models import Model
 from ..models.support.formats import PANDAS, is_table
 from ..models.support.tables import as_numbers, column_names
@@ -152,7 +152,7 @@ class Cells:
         for data, names in zip(self.data, self.names(), strict=True):
             if name in names and len(pieces := self._pieces(data)) == 1:
                 found = pd.DataFrame(_as_table(pieces[0]), copy=False).iloc[:, names.index(name)].isin(codes)
-                return f" (first in row {found.argmax()})"
+                return Message(" (first in row {row})", row=int(found.argmax()))
         return ""
 
 
@@ -213,8 +213,13 @@ def refuse_codes(parts: Iterable[Digests], model: Any, least: float = 0, cells: 
             listed = ", ".join(f"{round(x, 2):.12g}" for x in codes)
             where = cells.where(name, codes) if cells else ""
             others = values[~np.isin(values, codes)]
-            raise DataError(
-                f"Column '{name}' holds {listed}, far from its other values ({np.nanmin(others):.6g} to "
-                f"{np.nanmax(others):.6g}), as a code for a missing cell would be{where}. "
-                f"Pass missing=[{listed}] if it is one, or missing=[] if it is a real value."
+            raise DataError.of(
+                "Column '{column}' holds {listed}, far from its other values ({low:.6g} to {high:.6g}), "
+                "as a code for a missing cell would be{where}. Pass {option:missing=[{listed}]} if it is "
+                "one, or {option:missing=[]} if it is a real value.",
+                column=name,
+                listed=listed,
+                low=np.nanmin(others),
+                high=np.nanmax(others),
+                where=where,
             )

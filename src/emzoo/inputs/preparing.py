@@ -30,8 +30,10 @@ def as_device(device: Any) -> torch.device:
     if chosen is None or chosen.type not in ("cpu", "cuda"):
         raise ModelError(f"The device {device!r} is not supported. Choose 'cpu' or 'cuda'.")
     if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise ModelError(
-            f"device='{device}' needs a GPU, but torch finds no such CUDA device. Use device='cpu'."
+        raise ModelError.of(
+            "{option:device='{device}'} needs a GPU, but torch finds no such CUDA device. Use "
+            "{option:device='cpu'}.",
+            device=device,
         )
     return torch.device("cpu") if chosen.type == "cpu" else chosen
 

@@ -23,9 +23,15 @@ NOT_COMPONENTS = "labels must be whole numbers: a component for each row, or -1 
 def check_weight_type(weight_type: Any, sample_weight: Any) -> None:
     """Refuse a type that does not exist, or one without weights."""
     if weight_type is not None and weight_type not in WEIGHT_TYPES:
-        raise ModelError(f"weight_type is {weight_type!r}. Choose 'frequency' or 'sampling'.")
+        raise ModelError.of(
+            "{option:weight_type} is {weight_type!r}. Choose 'frequency' or 'sampling'.",
+            weight_type=weight_type,
+        )
     if weight_type == "sampling" and sample_weight is None:
-        raise ModelError("weight_type describes sample_weight, which was not given. Pass the weights too.")
+        raise ModelError.of(
+            "{option:weight_type} describes {option:sample_weight}, which was not given. Pass the "
+            "weights too."
+        )
 
 
 def as_weights(sample_weight: Any, scale: float = 1.0) -> Tensor | None:
@@ -37,7 +43,11 @@ def as_weights(sample_weight: Any, scale: float = 1.0) -> Tensor | None:
     wrong = ~(weights.isfinite() & (weights >= 0))
     if wrong.any():
         row = int(wrong.nonzero()[0, 0])
-        raise DataError(f"sample_weight is {weights[row].tolist()} in row {row}. Weights must be 0 or more.")
+        raise DataError.of(
+            "{option:sample_weight} is {weight} in row {row}. Weights must be 0 or more.",
+            weight=weights[row].tolist(),
+            row=row,
+        )
     return (weights * scale).contiguous()
 
 

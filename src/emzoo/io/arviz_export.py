@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import DataError, FitWarning, ModelError
+from ..errors import DataError, FitWarning, Message, ModelError
 from ..inference import queries
 from ..inference.diagnostics.findings import Finding
 from ..inference.families.support import unwrap
@@ -33,9 +33,10 @@ _DRAW_AXES: Axes = {"chain": None, "draw": None}
 
 def _draws(fit: Fitted) -> Arrays:
     if fit.draws is None:
-        raise ModelError(
-            f"Method '{fit.method}' gives a point estimate, but ArviZ and LOO need a posterior. "
-            "Fit with method='vb', 'exact', 'svi' or 'nuts'."
+        raise ModelError.of(
+            "Method '{method}' gives a point estimate, but ArviZ and LOO need a posterior. Fit with "
+            "{option:method='vb'}, 'exact', 'svi' or 'nuts'.",
+            method=fit.method,
         )
     return {name: x if fit.method == "nuts" else x[:, :INDEPENDENT_DRAWS] for name, x in fit.draws.items()}
 
@@ -115,7 +116,11 @@ def _data_axes(fit: Fitted, name: str, x: np.ndarray, rows: int) -> Axes:
 
 
 def _leave_out(groups: str, remedy: str) -> None:
-    warnings.warn(f"The export to ArviZ has no {groups}: {remedy}", FitWarning, stacklevel=5)
+    warnings.warn(
+        Message("The export to ArviZ has no {groups}: {remedy}", groups=groups, remedy=remedy),
+        FitWarning,
+        stacklevel=5,
+    )
 
 
 def _groups(fit: Fitted, data: tuple[Any, ...]) -> dict[str, Group]:
@@ -219,9 +224,14 @@ def _note_pareto_k(fit: Fitted, rows: np.ndarray, shapes: np.ndarray, draws: int
     fit.diagnostics = fit.diagnostics | {"pareto_k": float(shapes.max())}
     fit.findings = [finding for finding in fit.findings if finding.code != "pareto-k"]
     if count := int((shapes > limit).sum()):
-        message = (
-            f"LOO is unreliable: Pareto k is above {limit:.2f} for {count} of {len(rows)} rows, and is "
-            f"{shapes.max():.2f} for row {rows[shapes.argmax()]}. Check that row, or use by='cv'."
+        message = Message(
+            "LOO is unreliable: Pareto k is above {limit:.2f} for {count} of {total} rows, and is "
+            "{largest:.2f} for row {row}. Check that row, or use {option:by='cv'}.",
+            limit=limit,
+            count=count,
+            total=len(rows),
+            largest=shapes.max(),
+            row=int(rows[shapes.argmax()]),
         )
         fit.findings.append(Finding("pareto-k", message))
 
@@ -241,16 +251,18 @@ def loo(fit: Fitted) -> tuple[float, float]:
     """
     draws, units = _draws(fit), Units(fit)
     if units.counts is None or units.counts.sum() < 2:
-        raise DataError(
-            "LOO leaves out one whole row or sequence at a time, so it needs at least two of them, and "
-            "whole numbers as sample_weight, not sampling weights. Use by='cv' or 'bic'."
+        raise DataError.of(
+            "LOO leaves out one whole row or sequence at a time, so it needs at least two of them, "
+            "and whole numbers as {option:sample_weight}, not sampling weights. Use {option:by='cv'} "
+            "or 'bic'."
         )
     rows = units.counts.nonzero()[0]
     kept = draws if units.are_separable else _thinned(draws, len(units.counts))
     if kept is None:
-        raise DataError(
-            f"LOO would hold over {MOST_CELLS:,} densities at once, since the program cannot run on a part "
-            "of its data. Use by='cv' or 'bic'."
+        raise DataError.of(
+            "LOO would hold over {limit:,} densities at once, since the program cannot run on a part "
+            "of its data. Use {option:by='cv'} or 'bic'.",
+            limit=MOST_CELLS,
         )
     # ArviZ makes several copies of each block.
     blocks = math.ceil(8 * len(rows) * math.prod(_shape(kept)) / MOST_CELLS) if units.are_separable else 1

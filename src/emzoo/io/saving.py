@@ -200,9 +200,11 @@ def _binding_of(described: Mapping[str, Any], model: Any, path: FilePath) -> Bin
         except ModelError as error:
             raise damaged(path, error) from None
     if model is None:
-        raise ModelError(
-            f"{path} is a fit of your own model, {described['name']}, whose code is not saved. "
-            "Pass it back in with model=."
+        raise ModelError.of(
+            "{path} is a fit of your own model, {name}, whose code is not saved. Pass it back in with "
+            "{option:model=}.",
+            path=path,
+            name=described["name"],
         )
     is_alike = type(model) is ZOO[zoo] if zoo else isinstance(model, Model) == bool(settings)
     if isinstance(model, type) or not callable(model) or not is_alike or _is_from_zoo(model) != bool(zoo):

@@ -1,10 +1,11 @@
 """The records of several fits: by several methods, or of several candidates."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
+from ..errors import InputError
 from .fitted import Fitted
 
 CRITERIA = {"bic": "lower", "aic": "lower", "icl": "lower", "cv": "higher", "loo": "higher", "lrt": "test"}
@@ -31,3 +32,5 @@ class SelectionRecord:
     """A row for each candidate, in the order given. One that could not be fitted has its `reason`."""
     fits: Sequence[Fitted | None]
     by: str
+    errors: Mapping[int, InputError] = field(default_factory=dict)
+    """Why each candidate that has no fit has none, by its place."""

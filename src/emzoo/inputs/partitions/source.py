@@ -1,7 +1,6 @@
 """What every kind of partitioned data shares: a sample of the rows, and their numbers in the whole."""
 
 import dataclasses
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,15 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...errors import DataError
+from ...errors import DataError, Message
 from ...inference.core.rows import Partition
 from ...inference.data.independence import has_independent_rows
 from ...models.support.formats import has_index, is_table
 from ...models.support.spread import stride_for
 from ...models.support.tables import MOST_CATEGORIES
+from ..alignment import PairingError
 from ..binding import Binding
 
-NO_WEIGHT = "Every sample_weight is 0, so there are no rows to fit. Give some rows a weight."
+NO_WEIGHT = Message(
+    "Every {option:sample_weight} is 0, so there are no rows to fit. Give some rows a weight."
+)
 HEAD_ROWS = 200
 """On so many rows, a model is tested for treating them independently."""
 
@@ -40,12 +42,10 @@ def renumbered(number: Callable[[int], Any]) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        message = re.sub(
-            r"(^Row |in row |of row )(\d+)", lambda m: f"{m[1]}{number(int(m[2]))}", str(error), count=1
-        )
-        if message.startswith("The index of"):
-            message += " Partitions are paired one by one, so put the rows of each input in the same order."
-        raise DataError(message) from None
+        if isinstance(error, PairingError):
+            advice = "Partitions are paired one by one, so put the rows of each input in the same order."
+            raise PairingError(f"{error} {advice}") from None
+        raise error.saying(error.message.renumbered(number)) from None
 
 
 def by_row(data: Any) -> bool:
