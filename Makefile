@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PINS := constraints.txt
 TYPED := build/typed
 
-.PHONY: demo test oldest lint bench
+.PHONY: demo test quick oldest lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/emzoo compare three-coin three-coin
@@ -13,6 +13,9 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 $(ONLY)
+
+quick: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m "not slow" $(ONLY)
 
 # The demo and the tests, with each lower bound of pyproject.toml but torch's as a pin. ONLY=... picks tests.
 oldest:

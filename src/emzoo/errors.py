@@ -74,6 +74,11 @@ def as_message(text: str) -> Message:
     return text if isinstance(text, Message) else Message("{text}", text=text)
 
 
+def option_named(name: str) -> Message:
+    """An option whose name is not known until the message is made."""
+    return Message(f"{{option:{name}}}")
+
+
 class InputError(ValueError):
     """`row`, `column`, `site` and `option` are what the message names, or None."""
 

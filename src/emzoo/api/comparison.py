@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import comb
 
-from ..errors import DataError, ModelError
+from ..errors import DataError, ModelError, option_named
 from ..inference.algorithms.vb import not_conjugate
 from ..inference.core.tensors import own_autograd
 from ..inference.methods import METHODS, method_named, options_given, shared_start
@@ -170,7 +170,11 @@ def _check_options(task: Task, options: Options, names: list[str]) -> None:
     """Refuse an option that none of the methods can honour. `starts` serves the shared start."""
     honoured = {option for name in names for option in method_named(name).options} - {"partitions"}
     if refused := options_given(task, options) - honoured - {"starts"}:
-        raise ModelError(f"None of {', '.join(names)} can be compared with {min(refused)}. Leave it out.")
+        raise ModelError.of(
+            "None of {names} can be compared with {name}. Leave it out.",
+            names=", ".join(names),
+            name=option_named(min(refused)),
+        )
 
 
 def _for_method(name: str, task: Task, options: Options, init: Mapping[str, Any]) -> tuple[Task, Options]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..display.progress import progress_bar
-from ..errors import FitWarning, ModelError
+from ..errors import FitWarning, ModelError, option_named
 from ..inference.free_energy import free_energy_of
 from ..inference.methods import infer, method_named
 from ..inference.queries import Fixed
@@ -110,7 +110,12 @@ def check_options(options: Options) -> None:
         value = getattr(options, name)
         if value is not None and not (isinstance(value, numbers.Integral) and 1 <= int(value) <= most):
             limit = f"from 1 to {most:,}" if most < math.inf else "of at least 1"
-            raise ModelError(f"{name} is {value!r}, but it must be a whole number {limit}.")
+            raise ModelError.of(
+                "{name} is {value!r}, but it must be a whole number {limit}.",
+                name=option_named(name),
+                value=value,
+                limit=limit,
+            )
     if options.tol is not None and not (isinstance(options.tol, numbers.Real) and options.tol >= 0):
         raise ModelError(f"tol is {options.tol!r}, but it must be a number, 0 or more.")
     if not isinstance(options.seed, numbers.Integral) or not 0 <= options.seed < 2**63:
