@@ -70,7 +70,7 @@ def test_global_state_is_untouched(method, untouched):
 def test_global_state_is_untouched_by_the_other_entry_points(untouched, both_passes):
     emzoo.explain(ROW.model, *ROW.data(60))
     emzoo.compare(ROW.model, *ROW.data(60), methods=["em", "mle"], starts=4).fits["em"].standard_errors()
-    emzoo.select([GaussianMixture(1), ROW.model], *ROW.data(60), by="lrt", replicates=1, starts=4)
+    emzoo.select([GaussianMixture(1), ROW.model], *ROW.data(60), by="lrt", replicates=19, starts=4)
     assert untouched()
 
 
