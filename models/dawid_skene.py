@@ -67,8 +67,10 @@ class DawidSkene(Model):
         if names:
             return (by_name(table, self.names or self.roles(names)),)
         if table.shape[1] != 3:
-            raise DataError(
-                f"The model takes 3 columns (item, rater, rating), not {table.shape[1]}.{IF_WIDE}"
+            raise DataError.of(
+                "The model takes 3 columns (item, rater, rating), not {given}.{remedy}",
+                given=table.shape[1],
+                remedy=IF_WIDE,
             )
         return (by_name(table, self.names),)
 

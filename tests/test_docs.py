@@ -29,6 +29,7 @@ def without_timings(text):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_of_a_page(page, tmp_path, monkeypatch, capsys):
     """An `output` block holds what the block before it prints."""
     monkeypatch.chdir(tmp_path)
@@ -44,6 +45,7 @@ def test_the_examples_of_a_page(page, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("name", sorted(set(MODULES)))
+@pytest.mark.slow
 def test_the_examples_of_a_module(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert doctest.testmod(importlib.import_module(name), optionflags=doctest.ELLIPSIS).failed == 0

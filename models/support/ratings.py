@@ -62,9 +62,11 @@ def refuse_wide(table: pd.DataFrame) -> None:
         return
     has_ids = len(table) > 1 and items.is_unique
     if has_ids or (items.isin(labels).mean() >= 0.5 and table.iloc[:, :2].duplicated().mean() > 0.25):
-        raise DataError(
-            f"The table looks wide: its {'last two' if has_ids else 'three'} columns all hold ratings."
-            f"{IF_WIDE} If the columns are item, rater and rating, give them those names."
+        raise DataError.of(
+            "The table looks wide: its {which} columns all hold ratings.{remedy} If the columns are item, "
+            "rater and rating, give them those names.",
+            which="last two" if has_ids else "three",
+            remedy=IF_WIDE,
         )
 
 

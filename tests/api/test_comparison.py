@@ -27,6 +27,7 @@ def exercise():
     return emzoo.compare(GaussianMixture(2), load("exercise-9.3"))
 
 
+@pytest.mark.slow
 def test_the_default_comparison_on_exercise_9_3_agrees(exercise):
     assert {*POINT_METHODS, "svi"} <= set(exercise.fits) == set(exercise.table.index)
     assert_pairs_agree(exercise)

@@ -56,6 +56,7 @@ def by_unit(fit, tables, ids):
 
 
 @pytest.mark.parametrize("name", ROWS)
+@pytest.mark.slow
 def test_no_result_changes(name):
     row, rng = ROWS[name], np.random.default_rng(4)
     tables, weights = as_tables(row, rng)

@@ -61,12 +61,14 @@ def untouched():
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_global_state_is_untouched(method, untouched):
     fit = quick_fit(method)
     fit.predict(fit.sample(5))
     assert untouched()
 
 
+@pytest.mark.slow
 def test_global_state_is_untouched_by_the_other_entry_points(untouched, both_passes):
     emzoo.explain(ROW.model, *ROW.data(60))
     emzoo.compare(ROW.model, *ROW.data(60), methods=["em", "mle"], starts=4).fits["em"].standard_errors()
@@ -81,6 +83,7 @@ def test_global_state_is_untouched_by_a_refusal(untouched):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_the_callers_state_does_not_change_the_fit(method):
     plain, dtype = quick_fit(method), torch.get_default_dtype()
     try:
@@ -93,6 +96,7 @@ def test_the_callers_state_does_not_change_the_fit(method):
     assert_same_params(other.params, plain.params, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_inputs_are_not_written_to(both_passes):
     (x,) = ROW.data(60)
     x[::7, 0] = np.nan
@@ -119,11 +123,13 @@ def assert_threads_equal_serial(jobs):
         np.testing.assert_equal(list(pool.map(work, jobs)), serial)
 
 
+@pytest.mark.slow
 def test_methods_in_several_threads_equal_serial_ones(untouched):
     assert_threads_equal_serial([(method, "poisson") for method in METHODS])
     assert untouched()
 
 
+@pytest.mark.slow
 def test_models_in_several_threads_equal_serial_ones(both_passes):
     names = "gaussian-full", "latent-class", "hmm-poisson", "regression"
     assert_threads_equal_serial([("em", name) for name in names])

@@ -57,6 +57,7 @@ FIXED = {  # the row, what is fixed, and how many parameters stay free
 
 @PAIRS
 @pytest.mark.parametrize("case", FIXED)
+@pytest.mark.slow
 def test_fixed_cells(case, methods):
     name, fixed, n_params = FIXED[case]
     row = ROWS[name]
@@ -104,6 +105,7 @@ def with_missing(name, n=120):
 @pytest.mark.parametrize(
     "name", [name for name in ROWS if not name.endswith(("spherical", "tied-diag", "process"))]
 )
+@pytest.mark.slow
 def test_missing_cells_mean_the_same_under_every_method(name, methods):
     agreeing_fits(methods, ROWS[name].model, *with_missing(name), init=ROWS[name].truth)
 
@@ -154,6 +156,7 @@ def test_partial_labels_maximise_the_semi_supervised_likelihood():
 @pytest.mark.parametrize(
     "name", ["three-coin", "gaussian-full", "latent-class", "dawid-skene", "hmm-poisson"]
 )
+@pytest.mark.slow
 def test_labels_and_weights_mean_the_same_under_every_method(name, methods):
     row, rng = ROWS[name], np.random.default_rng(2)
     data = row.data(120)
@@ -181,6 +184,7 @@ def test_a_partial_init_sets_the_order(method, rates):
     "name",
     ["three-coin", "gaussian-full", "binomial", "latent-class", "regression", "dawid-skene", "hmm-poisson"],
 )
+@pytest.mark.slow
 def test_components_come_in_one_order_for_every_seed_and_method(name):
     row = ROWS[name]
     first, *others = (
@@ -203,11 +207,13 @@ def test_the_seed_decides_the_fit():
 
 @pytest.mark.parametrize("method", ["em", "map-em", "mle", "map"])
 @pytest.mark.parametrize("max_iter", [1, 2, 5])
+@pytest.mark.slow
 def test_max_iter_is_a_cap(method, max_iter):
     fit = emzoo.fit(PoissonMixture(2), load("london-deaths"), method=method, max_iter=max_iter, starts=4)
     assert fit.n_iter <= max_iter and not fit.converged
 
 
+@pytest.mark.slow
 def test_a_looser_tol_stops_sooner_but_near():
     row, data = ROWS["poisson"], load("london-deaths")
     loose, tight = (emzoo.fit(row.model, data, init=row.truth, tol=t, accelerate=False) for t in (1e-2, 3e-3))

@@ -93,6 +93,7 @@ def test_bad_requests(candidates, options, cause):
         emzoo.select(candidates, COUNTS, **options)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_rejects_one_group_for_two():
     test = emzoo.likelihood_ratio_test(*POISSONS[:2], load("london-deaths"), replicates=19, starts=4)
     deaths = load("london-deaths")["deaths"]
@@ -102,6 +103,7 @@ def test_the_bootstrap_rejects_one_group_for_two():
     assert test.p_value == 1 / 20 and len(test.simulated) == 19
 
 
+@pytest.mark.slow
 def test_the_bootstrap_finds_chi_squared_where_that_law_holds():
     """Free variances against one shared variance, in three columns, is a regular problem."""
     x = np.random.default_rng(0).normal(size=(200, 3))
@@ -113,6 +115,7 @@ def test_the_bootstrap_finds_chi_squared_where_that_law_holds():
     assert test.p_value == pytest.approx(stats.chi2(2).sf(test.statistic), abs=0.2)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_draws_every_row_of_a_frequency_table():
     values, counts = np.unique(COUNTS, return_counts=True)
     options = {"replicates": 19, "starts": 2}
@@ -122,6 +125,7 @@ def test_the_bootstrap_draws_every_row_of_a_frequency_table():
     assert table.simulated == pytest.approx(rows.simulated, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_sequential_tests_stop_at_the_first_that_does_not_reject():
     chosen = emzoo.select(POISSONS, COUNTS, by="lrt", replicates=19, starts=2, tol=0.01)
     assert chosen.best.model.k == 2
@@ -139,6 +143,7 @@ def by_cv(candidates, *data, **options):
     return emzoo.select(candidates, *data, by="cv", folds=3, starts=4, **options).table["cv"].to_numpy()
 
 
+@pytest.mark.slow
 def test_a_rare_answer_costs_every_candidate_about_the_same():
     odd, candidates = survey(), [LatentClass(1), LatentClass(2)]
     odd.loc[11, "y"] = "water"
@@ -153,6 +158,7 @@ def test_a_count_that_the_other_rows_rule_out_is_scored_with_a_trace_of_weight()
     assert emzoo.select(POISSONS[:1], x, by="cv", folds=6).table["cv"][0] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_rare_symbol_or_move_leaves_the_choice_of_states():
     random = np.random.default_rng(0)
     heads = np.repeat([[0.9, 0.1, 0.9]], 15, 1).repeat(6, 0)
@@ -163,6 +169,7 @@ def test_a_rare_symbol_or_move_leaves_the_choice_of_states():
     assert -300 < one < two - 20
 
 
+@pytest.mark.slow
 def test_a_rare_rater_who_errs_once_leaves_a_usable_score():
     table = survey(60).rename_axis("item").melt(var_name="rater", value_name="rating", ignore_index=False)
     rare = pd.DataFrame({"item": [0, 2, 4], "rater": "new", "rating": ["tea", "tea", "milk"]})
@@ -171,6 +178,7 @@ def test_a_rare_rater_who_errs_once_leaves_a_usable_score():
     assert 0 < scores[0] - scores[1] < 30
 
 
+@pytest.mark.slow
 def test_blank_rows_and_the_order_of_rows_and_columns_change_no_fold_or_replicate():
     x = load("faithful")[:80]
     moved = x.reindex(range(95)).sample(frac=1, random_state=0).iloc[:, ::-1]

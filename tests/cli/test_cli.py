@@ -97,6 +97,7 @@ def test_ids_text_and_totals_are_left_out_aloud(run):
     assert all(words in ran.err for words in ("used: [b]x", "id (an identifier", "name (text", "Row 6"))
 
 
+@pytest.mark.slow
 def test_compare_scores_the_test_rows(run):
     Path("new.csv").write_text("Y,note\n20.5,a\n-3,b\n")
     table = run("compare gaussian exercise-9.3 -k 1 --methods em,mle --test new.csv --json").json["table"]
@@ -132,6 +133,7 @@ def test_explain(run):
     assert "closed-form" in run("explain three-coin three-coin").out
 
 
+@pytest.mark.slow
 def test_from_a_semicolon_file_to_a_model_labelled_rows_and_a_report(run):
     people = emzoo.datasets.load("height-weight").rename(columns={"height": "<script>"})
     people["<script>"] /= 100
@@ -210,6 +212,7 @@ def test_rewording_leaves_a_columns_name_alone():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+@pytest.mark.slow
 def test_ctrl_c_exits_cleanly(tmp_path):
     line = "-m emzoo fit gaussian iris -k 3 --method nuts --max-iter 100000 --save out.fit"
     with subprocess.Popen(

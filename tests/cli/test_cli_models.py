@@ -65,6 +65,7 @@ def predicted(run, line):
         ("hmm crabs -k 2 --emission categorical --columns sex", "HiddenMarkov(k=2, emission='categorical')"),
     ],
 )
+@pytest.mark.slow
 def test_zoo_models_fit_and_predict(run, line, name):
     assert run(f"fit {line} {QUICK}").json["model"] == name
     fit, data = emzoo.load("m.fit"), emzoo.datasets.load(line.split()[1])

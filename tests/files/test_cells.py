@@ -52,6 +52,7 @@ def read(tmp_path):
         (["58:10", "1:02:03", "41:00"], [3490, 3723, 2460]),
     ],
 )
+@pytest.mark.slow
 def test_amounts_and_durations_are_numbers(read, cells, values):
     choice = read(cells)
     np.testing.assert_allclose(choice.frame["v"], values)

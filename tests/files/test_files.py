@@ -201,6 +201,7 @@ def test_parquet_file_and_folder(tmp_path):
         assert choice.left_out["site"] == "text, such as 'a'"
 
 
+@pytest.mark.slow
 def test_files_and_data_sets_do_not_import_torch():
     code = "import sys, emzoo.files, emzoo.datasets; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

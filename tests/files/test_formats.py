@@ -150,6 +150,7 @@ def saved(path, rows):
 @pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
 @pytest.mark.parametrize("scale", [[1, 2, 3], ["never", "now and then", "I do so all the time"]])
 @pytest.mark.parametrize("header", HEADERS)
+@pytest.mark.slow
 def test_a_surveys_further_header_rows_are_no_respondents(tmp_path, header, scale, name):
     answers = np.random.default_rng(5).choice(scale, (30, 3)).tolist()
     table = read_table(saved(tmp_path / name, HEADERS[header] + answers))

@@ -47,6 +47,7 @@ SETTINGS = {
 
 @pytest.mark.parametrize("by_keyword", [False, True])
 @pytest.mark.parametrize("kind", SETTINGS)
+@pytest.mark.slow
 def test_a_setting_reaches_the_program_and_is_not_asked_for_again(kind, by_keyword, tmp_path):
     (value, read), seen = SETTINGS[kind], []
 

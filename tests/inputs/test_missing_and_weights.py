@@ -153,6 +153,7 @@ def test_bad_options_are_named():
         (np.r_[SCALE[:-1], 0.5], None, "sampling"),
     ],
 )
+@pytest.mark.slow
 def test_the_type_of_the_weights_sets_n_and_the_errors(weights, given, found, is_lazy):
     x = coded(np.nan)["pulse"].to_numpy()
     fit = emzoo.fit(

@@ -47,6 +47,7 @@ def assert_same(fit, expected, rtol=1e-9):
 
 
 @pytest.mark.parametrize("method", ["em", "map-em", "vb"])
+@pytest.mark.slow
 def test_a_dask_array_equals_the_array(method):
     x = two_blobs(25_000)
     x[::17, 1] = np.nan
@@ -56,6 +57,7 @@ def test_a_dask_array_equals_the_array(method):
     np.testing.assert_allclose(fit.history, expected.history, rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_a_parquet_folder_is_searched_weighted_and_predicted(tmp_path):
     table = pd.DataFrame(two_blobs(3000), columns=["a", "b"]).assign(count=np.arange(3000) % 3)
     dd.from_pandas(table, npartitions=3).to_parquet(tmp_path)
@@ -83,6 +85,7 @@ def test_a_category_in_one_row_of_one_partition_is_known():
 
 
 @pytest.mark.parametrize("method", ["em", "vb"])
+@pytest.mark.slow
 def test_a_regression_whose_partitions_differ_in_their_covariates(method):
     random = np.random.default_rng(2)
     x = np.sort(random.normal(size=900))[:, None]
@@ -166,6 +169,7 @@ def test_weights_that_are_0_on_every_evenly_spaced_row():
         emzoo.fit(GaussianMixture(2), da.from_array(x, 5000), sample_weight=0 * weights)
 
 
+@pytest.mark.slow
 def test_the_search_finds_a_cluster_of_a_few_rows_in_one_partition():
     x = two_blobs(60_000)
     x[40_001:40_041:2] += 60  # between the evenly spaced rows that the priors are taken from
@@ -174,6 +178,7 @@ def test_the_search_finds_a_cluster_of_a_few_rows_in_one_partition():
     np.testing.assert_allclose(fit.params["means"][2], x[40_001:40_041:2].mean(0))
 
 
+@pytest.mark.slow
 def test_a_cluster_fits_more_data_than_its_workers_may_hold():
     limit, pieces, rows, columns = 1.4e9, 72, 125_000, 20
     assert pieces * rows * columns * 8 > limit

@@ -63,6 +63,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_any_table_is_fitted_and_matched_by_name(form):
     fit = emzoo.fit(ONE, FORMS[form](BIRDS))
     assert fit.model.names == ("wing", "eggs")
@@ -251,6 +252,7 @@ def test_augment_joins_back_after_loading(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["disk", "tasks"])
+@pytest.mark.slow
 def test_the_columns_of_a_shuffled_dask_frame_stay_together(method):
     table = NUMBERED.assign(n=COUNTS, kind=KIND, key=np.arange(60) % 7)
     lazy = dd.from_pandas(table, npartitions=4).shuffle("key", shuffle_method=method)

@@ -76,6 +76,7 @@ def test_each_replicate_comes_from_its_own_draw(exported):
     )
 
 
+@pytest.mark.slow
 def test_summary_loo_and_compare_work(fit, exported):
     row = az.summary(exported, var_names=["means"], round_to=4).loc["means[1, waiting]"]
     assert row["mean"] == pytest.approx(fit.params["means"][1, 1], abs=0.2 * row["sd"])
@@ -150,6 +151,7 @@ def test_a_point_estimate_is_refused():
 @pytest.mark.parametrize(
     ("method", "options"), [("exact", {}), ("svi", {"max_iter": 5}), ("nuts", {"max_iter": 10})]
 )
+@pytest.mark.slow
 def test_every_posterior_exports(method, options):
     found = few_draws(emzoo.fit(models.PoissonMixture(2), [0, 1, 9, 12, 2], method=method, **options))
     exported = found.to_arviz()

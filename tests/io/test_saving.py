@@ -58,6 +58,7 @@ for path in pathlib.Path().glob("*.fit"):
 """
 
 
+@pytest.mark.slow
 def test_every_zoo_model_predicts_the_same_in_a_new_process(tmp_path):
     cases = {model.name: (emzoo.fit(model, data, starts=2, max_iter=15), data) for model, data in zoo_cases()}
     assert set(cases) == set(models.ZOO)
@@ -75,6 +76,7 @@ def test_every_zoo_model_predicts_the_same_in_a_new_process(tmp_path):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_every_method_keeps_every_field(method, tmp_path):
     options = {"exact": {}, "nuts": {"max_iter": 5, "chains": 1}}.get(method, {"max_iter": 10})
     fit = emzoo.fit(ThreeCoin(), TOSSES, method=method, init={"pi": 0.4, "p": 0.6, "q": 0.7}, **options)

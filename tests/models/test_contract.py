@@ -85,6 +85,7 @@ def test_pyro_finds_the_same_objective_and_no_gradient(name, method):
 
 
 @every_model
+@pytest.mark.slow
 def test_hard_assignments_are_a_fixed_point(name):
     row, data, fit = ROWS[name], data_of(name), fitted(name, "hard-em")
     assert fit.history[-1] == pytest.approx(row.log_joint(fit.params, *data).max(1).sum(), abs=1e-6)
@@ -102,6 +103,7 @@ def test_predictions_follow_bayes_rule(name):
 
 @every_model
 @pytest.mark.parametrize(("ours", "pyros"), [("em", "mle"), ("map-em", "map")])
+@pytest.mark.slow
 def test_gradient_methods_reach_the_same_optimum(name, ours, pyros):
     fit = emzoo.fit(ROWS[name].model, *data_of(name), method=pyros, init=ROWS[name].truth)
     assert fit.converged
@@ -130,6 +132,7 @@ def test_stock_svi_and_nuts_run_the_program(name):
 
 @every_model
 @every_em
+@pytest.mark.slow
 def test_weights_equal_repeated_rows(name, method):
     row, data = ROWS[name], data_of(name)
     counts = np.random.default_rng(1).integers(0, 4, UNITS)
@@ -142,6 +145,7 @@ def test_weights_equal_repeated_rows(name, method):
 
 
 @every_model
+@pytest.mark.slow
 def test_the_truth_is_recovered_from_a_wrong_start(name):
     row = ROWS[name]
 
@@ -163,6 +167,7 @@ def test_a_fits_params_serve_as_init(name):
 
 
 @every_model
+@pytest.mark.slow
 def test_samples_follow_the_fitted_model(name):
     """New rows are data that the model takes, and a fit to them is near the fit that drew them."""
     row, fit, n = ROWS[name], fitted(name, "em"), 4000

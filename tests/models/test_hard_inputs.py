@@ -82,6 +82,7 @@ def test_a_redundant_column_is_named_and_the_remedies_work(extra, named):
 
 
 @on_both_passes
+@pytest.mark.slow
 def test_rounding_does_not_pass_for_clusters():
     x = np.random.default_rng(6).normal(10, 1.2, 400).round()
     best = emzoo.select([GaussianMixture(k) for k in range(1, 7)], x).best
@@ -176,6 +177,7 @@ def test_categories_may_have_any_codes(codes, unseen):
 
 @pytest.mark.parametrize("method", ["em", "map-em", "hard-em"])
 @pytest.mark.parametrize("covariance", ["full", "tied", "diag", "spherical"])
+@pytest.mark.slow
 def test_shifting_rescaling_and_reordering_columns(covariance, method):
     rng = np.random.default_rng([len(covariance), len(method)])
     x = rng.normal(rng.normal(0, 3, (3, 3))[rng.choice(3, 180)])

@@ -7,6 +7,7 @@ import emzoo
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_from_the_stored_parameters(name, both_passes):
     case, fit = CASES[name], emzoo.fit(*model_and_data(name), init=near_optimum(name))
     assert fit.log_likelihood == pytest.approx(case.log_likelihood, abs=1e-4)
@@ -14,6 +15,7 @@ def test_from_the_stored_parameters(name, both_passes):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_from_default_settings(name):
     fit = emzoo.fit(*model_and_data(name))
     assert fit.log_likelihood == pytest.approx(CASES[name].log_likelihood, abs=0.01)

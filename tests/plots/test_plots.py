@@ -98,6 +98,7 @@ def test_the_cases_cover_the_zoo():
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_every_model_draws_with_and_without_its_data(case):
     kind, model, data = CASES[case]
     fit = emzoo.fit(model, data, method="map-em", starts=1, max_iter=5)

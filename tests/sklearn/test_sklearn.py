@@ -123,6 +123,7 @@ DEGENERATE = {
 
 @pytest.mark.parametrize("kind", ["full", "diag"])
 @pytest.mark.parametrize("case", DEGENERATE)
+@pytest.mark.slow
 def test_only_a_reg_covar_of_zero_refuses_degenerate_data(case, kind):
     k, x = DEGENERATE[case]
     for reg_covar in (None, 1e-6):
@@ -155,6 +156,7 @@ BESIDE_THE_BLOBS = {
 
 @pytest.mark.parametrize("kind", ["full", "diag"])
 @pytest.mark.parametrize("case", BESIDE_THE_BLOBS)
+@pytest.mark.slow
 def test_ties_do_not_draw_the_components_from_the_groups(case, kind):
     x = np.c_[BLOBS, BESIDE_THE_BLOBS[case]]
     labels = GaussianMixture(3, covariance_type=kind).fit_predict(x)
@@ -180,6 +182,7 @@ def test_redundant_columns_leave_the_best_optimum():
 
 
 @pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.slow
 def test_digits_cluster_about_as_well_as_in_scikit_learn(kind):
     x, y = (each[-900:] for each in datasets.load_digits(return_X_y=True))
 

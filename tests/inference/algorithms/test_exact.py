@@ -19,12 +19,14 @@ def test_the_evidence_of_the_three_coins():
     assert found.diagnostics["assignments"] == 2**10
 
 
+@pytest.mark.slow
 def test_the_evidence_of_exercise_9_3():
     found = emzoo.fit(BOOK_MODEL, emzoo.datasets.load("exercise-9.3"), method="exact")
     assert found.log_evidence == pytest.approx(-79.72198928, abs=1e-7)
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_the_evidence_and_the_draws_agree_with_brute_force(name):
     case = CASES[name]
     found = emzoo.fit(case.model, case.x[:-1], method="exact", **case.options)

@@ -57,6 +57,7 @@ ATTRIBUTES = {
 @pytest.mark.parametrize("steps", [1, 8])
 @pytest.mark.parametrize("lengths", [[200], [1, 120, 2, 77]], ids=["one", "unequal"])
 @pytest.mark.parametrize("kind", ["full", "diag", "tied", "poisson", "categorical"])
+@pytest.mark.slow
 def test_baum_welch_iterates_equal_hmmlearns(kind, lengths, steps):
     settings = {"n_components": 2, "n_iter": steps, "tol": -np.inf, "init_params": ""}
     if kind in ("poisson", "categorical"):

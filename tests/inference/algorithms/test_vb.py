@@ -26,6 +26,7 @@ def test_the_bound_of_exercise_9_3():
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_the_bound_and_the_draws_agree_with_brute_force(name):
     case = CASES[name]
     # Without acceleration nothing discards a step, so a fall would show.
@@ -121,6 +122,7 @@ OTHERS = {
 
 
 @pytest.mark.parametrize("name", OTHERS)
+@pytest.mark.slow
 def test_the_bound_rises_and_stays_under_the_expected_likelihood(name):
     found = emzoo.fit(*OTHERS[name], method="vb", starts=1, accelerate=False, tol=0, max_iter=25)
     assert found.history[-1] > found.history[0]
@@ -129,6 +131,7 @@ def test_the_bound_rises_and_stays_under_the_expected_likelihood(name):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_a_dirichlet_process_keeps_two_components_on_two_blobs(seed):
     x = emzoo.datasets.load("sheared-blobs").select_dtypes(float)
     found = emzoo.fit(models.DirichletProcessMixture(10), x, method="vb", seed=seed)
@@ -158,6 +161,7 @@ def test_a_parameter_without_a_prior_is_named():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_extrapolation_never_leaves_the_family_of_posteriors(seed):
     blobs = emzoo.datasets.load("sheared-blobs")[["x1", "x2"]]
     fit = emzoo.fit(models.DirichletProcessMixture(10), blobs, method="vb", starts=1, seed=seed)

@@ -45,6 +45,7 @@ def blobs(rows=UNITS):
 
 
 @pytest.mark.parametrize("name", MIXTURES)
+@pytest.mark.slow
 def test_the_search_ends_where_it_does_on_the_whole(name, in_blocks):
     row = ROWS[name]
     data, weights = row.data(UNITS), np.arange(UNITS) % 3
@@ -59,6 +60,7 @@ def test_the_search_ends_where_it_does_on_the_whole(name, in_blocks):
 @pytest.mark.parametrize("room", [True, False], ids=["kept", "read again"])
 @pytest.mark.parametrize("method", ["map-em", "hard-em", "vb"])
 @pytest.mark.parametrize("name", ["gaussian-full", "regression", "dawid-skene", "binomial"])
+@pytest.mark.slow
 def test_each_step_equals_the_wholes(name, method, room, in_blocks):
     row = ROWS[name]
     labels = np.where(np.arange(UNITS) % 7 == 0, np.arange(UNITS) % 2, -1)
@@ -137,6 +139,7 @@ def regression(prior=lambda y: (0.0, 1.0), covariate=lambda y: 1.0, support=lamb
     ],
     ids=["plain", "prior", "length", "lag", "mean", "trend", "closure", "a few rows", "any error", "bound"],
 )
+@pytest.mark.slow
 def test_a_program_that_looks_at_all_its_rows_is_read_whole(program, can_be_cut, in_blocks):
     y = blobs()[:, 0]
     fit, was_cut = in_blocks(program, y, method="map-em", starts=1)
@@ -164,6 +167,7 @@ def test_merged_rows_are_not_named_as_one(in_blocks):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_all_the_rows_order_components_that_have_no_statistics(seed, in_blocks):
     half = np.random.default_rng(0).standard_t(5, (UNITS // 2, 2))
     x = np.concatenate([half + [0.01, -30], half])

@@ -60,6 +60,7 @@ def padded(x, *extra):
     ("program", "data", "extra"),
     [(rows, COUNTS, [30]), (words, STEPS.T, [0, 3]), (chains, STEPS, [2, 5]), (loops, STEPS[:, 2:6], [1, 2])],
 )
+@pytest.mark.slow
 def test_padding_changes_no_result(program, data, extra, method):
     plain, fit = (emzoo.fit(program, x, method=method) for x in (data, padded(data, *extra)))
     assert fit.n_rows == plain.n_rows

@@ -27,6 +27,7 @@ def free_directions(row, name):
 
 
 @pytest.mark.parametrize("name", ROWS)
+@pytest.mark.slow
 def test_errors_invert_the_numerical_hessian(name):
     row, step = ROWS[name], 2e-4
     data = row.data(150, seed=2)
@@ -118,6 +119,7 @@ def test_hard_em_has_none():
         fit.standard_errors()
 
 
+@pytest.mark.slow
 def test_95_percent_intervals_cover_the_truth():
     row, covered = ROWS["gaussian-diag"], []
     for seed in range(60):

@@ -359,6 +359,7 @@ compiled = mixture_kernel.sum_rows, chain_kernel.sum_segments, log_kernel.fill_m
 """
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing():
     exec(RUN_EVERY_KERNEL, {})
     check = "assert not any(kernel.stats.cache_misses for kernel in compiled)"

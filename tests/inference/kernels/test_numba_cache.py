@@ -81,6 +81,7 @@ for model, rows in (GaussianMixture(2), x), (HiddenMarkov(2), x[11_000:14_000]):
 """
 
 
+@pytest.mark.slow
 def test_large_fits_run_with_the_compiler_switched_off():
     subprocess.run(
         [sys.executable, "-c", FIT_LARGE_DATA], check=True, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}

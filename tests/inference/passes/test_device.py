@@ -96,6 +96,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_another_device_gives_the_same_fit(case, monkeypatch):
     model, data, options = CASES[case]
     options = options | {"max_iter": 2, "starts": 1 if "init" in options else 2}

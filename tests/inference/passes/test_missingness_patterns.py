@@ -72,6 +72,7 @@ def assert_same_parameters(found, expected, rtol=1e-8):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_a_step_is_the_textbook_step(seed, monkeypatch):
     x, start = with_missing(seed, columns=2 + seed % 3)
     rng, hard = np.random.default_rng(seed), seed in (3, 6)
@@ -95,6 +96,7 @@ def test_the_rows_never_take_the_reference_pass(monkeypatch):
 
 @pytest.mark.parametrize("method", ["em", "map-em", "vb"])
 @pytest.mark.parametrize("covariance", ["full", "tied"])
+@pytest.mark.slow
 def test_a_searched_fit_equals_that_of_the_reference_pass(method, covariance, monkeypatch):
     x, _ = with_missing(1, rows=400, missing=0.1)
     fit = emzoo.fit(GaussianMixture(2, covariance), x, method=method, starts=6)

@@ -40,6 +40,7 @@ def assert_posterior(draws, mean, spread, tolerance):
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e12])
+@pytest.mark.slow
 def test_a_full_rank_guide_finds_a_normal_posterior_in_any_units(unit):
     found = emzoo.fit(line, X, Y * unit, unit, method="svi", guide="full-rank")
     assert_reaches(found, EVIDENCE - 60 * np.log(unit), 0.05)
@@ -49,18 +50,21 @@ def test_a_full_rank_guide_finds_a_normal_posterior_in_any_units(unit):
     )
 
 
+@pytest.mark.slow
 def test_a_mean_field_guide_finds_its_optimum_when_the_plate_subsamples():
     found = emzoo.fit(line, X, Y, 1.0, 10, method="svi")
     assert_reaches(found, MEAN_FIELD_BOUND, 0.1)
     assert_posterior(found.draws["slopes"], MEAN, np.diag(PRECISION) ** -0.5, 0.15)
 
 
+@pytest.mark.slow
 def test_minibatches_find_the_same_posterior():
     found = emzoo.fit(line, X, Y, method="svi", guide="full-rank", batch_size=15)
     assert_reaches(found, EVIDENCE, 0.15)
     assert_posterior(found.draws["slopes"], MEAN, SPREAD, 0.15)
 
 
+@pytest.mark.slow
 def test_a_guide_of_ones_own_is_trained_in_a_private_store():
     def program(x):
         rate = pyro.sample("rate", dist.Gamma(2.0, 0.5))
@@ -88,6 +92,7 @@ def effects(y):
 EFFECTS_MEAN, EFFECTS_SPREAD = 33 / 5 / (1 / 25 + 7 / 5), (1 / 25 + 7 / 5) ** -0.5
 
 
+@pytest.mark.slow
 def test_svi_takes_a_continuous_latent_for_each_row():
     found = emzoo.fit(effects, COUNTS, method="svi", guide="full-rank")
     assert_reaches(found, stats.multivariate_normal(cov=5 * np.eye(7) + 25).logpdf(COUNTS), 0.2)
@@ -96,6 +101,7 @@ def test_svi_takes_a_continuous_latent_for_each_row():
 
 
 @pytest.mark.parametrize("name", ["full", "weights", "labels", "fixed means", "poisson chain", "sticks"])
+@pytest.mark.slow
 def test_the_elbo_of_a_mixture_lies_between_the_evidence_and_about_the_mean_field_bound(name):
     case = CASES[name]
     found = emzoo.fit(case.model, case.x[:-1], method="svi", starts=8, max_iter=100, **case.options)
@@ -104,6 +110,7 @@ def test_the_elbo_of_a_mixture_lies_between_the_evidence_and_about_the_mean_fiel
     assert not found.converged and "not-converged" in [finding.code for finding in found.findings]
 
 
+@pytest.mark.slow
 def test_a_dirichlet_process_under_svi_keeps_two_components():
     x = emzoo.datasets.load("sheared-blobs").select_dtypes(float)
     found = emzoo.fit(models.DirichletProcessMixture(10), x, method="svi", starts=8, max_iter=100)
@@ -115,6 +122,7 @@ def mean_and_error(draws):
     return draws.mean(), draws.std() / float(az.ess(draws, method="mean")) ** 0.5
 
 
+@pytest.mark.slow
 def test_nuts_predicts_as_exact_does_on_exercise_9_3():
     x = emzoo.datasets.load("exercise-9.3")
     fits = emzoo.fit(BOOK_MODEL, x, method="nuts", max_iter=200), emzoo.fit(BOOK_MODEL, x, method="exact")
@@ -125,6 +133,7 @@ def test_nuts_predicts_as_exact_does_on_exercise_9_3():
     assert_allclose(fits[0].predictive_log_prob([-57.0, 0.0, 30.0]), np.log(densities[0].mean((0, 1))))
 
 
+@pytest.mark.slow
 def test_nuts_mixes_on_faithful():
     found = emzoo.fit(models.GaussianMixture(2), emzoo.datasets.load("faithful"), method="nuts", max_iter=150)
     cells = np.concatenate([x.reshape(2, 150, -1) for x in found.draws.values()], -1)
@@ -134,6 +143,7 @@ def test_nuts_mixes_on_faithful():
     assert (found.draws["means"][..., 0, 0] < found.draws["means"][..., 1, 0]).all()
 
 
+@pytest.mark.slow
 def test_nuts_honours_weights_and_a_fixed_cell():
     options = {"sample_weight": [2, 1, 1, 1, 3], "fixed": {"rates": [np.nan, 30.0]}}
     found = emzoo.fit(
@@ -145,6 +155,7 @@ def test_nuts_honours_weights_and_a_fixed_cell():
         assert mean == pytest.approx(expected, abs=4 * error)
 
 
+@pytest.mark.slow
 def test_nuts_takes_a_continuous_latent_for_each_row():
     found = emzoo.fit(effects, COUNTS, method="nuts", max_iter=50, chains=1)
     mean, error = mean_and_error(found.draws["mean"])

@@ -70,6 +70,7 @@ LAWS = {
 
 @pytest.mark.parametrize("style", ["mixture", "masks"])
 @pytest.mark.parametrize("name", LAWS)
+@pytest.mark.slow
 def test_a_component_has_no_density_outside_its_support(name, style):
     law, peer, truth = LAWS[name]
     y = np.r_[peer(truth).rvs(120, random_state=1), rng(1).normal(-1, 1, 80)]
@@ -205,6 +206,7 @@ Y = rng().normal(np.repeat([0, 5], 30))
 
 @pytest.mark.parametrize("method", ["em", "map-em"])
 @pytest.mark.parametrize("held", [{"scale": 1.5}, {"means": [5.0, 0]}, {"weights": [0.5, 0.5], "scale": 2.0}])
+@pytest.mark.slow
 def test_conditioning_a_parameter_fixes_it(held, method):
     program = pyro.condition(two_normals, {name: torch.tensor(x) for name, x in held.items()})
     fit, right = emzoo.fit(program, Y, method=method), emzoo.fit(two_normals, Y, fixed=held, method=method)
@@ -335,6 +337,7 @@ def test_too_few_rows_are_refused_before_the_program_is_read(model, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_row_that_the_estimates_rule_out_goes_where_it_needs_the_fewest_zeros(seed):
     table = np.repeat([[0, 0, 0, 0, 0], [1, 1, 1, 1, 1]], 20, axis=0)
     fit = emzoo.fit(LatentClass(2), table, seed=seed)

@@ -147,5 +147,6 @@ def compose(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_a_random_program_reaches_the_direct_maximum(seed):
     check_optimum(compose(seed))

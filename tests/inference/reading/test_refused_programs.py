@@ -137,6 +137,7 @@ FOR_NONE = {
 
 
 @pytest.mark.parametrize("name", FOR_SVI)
+@pytest.mark.slow
 def test_the_method_that_a_refusal_offers_finds_the_groups(name):
     program, site = FOR_SVI[name]
     for refuser in (emzoo.fit, emzoo.explain):

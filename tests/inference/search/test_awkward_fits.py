@@ -25,6 +25,7 @@ def laplace(y):
         pyro.sample("y", dist.Laplace(centre, scale), obs=y)
 
 
+@pytest.mark.slow
 def test_forty_clusters_on_a_grid():
     centres = 8.0 * np.array([divmod(k, 8) for k in range(40)])
     x = centres.repeat(50, 0) + np.random.default_rng(0).normal(size=(2000, 2))
@@ -50,6 +51,7 @@ def test_a_column_that_one_group_never_has():
     ],
     ids=["ties", "constant", "collinear", "laplace"],
 )
+@pytest.mark.slow
 def test_a_collapse_that_every_component_shares_is_refused(model, data):
     with pytest.raises(emzoo.DataError):
         emzoo.fit(model, data)

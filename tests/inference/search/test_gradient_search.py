@@ -76,6 +76,7 @@ def test_initial_values_at_which_the_density_overflows():
 
 
 @pytest.mark.parametrize("unit", [1e-5, 1e4])
+@pytest.mark.slow
 def test_means_kept_in_order_by_positive_gaps(unit):
     def ordered(y):
         positive = dist.constraints.positive

@@ -15,6 +15,7 @@ from emzoo.models import DawidSkene, GaussianMixture, RegressionMixture
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_few_labels_among_many_rows_name_the_components(seed, both_passes):
     rows = np.arange(30_000)
     x = np.random.default_rng(seed).normal(size=len(rows)) + 8.0 * (rows % 3)
@@ -27,6 +28,7 @@ def test_a_few_labels_among_many_rows_name_the_components(seed, both_passes):
     assert fit.log_likelihood == pytest.approx(expected, rel=1e-12)
 
 
+@pytest.mark.slow
 def test_a_confusion_that_the_sample_lacks_does_not_stay_at_0():
     random, items, raters = np.random.default_rng(0), 20_000, 300
     item = np.arange(items).repeat(5)
@@ -52,6 +54,7 @@ def any_sample(request, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_logistic_regression_with_a_rare_dummy(seed, any_sample):
     def logistic(x, y):
         slopes = pyro.param("slopes", torch.zeros(2))
@@ -65,6 +68,7 @@ def test_a_logistic_regression_with_a_rare_dummy(seed, any_sample):
     np.testing.assert_allclose((y - expit(x @ fit.params["slopes"])) @ x, 0, atol=1e-3)  # the score
 
 
+@pytest.mark.slow
 def test_only_what_all_the_rows_leave_open_is_called_unidentified(any_sample):
     x, random = with_rare_dummy(0, rows=700_000, ones=3)
     y = x @ [1, 2] + random.normal(size=len(x))
