@@ -78,6 +78,7 @@ def test_several_inputs_and_weights_are_described():
     assert any("weights sum to 9." in text for text in page.texts)
 
 
+@pytest.mark.slow
 def test_a_comparison_page():
     comparison = emzoo.compare(GaussianMixture(1), PEOPLE.dropna(), methods=["em", "vb"])
     page = Page(comparison_page(comparison, notes=["From a file."]))
@@ -85,6 +86,7 @@ def test_a_comparison_page():
     assert {"From a file.", "ELBO", "means[0, <script>]", *comparison.notes} <= set(page.texts)
 
 
+@pytest.mark.slow
 def test_a_selection_page_reports_the_chosen_fit_too():
     selection = emzoo.select([GaussianMixture(1), GaussianMixture(150)], PEOPLE, starts=1)
     page = Page(selection_page(selection))

@@ -35,12 +35,14 @@ def test_the_default_comparison_on_exercise_9_3_agrees(exercise):
     assert "different optima" not in str(exercise)
 
 
+@pytest.mark.slow
 def test_each_methods_objective_is_named(exercise):
     objectives = exercise.table["objective"][["em", "mle", "map-em", "map", "svi"]].tolist()
     assert objectives == ["log likelihood"] * 2 + ["log posterior"] * 2 + ["ELBO"]
     assert all(objective in str(exercise) for objective in objectives)
 
 
+@pytest.mark.slow
 def test_components_are_aligned(exercise):
     assert all(np.diff(fit.params["means"].ravel()) > 0 for fit in exercise.fits.values())
 
@@ -50,6 +52,7 @@ def iris():
     return emzoo.compare(GaussianMixture(3), load("iris").iloc[:, :4], methods=POINT_METHODS)
 
 
+@pytest.mark.slow
 def test_pyro_agrees_with_em_on_iris(iris):
     assert_pairs_agree(iris)
     assert_same_params(iris.fits["mle"].params, iris.fits["em"].params, rtol=1e-3, atol=1e-4)

@@ -50,6 +50,7 @@ def test_it_prints_the_latents_and_every_parameter(capsys):
 
 @pytest.mark.parametrize("method", ["em", "map-em"])
 @pytest.mark.parametrize("covariance", ["full", "tied", "diag", "tied-diag", "spherical", "tied-spherical"])
+@pytest.mark.slow
 def test_every_gaussian_mixture_has_closed_forms(covariance, method):
     read = emzoo.explain(GaussianMixture(2, covariance), X.reshape(-1, 2), method=method, show=False)
     assert read.updates == dict.fromkeys(["weights", "means", "covariances"], "closed-form")

@@ -197,6 +197,7 @@ def test_components_come_in_one_order_for_every_seed_and_method(name):
             assert_same_params(fit.params, first.params, rtol=1e-2, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_fit():
     first, again, other = (
         emzoo.fit(GaussianMixture(3), load("faithful"), starts=4, seed=s) for s in (5, 5, 6)

@@ -20,6 +20,7 @@ POISSONS = [PoissonMixture(k) for k in (1, 2, 3)]
 
 
 @pytest.mark.parametrize("by", ["bic", "aic", "icl"])
+@pytest.mark.slow
 def test_each_criterion_follows_its_formula(by):
     chosen = emzoo.select(POISSONS, COUNTS, by=by, starts=8)
     expected = []
@@ -32,6 +33,7 @@ def test_each_criterion_follows_its_formula(by):
     assert chosen.table["best"].tolist() == [False, True, False]
 
 
+@pytest.mark.slow
 def test_over_components_and_covariance_types():
     candidates = (GaussianMixture(k, kind) for k in (1, 2, 3) for kind in ("full", "tied", "spherical"))
     chosen = emzoo.select(candidates, load("sheared-blobs")[["x1", "x2"]], starts=8)
@@ -52,6 +54,7 @@ def test_leave_one_out_cross_validation_by_hand():
     assert emzoo.select(POISSONS[:1], x, by="cv", folds=8).table["cv"][0] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_cross_validation_finds_two_groups_in_rows_and_in_a_frequency_table():
     values, counts = np.unique(COUNTS, return_counts=True)
     for data, weights in ((COUNTS, None), (values, counts)):
@@ -88,6 +91,7 @@ def test_with_no_candidate_left_the_reason_is_raised():
         (POISSONS, {"stars": 4}, "starts"),
     ],
 )
+@pytest.mark.slow
 def test_bad_requests(candidates, options, cause):
     with pytest.raises(ModelError, match=cause):
         emzoo.select(candidates, COUNTS, **options)
@@ -190,6 +194,7 @@ def test_blank_rows_and_the_order_of_rows_and_columns_change_no_fold_or_replicat
 
 
 @pytest.mark.parametrize("scale", [1, 1e-3, 700])
+@pytest.mark.slow
 def test_cross_validation_holds_out_a_sampled_row_whole_at_any_scale(scale):
     x, weights = COUNTS[:6], np.array([1, 2, 3, 1, 4, 1])
     rates = (weights @ x - weights * x) / (weights.sum() - weights)
@@ -205,6 +210,7 @@ def test_what_needs_whole_rows_refuses_sampling_weights(options):
         emzoo.select(POISSONS[:2], COUNTS, sample_weight=weights, weight_type="sampling", starts=2, **options)
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_data_is_raised_and_not_left_to_one_component():
     x, candidates = load("faithful").astype(float), [GaussianMixture(1), GaussianMixture(2)]
     with pytest.raises(DataError, match="flag"):
@@ -231,6 +237,7 @@ def with_a_mean_and_a_spread(x, *, scale, site="x"):
     with_a_mean(x, scale=scale * spread, site=site)
 
 
+@pytest.mark.slow
 def test_keywords_reach_a_users_programs():
     x, pair = np.random.default_rng(0).normal(1, 2, 40), [with_a_mean, with_a_mean_and_a_spread]
     chosen = emzoo.select(pair, x, scale=2.0)

@@ -43,6 +43,7 @@ def run(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_help_and_the_data_sets_need_no_torch():
     script = """
 import contextlib, sys

@@ -73,6 +73,7 @@ def test_labels_that_look_like_decimals_are_names(run):
 @pytest.mark.parametrize(
     "columns", [["Outcome", "dose", "site"], ["site", "dose", "gain"], ["dose", "gain", "site"]]
 )
+@pytest.mark.slow
 def test_a_regression_finds_its_response_and_takes_text_as_categories(run, columns):
     rng = np.random.default_rng(3)
     dose, site = rng.normal(size=30).round(2), np.arange(30) % 3

@@ -121,6 +121,7 @@ def test_transitions_say_which_way_they_go():
     assert into_one == pytest.approx(fit.params["transitions"][:, 1], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_comparison_sets_every_method_side_by_side(comparison):
     text = comparison.summary()
     assert max(map(width, text.splitlines())) <= 100

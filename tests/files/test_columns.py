@@ -48,6 +48,7 @@ def test_distinct_sorted_measurements_are_kept(name):
 
 
 @pytest.mark.parametrize("name", datasets.names())
+@pytest.mark.slow
 def test_real_tables_lose_no_rows_and_no_measurements(name):
     data = datasets.load(name)
     expected = data.select_dtypes("number").drop(columns="year", errors="ignore")

@@ -58,6 +58,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_forms_of_the_same_table(read, form):
     choice = read(FORMS[form])
     assert choice.used == ["height", "weight"]
@@ -74,6 +75,7 @@ def test_forms_of_the_same_table(read, form):
         ("utf-16", "Größe,体重"),
     ],
 )
+@pytest.mark.slow
 def test_another_encoding_needs_no_option_and_is_named(read, tmp_path, encoding, names):
     text = CLEAN.replace("height,weight", names)
     for choice in (read(text), read(text.encode(encoding), encoding=encoding), read(text.encode(encoding))):
@@ -108,6 +110,7 @@ def test_another_encoding_needs_no_option_and_is_named(read, tmp_path, encoding,
         ("Survey\n182,77.5\n161,58\n170,63.25\n", "--skip-rows 1", {"skip_rows": 1}, VALUES),
     ],
 )
+@pytest.mark.slow
 def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, message, options, values):
     with pytest.raises(DataError, match=message):
         read(content)

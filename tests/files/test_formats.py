@@ -58,6 +58,7 @@ def test_calculated_formulas_are_read(tmp_path, stored, is_put_off):
     ("stored", "is_put_off"), [([0, 0, 0], True), ([None] * 3, False), ([0, 6.5, None], False)]
 )
 @pytest.mark.parametrize("allow_text", [False, True])
+@pytest.mark.slow
 def test_uncalculated_formulas_are_refused_where_they_are_used(tmp_path, stored, is_put_off, allow_text):
     path = with_formulas(tmp_path, stored, is_put_off)
     with pytest.raises(DataError, match="'net', row .*-2.5' is a formula"):
@@ -96,6 +97,7 @@ def test_a_folder_names_its_rows_in_text(tmp_path):
     assert sorted(read_table(tmp_path).text["site"]) == ["007", "7", "a/b"]
 
 
+@pytest.mark.slow
 def test_arrow_types(tmp_path):
     sizes = pd.Categorical(["small", None, "large"], ["small", "medium", "large"], ordered=True)
     columns = {

@@ -45,6 +45,7 @@ MEANS = [CLINIC["pulse"][~IS_MISSING].mean(), CLINIC["age"].mean()]
         (dd.from_pandas(coded(-1), npartitions=3), {"pulse": [-1]}),
     ],
 )
+@pytest.mark.slow
 def test_named_codes_are_missing_cells(data, missing):
     assert_allclose(emzoo.fit(ONE, data, missing=missing).params["means"][0], MEANS, 1e-6)
 

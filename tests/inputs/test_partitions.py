@@ -97,6 +97,7 @@ def test_a_regression_whose_partitions_differ_in_their_covariates(method):
     )
 
 
+@pytest.mark.slow
 def test_a_model_with_no_closed_form_takes_partitions():
     x = np.random.default_rng(3).standard_t(4, (300, 1))
     start = {"weights": 1, "means": 0, "covariances": 1, "degrees_of_freedom": 5}
@@ -105,6 +106,7 @@ def test_a_model_with_no_closed_form_takes_partitions():
     )
 
 
+@pytest.mark.slow
 def test_a_memory_map_is_read_in_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(partitions.mapped, "BLOCK_BYTES", 8_000)
     x = two_blobs(2000).astype(np.float32)
@@ -161,6 +163,7 @@ def test_a_bad_row_is_named_by_its_place_in_the_data(row, value):
         emzoo.fit(PoissonMixture(2), da.from_array(counts, 10_000))
 
 
+@pytest.mark.slow
 def test_weights_that_are_0_on_every_evenly_spaced_row():
     x, weights = two_blobs(20_000), np.arange(20_000) % 2
     fit = emzoo.fit(GaussianMixture(2), da.from_array(x, 5000), sample_weight=weights, init=START, **STEPS)

@@ -283,6 +283,7 @@ def test_an_array_cannot_be_paired_with_a_shuffled_frame():
 @pytest.mark.parametrize(
     "form", [lambda x: x, torch.from_numpy, lambda x: pd.DataFrame(x, copy=False).copy(), lambda x: [x]]
 )
+@pytest.mark.slow
 def test_a_fit_does_not_follow_its_inputs(form, large, monkeypatch):
     monkeypatch.setattr("emzoo.inputs.copying.LARGE", large)
     original = np.array(BIRDS)

@@ -47,6 +47,7 @@ def weighted():
     return emzoo.fit(ONE_RATE, COUNTS, sample_weight=FREQUENCIES, method="vb")
 
 
+@pytest.mark.slow
 def test_dimensions_are_named_and_labelled(exported):
     posterior = exported["posterior"]
     assert posterior["weights"].dims == ("chain", "draw", "component")
@@ -94,6 +95,7 @@ def test_trace_and_predictive_plots_draw_the_export(exported):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_loo_of_a_weighted_table_is_the_exact_one_of_its_repeated_rows(weighted):
     rows = COUNTS.repeat(FREQUENCIES)
     # Given the other rows the rate is gamma, so the row left out is negative binomial.
@@ -174,6 +176,7 @@ ZOO = [
 
 
 @pytest.mark.parametrize(("model", "data", "site", "axes", "units"), ZOO, ids=[case[0].name for case in ZOO])
+@pytest.mark.slow
 def test_zoo_models_export(model, data, site, axes, units):
     found = few_draws(emzoo.fit(model, data, method="vb", starts=1, max_iter=10))
     exported = found.to_arviz()

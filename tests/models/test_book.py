@@ -116,6 +116,7 @@ def test_height_and_weight_reveal_sex():
     ("covariance", "bic", "errors"),
     [("spherical", 8049.67, 0.044), ("diag", 7771.86, 0.011), ("tied", 7347.49, 0.001), ("full", 6850.91, 0)],
 )
+@pytest.mark.slow
 def test_sheared_blobs_reach_the_best_known_bic(covariance, bic, errors):
     table = load("sheared-blobs")
     fit = emzoo.fit(GaussianMixture(2, covariance), table[["x1", "x2"]])

@@ -112,6 +112,7 @@ def test_gradient_methods_reach_the_same_optimum(name, ours, pyros):
 
 
 @every_model
+@pytest.mark.slow
 def test_stock_svi_and_nuts_run_the_program(name):
     row, data = ROWS[name], ROWS[name].data(12)
     start = init_to_value(values=tensors(name, row.wrong))
@@ -159,6 +160,7 @@ def test_the_truth_is_recovered_from_a_wrong_start(name):
 
 
 @every_model
+@pytest.mark.slow
 def test_a_fits_params_serve_as_init(name):
     fit = fitted(name, "em")
     again = emzoo.fit(ROWS[name].model, *data_of(name), method="em", init=fit.params)

@@ -40,6 +40,7 @@ TABLE = rated(skilled([0.9, 0.8, 0.7, 0.85], 3), 40, 3)[0]
 
 
 @pytest.mark.parametrize(("k", "each", "raters"), [(2, 5, 700), (3, 3, 300), (5, 4, 100)])
+@pytest.mark.slow
 def test_a_sparse_crowd_is_as_good_as_its_vote_for_any_seed(k, each, raters):
     table, truth = rated(skilled(np.linspace(0.6, 0.9, raters), k), 300, each)
     first, second = (emzoo.fit(DawidSkene(), table, seed=seed) for seed in (0, 5))
@@ -93,6 +94,7 @@ def test_a_new_rater_is_an_average_one():
         ("ImageID", "annotator name", "class"),
     ],
 )
+@pytest.mark.slow
 def test_roles_are_found_by_name(names):
     named = TABLE.set_axis(names, axis=1).iloc[:, [1, 0, 2]]
     assert DawidSkene().bind(named).names == names
@@ -121,6 +123,7 @@ def test_unnamed_columns_go_by_position():
 
 @pytest.mark.parametrize("raters", [2, 3, 6])
 @pytest.mark.parametrize("form", [lambda x: x, np.asarray, pd.DataFrame.reset_index])
+@pytest.mark.slow
 def test_a_wide_table_is_refused_with_a_remedy_that_works(raters, form):
     table = rated(skilled([0.8] * raters, 4), 50, raters)[0]
     wide = table.pivot(index="item", columns="rater", values="rating").add_prefix("rater ")

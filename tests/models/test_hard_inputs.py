@@ -69,6 +69,7 @@ def test_narrow_types_are_widened():
 @pytest.mark.parametrize(
     ("extra", "named"), [({"batch": 3.0}, ["batch"]), ({"mm": 10 * pair(5)}, ["cm", "mm"])]
 )
+@pytest.mark.slow
 def test_a_redundant_column_is_named_and_the_remedies_work(extra, named):
     table = pd.DataFrame({"cm": pair(5)} | extra)
     with pytest.raises(DataError, match="map-em") as caught:
@@ -132,6 +133,7 @@ def test_a_frequency_table_counts_people_not_patterns():
 
 
 @on_both_passes
+@pytest.mark.slow
 def test_slow_convergence_is_not_taken_for_arrival():
     x = np.random.default_rng(12).normal(np.repeat([0, 2.2], [1700, 300]))
     fit = emzoo.fit(GaussianMixture(2), x)
@@ -140,6 +142,7 @@ def test_slow_convergence_is_not_taken_for_arrival():
 
 
 @on_both_passes
+@pytest.mark.slow
 def test_regimes_that_differ_only_in_volatility():
     x = np.random.default_rng(13).normal(0, np.tile([0.001, 0.003], 3).repeat(80))
     fit = emzoo.fit(HiddenMarkov(2), x)
@@ -165,6 +168,7 @@ def test_a_chain_starts_at_its_first_observation():
         (["no", "yes", "?"], "eh"),
     ],
 )
+@pytest.mark.slow
 def test_categories_may_have_any_codes(codes, unseen):
     rng, probs = np.random.default_rng(15), [[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]]
     answers = [rng.choice(3, size=4, p=probs[z]) for z in rng.integers(0, 2, 300)]
@@ -227,6 +231,7 @@ def test_a_small_cluster_in_large_data_is_not_lost():
 
 
 @pytest.mark.parametrize(("method", "columns"), [("em", 25), ("map-em", 13), ("vb", 13)])
+@pytest.mark.slow
 def test_one_telling_column_among_many(method, columns):
     x, group = np.random.default_rng(0).normal(size=(400, columns)), np.repeat([0, 1], 200)
     x[:, 0] += 8 * group

@@ -136,6 +136,7 @@ def test_varying_trials_give_the_expected_shares():
 
 @pytest.mark.parametrize("model", [GaussianMixture(1), models.StudentMixture(1)], ids=repr)
 @pytest.mark.parametrize("width", [2, 6])
+@pytest.mark.slow
 def test_an_ellipse_holds_95_percent_of_the_rows_that_the_model_draws(model, width):
     random = np.random.default_rng(2)
     x = stats.multivariate_t(np.zeros(width), df=4, seed=2).rvs(300) @ random.normal(size=(width, width)) + 50
@@ -160,6 +161,7 @@ def own_chain(counts):
 
 
 @pytest.mark.parametrize("model", [models.HiddenMarkov(2, "poisson"), own_chain], ids=["zoo", "own"])
+@pytest.mark.slow
 def test_regimes_mark_the_most_probable_path(model):
     counts = [1, 0, 2, 1, 30, 28, 33, 1, 2]
     fit = emzoo.fit(model, counts, init={"rates": [1.0, 30.0]})
@@ -206,6 +208,7 @@ def test_show_hands_the_figure_to_pyplot(faithful):
 
 
 @pytest.mark.parametrize("has_fonts", [True, False])
+@pytest.mark.slow
 def test_names_are_drawn_as_text_or_replaced(monkeypatch, has_fonts):
     if not has_fonts:
         monkeypatch.setattr(canvas, "_installed_fonts", list)
@@ -228,6 +231,7 @@ def test_a_comparison_measures_each_method_from_its_own_end(comparison):
     np.testing.assert_array_equal(by_time.lines[2].get_xdata(), fit.history_seconds)
 
 
+@pytest.mark.slow
 def test_a_comparison_overlays_posteriors_with_the_interval_of_em(comparison):
     figure, em = comparison.plot(), comparison.fits["em"]
     assert {"seconds", "Fitted densities", "em, with its 95% interval", "map-em"} <= set(drawn(figure))
@@ -239,6 +243,7 @@ def test_a_comparison_overlays_posteriors_with_the_interval_of_em(comparison):
     assert x[y.argmax()] == pytest.approx(comparison.fits["vb"].params["means"][1, 0], abs=2)
 
 
+@pytest.mark.slow
 def test_a_selection_has_a_line_for_each_covariance_type():
     candidates = [GaussianMixture(k, kind) for kind in ("full", "diag") for k in (2, 1, 200)]
     selection = emzoo.select(candidates, load("faithful"), starts=1)

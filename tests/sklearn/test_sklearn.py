@@ -38,6 +38,7 @@ def assert_same_fit(ours, theirs):
     assert (ours.n_iter_, ours.converged_) == (theirs.n_iter_, theirs.converged_)
 
 
+@pytest.mark.slow
 def test_it_passes_check_estimator():
     results = check_estimator(GaussianMixture(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 30
@@ -199,6 +200,7 @@ def test_a_lone_yes_no_column_splits_into_its_answers():
     assert_array_equal(GaussianMixture(2).fit_predict(x), x[:, 0])
 
 
+@pytest.mark.slow
 def test_a_stack_of_identical_rows_gets_a_component_if_there_is_one_to_spare():
     x, group = np.r_[BLOBS, np.tile([7.5, 1.0], (40, 1))], np.r_[GROUP, [3] * 40]
     assert adjusted_rand_score(group, GaussianMixture(4).fit_predict(x)) > 0.97

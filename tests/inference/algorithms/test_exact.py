@@ -13,6 +13,7 @@ import emzoo
 from emzoo import models
 
 
+@pytest.mark.slow
 def test_the_evidence_of_the_three_coins():
     found = emzoo.fit(models.ThreeCoin(concentration=1.0), emzoo.datasets.load("three-coin"), method="exact")
     assert found.log_evidence == pytest.approx(-7.49920299, abs=1e-7)

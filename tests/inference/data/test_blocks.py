@@ -91,6 +91,7 @@ def test_nested_latents_are_cut_by_group(in_blocks):
     assert fit.log_likelihood == pytest.approx(np.log(members.prod(1) @ fit.params["kinds"]).sum(), rel=1e-12)
 
 
+@pytest.mark.slow
 def test_a_search_on_some_groups_keeps_a_rare_kind():
     random = np.random.default_rng(0)
     is_rare = np.arange(4000) % 1000 == 999
@@ -147,6 +148,7 @@ def test_a_program_that_looks_at_all_its_rows_is_read_whole(program, can_be_cut,
     assert fit.objective[1] == pytest.approx(emzoo.fit(program, y, method="map-em", starts=1).objective[1])
 
 
+@pytest.mark.slow
 def test_messages_name_the_users_rows(in_blocks):
     counts = np.arange(UNITS) % 5.0
     with pytest.raises(emzoo.DataError, match="^Row 1234 "):
@@ -175,6 +177,7 @@ def test_all_the_rows_order_components_that_have_no_statistics(seed, in_blocks):
     assert was_cut and fit.params["means"][:, 1] == pytest.approx([0, -30], abs=0.2)
 
 
+@pytest.mark.slow
 def test_long_counts_shrink_to_their_distinct_values():
     counts = np.random.default_rng(0).poisson(4, 1_500_000)
     (part,) = prepare(PoissonMixture(2), (counts,))[1].problem(priors=False).compact().data

@@ -137,6 +137,7 @@ def test_an_optimum_that_one_start_reached():
         (LatentClass(2), "carcinoma", slice(None)),
     ],
 )
+@pytest.mark.slow
 def test_an_ordinary_good_fit_raises_nothing(model, name, columns):
     with warnings.catch_warnings():
         warnings.simplefilter("error")

@@ -44,6 +44,7 @@ def cache(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "damage", [lambda _: b"", lambda x: x[: len(x) // 2], lambda _: b"not a pickle", flip_a_bit_of_the_code]
 )
+@pytest.mark.slow
 def test_a_damaged_cache_is_written_again(cache, pattern, damage):
     assert not run(new_kernel())
     (path,) = cache.rglob(pattern)

@@ -278,6 +278,7 @@ def test_structure(name):
 @pytest.mark.parametrize(
     "name", ["parent-and-child", "two-levels", "masked-markov", "ragged-hmm", "long-table"]
 )
+@pytest.mark.slow
 def test_the_search_needs_no_start(name):
     assert CASES[name].fitted(starts=12).log_likelihood > CASES[name].direct[0] - 1e-4
 

@@ -134,6 +134,7 @@ def test_a_formula_cannot_gain_by_leaving_its_range():
 
 
 @pytest.mark.parametrize("growth", [lambda x: x, torch.log], ids=["linear", "logarithmic"])
+@pytest.mark.slow
 def test_an_unbounded_objective_is_refused(growth):
     def program(y):
         pyro.factor("reward", growth(positive("size")))
@@ -286,6 +287,7 @@ def test_a_random_effect_in_a_plate_of_groups():
             emzoo.fit(program, SCORES.reshape(shape))
 
 
+@pytest.mark.slow
 def test_fixed_effects_are_parameters():
     fit = emzoo.fit(
         one_site(lambda group: dist.Laplace(real("b", 12)[group], positive("s"))), SCORES, GROUP, starts=1
@@ -321,6 +323,7 @@ def test_a_mode_inside_a_prior_with_poles():
     assert fit.params["share"] == pytest.approx(4.5 / 7, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_stack_of_identical_rows_is_named_only_where_it_would_be_a_group():
     x = np.r_[rng().normal(np.repeat([0, 9], 150)), np.full(45, 11.5)]
     with pytest.raises(DataError, match=r"45 rows are identical \(they hold 11.5\)"):

@@ -147,6 +147,7 @@ def test_the_method_that_a_refusal_offers_finds_the_groups(name):
     np.testing.assert_allclose(np.sort(fit.params["mu"]), X.reshape(2, 10).mean(1), atol=0.4)
 
 
+@pytest.mark.slow
 def test_nuts_runs_on_a_continuous_latent():
     fit = emzoo.fit(continuous, X[7:13], method="nuts", max_iter=8, chains=1)
     assert fit.draws["effect"].shape == (1, 8, 6)

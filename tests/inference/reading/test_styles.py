@@ -242,6 +242,7 @@ def test_the_search_parts_components_that_only_a_factor_holds():
 @pytest.mark.parametrize(
     "name", ["float32", "obs-mask", "mixture-same-family", "pyro-module", "unsized-plate"]
 )
+@pytest.mark.slow
 def test_pyro_finds_the_same_maximum(name):
     found = CASES[name].fitted(method="mle", init=CASES[name].init)
     assert found.log_likelihood == pytest.approx(CASES[name].direct[0], abs=1e-4)

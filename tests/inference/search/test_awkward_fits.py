@@ -80,6 +80,7 @@ def test_a_gate_on_calendar_years_is_no_saddle():
     assert years.standard_errors()["gate"][1] == pytest.approx(centred.standard_errors()["gate"][1], rel=0.01)
 
 
+@pytest.mark.slow
 def test_variational_regression_on_timestamps():
     x, noise = two_groups(2)[:100].T
     y = np.where(np.arange(100) % 2, 2 * x, -x) + 0.2 * noise

@@ -20,6 +20,7 @@ def gated(x, y):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_components_against_a_reference_logit_are_sorted(seed):
     random = np.random.default_rng(0)
     x = random.normal(size=200)

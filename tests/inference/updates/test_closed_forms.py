@@ -227,6 +227,7 @@ def test_trap(name):
 
 
 @pytest.mark.parametrize("name", ["exposure", "lines", "gamma", "gated", "sort", "mean-feeds-scale"])
+@pytest.mark.slow
 def test_the_search_needs_no_start(name):
     assert CASES[name].fitted(starts=6).log_likelihood > CASES[name].direct[0] - 1e-4
 
