@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..errors import ModelError
+from ..errors import Message, ModelError
 from .algorithms.exact import check_size, sum_over_assignments
 from .algorithms.hard_em import HardEM
 from .algorithms.vb import VariationalBayes, check_conjugate
@@ -49,6 +49,21 @@ def fit_em(task: Task, options: Options, priors: bool, algorithm: type[EM] = EM)
     return point_result(optimiser, outcome.vector, outcome, outcome.run.history(), log_likelihood)
 
 
+def fit_vem(task: Task, options: Options) -> Result:
+    """`vem`: EM with a mean-field E-step. It sets out from the exact optimum, where there is one."""
+    exact = Optimiser(
+        task, task.problem(False, options.seed, whole=True), EM, options.but(max_iter=None, tol=None)
+    )
+    if not exact.init:
+        start = exact.ordering.sorted(exact.run().vector[None])[0]
+        options = options.but(init=exact.space.restore(start))
+    optimiser = Optimiser(task, exact.rows.with_mean_field(), EM, options)
+    outcome = optimiser.run()
+    log_likelihood = float(exact.problem.expect_at(outcome.vector).log_likelihood)
+    result = point_result(optimiser, outcome.vector, None, outcome.run.history(), log_likelihood)
+    return dataclasses.replace(result, elbo=outcome.objective, n_params=exact.n_params)
+
+
 def fit_vb(task: Task, options: Options) -> Result:
     """`vb`: the mean-field posterior, with its mean as the estimate."""
     problem = task.problem(priors=True, seed=options.seed)
@@ -75,6 +90,11 @@ def fit_exact(task: Task, options: Options) -> Result:
     found.check_whole()
     check_size(found.runner.layout.latents)
     problem = task.problem_from(found)
+    if problem.integrals:
+        raise ModelError.of(
+            "Method 'exact' takes only discrete latents that Pyro can enumerate. Use {option:method='vb'} "
+            "or 'nuts'."
+        )
     check_conjugate(problem.structure, "exact")
     optimiser = Optimiser(task, problem, VariationalBayes, options)
     log_evidence, draws, count = sum_over_assignments(problem, DRAWS, options.seed, options.on_step)
@@ -107,6 +127,7 @@ METHODS = {
         False,
         _OURS,
     ),
+    "vem": MethodRow(fit_vem, "emzoo", "ELBO", False, _ITERATIVE | {"accelerate"}),
     "vb": MethodRow(fit_vb, "emzoo", "ELBO", True, _OURS),
     "exact": MethodRow(fit_exact, "emzoo", "log evidence", True, frozenset()),
     "mle": MethodRow(partial(fit_point, priors=False), "Pyro", "log likelihood", False, _ITERATIVE),
@@ -141,8 +162,17 @@ def infer(name: str, task: Task, options: Options) -> Result:
     if refused := options_given(task, options) - method.options:
         option = min(refused)
         able = ", ".join(other for other, each in METHODS.items() if option in each.options)
-        what = "data larger than memory" if option == "partitions" else f"the option {option}"
-        raise ModelError(f"Method '{name}' cannot honour {what}. Leave it out, or use one of: {able}.")
+        what = (
+            "data larger than memory"
+            if option == "partitions"
+            else Message(f"the option {{option:{option}}}")
+        )
+        raise ModelError.of(
+            "Method '{name}' cannot honour {what}. Leave it out, or use one of: {able}.",
+            name=name,
+            what=what,
+            able=able,
+        )
     result = method.fit(task, options)
     objective = result.history.objectives[-1] if result.elbo is None else result.elbo
     if not ALL_BUT_IMPOSSIBLE < objective < ABSURD:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..errors import ModelError
 from .algorithms.pooled import pooled
+from .algorithms.spreads import revived
 from .core import Algorithm, Coordinates
 from .core.tensors import generator
 from .data.sample import subsample
@@ -16,8 +17,8 @@ from .diagnostics.stacks import check_stacks
 from .labelling import no_values
 from .order.components import describe_components
 from .order.ordering import Ordering
+from .order.rotation import Rotations
 from .problem import Problem
-from .reading.effects import check_no_effects
 from .reading.sites import given_values
 from .search.degeneracy import Grade, duplicates
 from .search.iteration import advance
@@ -28,6 +29,7 @@ from .task import Options, Task
 from .updates.covariances import with_ridge
 
 MOST_REFITTING_STEPS = 200
+MOST_SETTLING_ROUNDS = 3
 
 
 class Optimiser:
@@ -47,8 +49,6 @@ class Optimiser:
         self.task, self.rows, self.options = task, rows, options
         self.problem, self.space = rows.compact(), rows.space
         self.algorithm = algorithm(self.problem)
-        if not algorithm.is_bayesian and not rows.structure.runner.layout.local:
-            check_no_effects(rows.structure)
         self.init = given_values(self.space.sites, options.init, "init")
 
     @cached_property
@@ -65,12 +65,16 @@ class Optimiser:
         """The degrees of freedom of the sites that the likelihood depends on."""
         structure = self.rows.structure
         used = [name for name in self.space.sites if name in structure.used]
-        return Coordinates(self.space, structure.typical, used).size
+        return (
+            Coordinates(self.space, structure.typical, used).size - self.problem.planned(Rotations).dimension
+        )
 
     def run(self, allow_duplicates: bool = False) -> Outcome:
         """The optimum, or an error that says why there is none."""
         is_unbounded = not self.rows.has_priors and self.rows.ridge is None
         outcome = self._optimum()
+        if self.problem.integrals:
+            outcome = self._settled(outcome)
         if is_unbounded and not allow_duplicates:
             if outcome.grade == Grade.DUPLICATE and outcome.run.converged.all():
                 raise duplicate_error(self.rows)
@@ -85,6 +89,23 @@ class Optimiser:
         if self.rows.has_priors:
             return self._as_the_prior_prefers(outcome)
         return self._refitted_in_order(outcome)
+
+    def _settled(self, outcome: Outcome) -> Outcome:
+        """Go on from the optimum while finer nodes change the likelihood, or a variance sits on a plateau."""
+        for _ in range(MOST_SETTLING_ROUNDS):
+            vector, is_refined = outcome.vector, self.problem.refine(outcome.vector)
+            if (
+                outcome.run.converged
+                and not self.algorithm.is_bayesian
+                and self.options.accelerate
+                and self.options.limits.tol
+            ):
+                vector = revived(self.problem, vector, self.sample.planned(pooled))
+            if not (outcome.run.converged and (is_refined or not vector.equal(outcome.vector))):
+                break
+            found = self._checked(self._run_from(vector))
+            outcome = dataclasses.replace(outcome, run=found.run, grade=found.grade)
+        return outcome
 
     def with_init(self, vector: Tensor) -> Tensor:
         """The vector with the sites of `init` put in."""

@@ -11,7 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .core import Answer, Entry, Expected, Factor, Latent, Mode, Part, Point, Posterior, Request, Rule, Space
+from .core import (
+    Answer,
+    Entry,
+    Expected,
+    Factor,
+    Integral,
+    Latent,
+    Mode,
+    Part,
+    Point,
+    Posterior,
+    Request,
+    Rule,
+    Space,
+)
 from .core.tensors import FLOAT, map_tensors
 from .kernels.threads import cores_for_kernels
 from .passes import is_worth_compiling, plan_pass
@@ -140,6 +154,14 @@ class Problem:
     def with_parts(self, parts: list[Part]) -> "Problem":
         return Problem(self.structure, parts, self.device, self.compiled, self.ridge, self.first_row)
 
+    def with_mean_field(self) -> "Problem":
+        """With q factorised over the sites and plates of the continuous latents, which gives a bound."""
+        integrals = {id(x): dataclasses.replace(x, is_mean_field=True) for x in self.integrals}
+        factors = [[integrals.get(id(x), x) for x in part.factors] for part in self.parts]
+        return self.with_parts(
+            [dataclasses.replace(x, factors=own) for x, own in zip(self.parts, factors, strict=True)]
+        )
+
     def compact(self) -> "Problem":
         """The same objective with less work. Its rows are no longer the user's."""
         return self.with_parts([compact(part) for part in self.parts])
@@ -180,7 +202,16 @@ class Problem:
 
     @property
     def factors(self) -> list[Factor]:
-        return [factor for part in self.parts for factor in part.factors]
+        return [each for part in self.parts for factor in part.factors for each in factor.factors]
+
+    @property
+    def integrals(self) -> list[Integral]:
+        return [part.integral for part in self.parts if part.integral]
+
+    def refine(self, vector: Tensor) -> bool:
+        """Integrate more finely if the likelihood at this vector has not settled, and say whether it did."""
+        self._last = None if self.integrals else self._last
+        return any([x.refine(self.computed_at(Point(vector[None]))) for x in self.integrals])  # noqa: C419
 
     @property
     def latents(self) -> dict[str, Latent]:

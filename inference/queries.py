@@ -15,6 +15,7 @@ from .data.sample import subsample
 from .diagnostics.information import Information
 from .labelling import choose_latent, make_problem
 from .order.ordering import Ordering
+from .order.rotation import continuous_moments
 from .problem import Problem
 from .task import Task
 
@@ -27,16 +28,17 @@ class Fixed:
 
     @own_autograd()
     def __init__(self, task: Task, params: Mapping[str, object]) -> None:
-        found = dataclasses.replace(task, fixed=params).traced(priors=False)
-        given = [name for name, x in found.fixed.items() if not x.isnan().any()]
-        missing = [name for name in found.values if name not in given]
-        if missing:
+        found = dataclasses.replace(task.given(params), fixed=params).traced(priors=False)
+        structure = found.read()
+        missing = [name for name in found.values if name not in found.fixed or name in structure.active]
+        if missing:  # one that a fit left unestimated is NaN, and no density depends on it
             raise ModelError(
-                f"No value was given for '{missing[0]}'. Give every parameter: {', '.join(found.values)}."
+                f"No value was given for '{missing[0]}'. Give every parameter: {', '.join(found.values)}.",
+                site=missing[0],
             )
-        found.runner.layout.local = []
-        self.problem = make_problem(found.read(), task.weights, task.labels, task.device)
+        self.problem = make_problem(structure, task.weights, task.labels, task.device)
         self.point = Point(self.problem.structure.typical[None])
+        self.problem.refine(self.point.value[0])
 
     def part_of(self, site: str | None) -> tuple[Part, str]:
         """The part and the name of the latent that `site` means."""
@@ -72,6 +74,34 @@ class Fixed:
             return answers.marginals[name][0].T.chunk(len(steps))[steps.index(site)]
         return self._by_row(part, name, answers.marginals[name])
 
+    def is_continuous(self, site: str | None) -> bool:
+        """Whether `site` means a continuous latent. By default it is the discrete one, if there is any."""
+        variables = self.problem.structure.variables
+        return bool(variables) and (site in variables or not self.problem.latents)
+
+    def moments(self, site: str | None) -> tuple[Tensor, Tensor]:
+        """The posterior mean and standard deviation of a continuous latent, in its own shape."""
+        variables = self.problem.structure.variables
+        if site not in variables and (site is not None or len(variables) != 1):
+            names = ", ".join(variables) or "it has none"
+            raise ModelError.of(
+                "Use {option:site=} to name a continuous latent of the model: {names}.", names=names
+            )
+        variable = variables[site or next(iter(variables))]
+        mean, variance = (variable.view(x[0]) for x in continuous_moments(self.problem, self.point))
+        shown = slice(int(variable.lead_in), None)
+        return (
+            (mean[..., shown, :], variance[..., shown, :].sqrt())
+            if variable.lead_in
+            else (mean, variance.sqrt())
+        )
+
+    def predictions(self, site: str | None) -> Tensor:
+        return self.moments(site)[0] if self.is_continuous(site) else self.components(site)
+
+    def spreads(self, site: str | None) -> Tensor:
+        return self.moments(site)[1]
+
     def components(self, site: str | None) -> Tensor:
         """Each row's most probable value; along a chain, the most probable path."""
         return self.probabilities(site, hard=True).argmax(-1)
@@ -98,17 +128,20 @@ class Fixed:
 def _read_at(read: Callable[..., Problem], values: Values) -> tuple[Problem, Tensor]:
     """The problem, read so that its tables hold at the first of the values; and their vectors."""
     problem = read(checkpoints=())
+    typical = problem.space.restore(problem.structure.typical)
+    values = {name: x.where(~x.isnan(), typical[name]) for name, x in values.items() if name in typical}
     vectors = problem.space.store(values)
     first = problem.space.restore(vectors.flatten(0, -2)[0] if vectors.dim() > 1 else vectors)
     if not problem.structure.holds_at(first):
         problem = read(checkpoints=[first])
+    problem.refine(problem.space.store(first))
     return problem, problem.space.store(values)
 
 
 @own_autograd()
 def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
     """[chain, draw, unit], with the latents summed out."""
-    found = dataclasses.replace(task, fixed=None).traced(priors=False)
+    found = dataclasses.replace(task.given(draws), fixed=None).traced(priors=False)
     problem, vectors = _read_at(partial(task.problem_from, found, any_sites=True), draws)
     logs = [problem.answers(point).log_marginal for point in problem.in_batches(vectors.flatten(0, 1))]
     return torch.cat(logs).unflatten(0, vectors.shape[:2])
@@ -117,25 +150,33 @@ def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
 @own_autograd()
 def standard_errors(task: Task, params: Values, priors: bool, derive: Callable[[Values], Values]) -> Values:
     """For the sites and what `derive` makes of them: by the observed information, or the sandwich."""
-    problem, vector = _read_at(partial(task.problem, priors, any_program=True), params)
+    problem, vector = _read_at(partial(task.given(params).problem, priors, any_program=True), params)
     squared = None
     if task.weight_type == "sampling":
         checkpoints = problem.structure.checkpoints
-        squared = task.with_squared_weights().problem(priors, 0, checkpoints, any_program=True).compact()
+        squared = (
+            task.given(params)
+            .with_squared_weights()
+            .problem(priors, 0, checkpoints, any_program=True)
+            .compact()
+        )
     return Information(problem.compact(), vector).standard_errors(derive, squared)
 
 
 @own_autograd()
 def classification_log_likelihood(task: Task, params: Values) -> float:
     """log p(x, z) at the most probable z."""
-    problem, vector = _read_at(partial(task.problem, False, any_program=True), params)
+    problem, vector = _read_at(partial(task.given(params).problem, False, any_program=True), params)
     return float(problem.compact().expect_at(vector, Rule("max")).log_likelihood)
 
 
 @own_autograd()
 def relabelled(task: Task, values: Values, reference: Values) -> Values:
     """A batch of estimates, relabelled alike so that the first matches the reference."""
-    problem, vectors = _read_at(partial(task.problem, False, any_program=True), values)
+    problem, vectors = _read_at(partial(task.given(values).problem, False, any_program=True), values)
     ordering = Ordering(problem, subsample(problem.held.compact(), generator(0)), problem.labels)
-    moved = ordering.matched(vectors, problem.space.store(reference))
-    return values if moved.equal(vectors) else problem.space.restore(moved)
+    moved = ordering.matched(
+        vectors, problem.space.store(reference).where(~problem.space.store(reference).isnan(), vectors[0])
+    )
+    found = values if moved.equal(vectors) else problem.space.restore(moved)
+    return {name: x.where(~values[name].isnan(), torch.nan) for name, x in found.items()}

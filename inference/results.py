@@ -9,7 +9,6 @@ from .diagnostics import findings
 from .examining import from_rows, settle
 from .optimise import Optimiser
 from .order.components import describe_components
-from .reading.effects import random_effects
 from .search.boundary import with_even_zeros
 from .search.degeneracy import Grade
 from .search.judging import Outcome
@@ -46,6 +45,12 @@ def point_result(
         vector = with_even_zeros(optimiser.problem, vector, keeps_exact=bool(optimiser.init))
     result = _result(optimiser, vector, history, log_likelihood)
     result.findings += found
+    space, active = optimiser.space, optimiser.rows.structure.active
+    for name, chart in Coordinates(space, vector, space.sites.keys() - active).charts.items():
+        if chart.size:  # nothing that this method uses depends on it
+            result.params[name] = result.params[name].masked_fill(
+                space.sites[name].view(space.free), math.nan
+            )
     return result
 
 
@@ -59,7 +64,7 @@ def posterior_result(
         mean = space.pin(space.store({name: x.mean((0, 1)) for name, x in values.items()}))
     result = _result(optimiser, mean, history, None)
     result.draws, structure = values, optimiser.rows.structure
-    if latents := {*structure.runner.layout.local, *random_effects(structure)}:
+    if latents := structure.runner.layout.local:
         # At their posterior means the likelihood is a conditional one, which compares with no other.
         others = [name for name in space.sites if name not in latents]
         result.log_likelihood, result.n_params = math.nan, Coordinates(space, structure.typical, others).size

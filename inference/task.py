@@ -1,7 +1,7 @@
 """What a method is asked, and what it answers."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,22 +9,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .core import Labels, Partition, Rows, Values
+from .core import Labels, Partition, Rows, Values, count_rows
 from .core.tensors import map_tensors, own_autograd
-from .data.memory import in_blocks
+from .data import memory
+from .data.condensing import condensed
+from .data.memory import in_blocks, spaced_head
 from .data.opening import stream
 from .data.partitions import SquaredWeights
 from .diagnostics.findings import Finding
 from .labelling import make_problem
 from .problem import CPU, Problem
+from .reading.latent_sites import BY_THE_RULE, Integration
 from .reading.traced import Traced, traced
 from .reading.tracing import Program
 from .search.runs import History, Limits
 
 
 @own_autograd()
-def _count_and_weight(program: Program, fixed: Mapping[str, Any] | None, rows: Partition) -> Tensor:
-    parts = make_problem(traced(program, rows.args, fixed).unread(), rows.weights, rows.labels).data
+def _count_and_weight(
+    program: Program, fixed: Mapping[str, Any] | None, how: Integration, rows: Partition
+) -> Tensor:
+    parts = make_problem(traced(program, rows.args, fixed, how=how).unread(), rows.weights, rows.labels).data
     weights = torch.cat([part.unit_weights for part in parts])
     return torch.stack([weights.count_nonzero(), weights.sum()])
 
@@ -42,13 +47,14 @@ class Task:
     columns: Sequence[str] = ()
     """The names of the observed columns, for messages."""
     partitions: Rows | None = None
+    integration: Integration = BY_THE_RULE
     weight_type: str = "frequency"
     """Or "sampling": the weights then have mean 1, and the standard errors are the sandwich's."""
 
     @own_autograd()
     def weight_scale(self) -> float:
         """The factor that gives the weights a mean of 1, over the units that have a value and a weight."""
-        count = partial(_count_and_weight, self.program, self.fixed)
+        count = partial(_count_and_weight, self.program, self.fixed, self.integration)
         whole = Partition(self.args, self.weights, self.labels)
         counts = list(self.partitions.map(count)) if self.partitions else [count(whole)]
         units, weight = torch.stack(counts).sum(0)
@@ -60,9 +66,13 @@ class Task:
             return dataclasses.replace(self, partitions=SquaredWeights(self.partitions))
         return dataclasses.replace(self, weights=map_tensors(torch.square, self.weights))
 
+    def given(self, parameters: Collection[str]) -> "Task":
+        """The task of a finished fit: any continuous site that is not among its parameters is a latent."""
+        return dataclasses.replace(self, integration=Integration(parameters=frozenset(parameters)))
+
     def traced(self, priors: bool) -> Traced:
         """Run the program and check its data. With `priors`, they will count in the objective."""
-        return traced(self.program, self.args, self.fixed, priors)
+        return traced(self.program, self.args, self.fixed, priors, self.integration)
 
     def problem_from(
         self, found: Traced, checkpoints: Sequence[Values] = (), any_sites: bool = False
@@ -78,27 +88,49 @@ class Task:
         checkpoints: Sequence[Values] = (),
         any_program: bool = False,
         check: Callable[[Traced], None] = lambda _: None,
+        whole: bool = False,
+        subsampled: bool = False,
     ) -> Problem:
         """Over all the rows, in partitions if they are many. `seed` draws the sample that is then held.
 
         Without `any_program`, a subsampled plate or a continuous latent per row is refused. `check` may
         refuse data that are read whole, before they are.
+        With `whole`, data in memory are never cut into blocks.
         """
 
         def traced_on(args: Sequence[Any]) -> Traced:
-            found = traced(self.program, args, self.fixed, priors)
-            if not any_program:
+            found = traced(self.program, args, self.fixed, priors, self.integration)
+            if not (any_program or subsampled):
                 found.check_whole()
             return found
 
         if self.partitions is not None:
             return stream(traced_on(self.args).read(checkpoints), self.partitions, seed)
-        rows = Partition(self.args, self.weights, self.labels)
-        cut = self.device == CPU and in_blocks(traced_on, lambda found: found.read(checkpoints), rows, seed)
-        if cut:
+        rows, is_long = (
+            Partition(self.args, self.weights, self.labels),
+            count_rows(self.args) >= memory.FEWEST_ROWS,
+        )
+        head = spaced_head(traced_on, rows) if is_long else traced_on(self.args)
+        if head and (
+            fewer := condensed(head, rows, partial(self._traced_at, priors), self.weight_type == "sampling")
+        ):
+            (args, weights, labels, _), numbers = fewer
+            problem = make_problem(traced_on(args).read(checkpoints), weights, labels, self.device)
+            problem.data[0].numbers = numbers
+            return problem
+        if (
+            is_long
+            and head
+            and not whole
+            and self.device == CPU
+            and (cut := in_blocks(head, traced_on, lambda found: found.read(checkpoints), rows, seed))
+        ):
             return cut
-        check(found := traced_on(self.args))
+        check(found := head if head and not is_long else traced_on(self.args))
         return self.problem_from(found, checkpoints, any_program)
+
+    def _traced_at(self, priors: bool, args: Sequence[Any], values: Values) -> Traced:
+        return traced(self.program, args, values, priors, Integration(parameters=values))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ..core import ALL_BUT_IMPOSSIBLE, Factor, Part, Rule
 from ..core.tensors import FLOAT, has_nan
 from ..em import EM
 from ..problem import Problem
+from .spreads import off_the_plateaus
 
 MOST_TABLES = 8
 
@@ -27,7 +28,7 @@ def pooled(problem: Problem) -> Tensor:
         before, vector = vector, EM(problem).m_step(expected)[0]
         if turn and torch.allclose(before, vector, rtol=1e-2, atol=0):
             break
-    return vector
+    return off_the_plateaus(problem, vector) if problem.integrals else vector
 
 
 def _within_reach(problem: Problem) -> Tensor:

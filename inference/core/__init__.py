@@ -14,6 +14,7 @@ from .coordinates import Coordinates
 from .expected import Entry, Expected, Rule
 from .factor import Degeneracy, Factor, Yardstick
 from .features import EQUALS, PRESENT, PRODUCT, VALUE, FeatureMap, Features
+from .integral import Conditional, Expectations, Integral, Integrator, sum_by
 from .latents import (
     Index,
     Latent,

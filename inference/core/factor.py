@@ -117,6 +117,16 @@ class Factor:
         return any(argument.needs_rows for argument in self.arguments.values())
 
     @property
+    def splits(self) -> bool:
+        """Whether `take` gives a factor that can be fitted."""
+        return not self.needs_rows
+
+    @property
+    def factors(self) -> list["Factor"]:
+        """Itself, and any within it that have statistics of their own."""
+        return [self]
+
+    @property
     def cost(self) -> int:
         """Roughly how many numbers one row takes under one state."""
         return self.value.shape[1] * self.value.shape[3]

@@ -10,6 +10,7 @@ from torch import Tensor
 from ...distributions import IMPOSSIBLE
 from .expected import Rule
 from .factor import Factor
+from .integral import Integral
 from .latents import Index, Latents, Posterior, Potentials
 from .point import Point
 from .tensors import FLOAT, take_rows
@@ -38,7 +39,12 @@ class Part:
     @property
     def splits(self) -> bool:
         """Whether any set of rows can be taken on its own."""
-        return self.latents.has_independent_rows and not self.needs_rows
+        return self.latents.has_independent_rows and all(factor.splits for factor in self.factors)
+
+    @property
+    def integral(self) -> Integral | None:
+        """The continuous latents, if it has any."""
+        return self.factors[-1] if isinstance(self.factors[-1], Integral) else None
 
     @property
     def states(self) -> int:

@@ -137,7 +137,9 @@ def map_tensors(function: Any, record: Record, *others: Any) -> Record:
         values = [map_tensors(function, *xs) for xs in zip(item, *others, strict=True)]
         item = type(item)(*values) if hasattr(item, "_fields") else type(item)(values)
     elif dataclasses.is_dataclass(item) and not isinstance(item, type):
-        nests = [{f.name: getattr(x, f.name) for f in dataclasses.fields(item)} for x in (item, *others)]
+        nests = [
+            {f.name: getattr(x, f.name) for f in dataclasses.fields(item) if f.init} for x in (item, *others)
+        ]
         item = dataclasses.replace(item, **map_tensors(function, *nests))
     return item
 

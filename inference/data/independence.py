@@ -12,6 +12,7 @@ from ..core.tensors import FLOAT, own_autograd
 from ..labelling import make_problem
 from ..problem import Problem
 from ..reading.checks import bounds
+from ..reading.latent_sites import Integration
 from ..reading.probes import FAILURES
 from ..reading.traced import Reading, traced
 from ..reading.tracing import Program
@@ -63,7 +64,7 @@ def traced_like(problem: Problem, args: Sequence[Any]) -> Problem:
 @own_autograd()
 def has_independent_rows(program: Program, args: Sequence[Any], values: Values | None) -> bool:
     """Whether the arguments' rows are the units, and half of them have the same densities on their own."""
-    found, rows = traced(program, args, values), count_rows(args)
+    found, rows = traced(program, args, values, how=Integration(parameters=values)), count_rows(args)
     problem = make_problem(found.unread() if found.runner.layout.local else found.read())
     is_flat = len(problem.data) == 1 and problem.data[0].latents.has_independent_rows
     half = torch.arange(rows // 2, rows)

@@ -94,7 +94,19 @@ def _bytes_per_row(head: Traced, structure: Structure, is_labelled: bool) -> flo
     return per_row + PER_LABELLED_STATE * part.states * is_labelled + total / count_rows(args)
 
 
+def spaced_head(traced_on: Callable[[Sequence[Any]], Traced], whole: Partition) -> Traced | None:
+    """The program on a few evenly spaced rows, if it runs on them."""
+    widest = max(
+        (x[0].numel() for x in whole.args if isinstance(x, Tensor) and x.dim() and len(x)), default=0
+    )
+    try:
+        return traced_on(_spaced(whole.args, max(HEAD_ROWS, min(8 * widest, 4 * HEAD_ROWS))))
+    except Exception:  # a program may raise anything on rows that it was not written for
+        return None  # if the fault lies in the data, reading the whole will name it
+
+
 def in_blocks(
+    head: Traced,
     traced_on: Callable[[Sequence[Any]], Traced],
     read: Callable[[Traced], Structure],
     whole: Partition,
@@ -102,10 +114,7 @@ def in_blocks(
 ) -> Problem | None:
     """None where the data are better read whole, or cannot be cut without changing the answer."""
     rows = count_rows(whole.args)
-    if rows < FEWEST_ROWS:
-        return None
     try:
-        head = traced_on(_spaced(whole.args, HEAD_ROWS))
         if not _may_be_costly(head, rows) or not _can_be_cut(structure := read(head), whole):
             return None
         per_row = _bytes_per_row(head, structure, whole.labels is not None)
@@ -115,5 +124,5 @@ def in_blocks(
         structure = read(traced_on(_spaced(whole.args, min(size, READING_ROWS))))
         room = SPARE_BYTES + sum(x.nbytes for x in whole.args if isinstance(x, Tensor))
         return stream(structure, Blocks(whole, size), seed, room)
-    except Exception:  # a program may raise anything on rows that it was not written for
-        return None  # if the fault lies in the data, reading the whole will name it
+    except Exception:  # as in `spaced_head`
+        return None

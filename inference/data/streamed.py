@@ -29,7 +29,7 @@ def _expect(point: Point, rule: Rule, problem: Problem) -> tuple[Tensor, dict[st
         expected = problem.expect(point.take(starts), rule)
         found.append((expected.log_likelihood, [entry[1:3] for entry in expected.entries.values()]))
     log_likelihood, sums = map_tensors(lambda *pieces: torch.cat(pieces), *found)
-    stubs = [map_tensors(Tensor.clone, factor.take(slice(0, 1))) for factor in problem.data[0].factors]
+    stubs = [map_tensors(Tensor.clone, factor.take(slice(0, 1))) for factor, *_ in expected.entries.values()]
     return log_likelihood, {_key(x): Entry(x, *own, None) for x, own in zip(stubs, sums, strict=True)}
 
 

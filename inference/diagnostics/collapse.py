@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ...errors import DataError, ModelError
+from ...errors import DataError, Message, ModelError
 from ..core import ALL_BUT_IMPOSSIBLE, Factor, Point
 from ..core.tensors import fingerprints, padded, unbroadcast
 from ..data.embedding import Standardiser
@@ -16,7 +16,7 @@ from ..reading.traced import Traced
 from ..search.degeneracy import ABSURD
 from .naming import Rows, named
 
-PRIOR = "method='map-em', whose prior keeps every variance positive"
+PRIOR = Message("{option:method='map-em'}, whose prior keeps every variance positive")
 
 
 def _table(factor: Factor) -> Tensor:
@@ -56,7 +56,11 @@ def _rows_needed(problem: Problem, factor: Factor) -> int:
 def check_enough_rows(found: Traced) -> None:
     """Refuse too few rows for the covariance matrices. With many columns, even reading would take long."""
     observed = [term for term in found.terms.values() if term.role == "observed"]
-    if len(observed) > 1 or not hasattr(observed[0].base, "scale_tril"):
+    if (
+        len(observed) != 1
+        or not found.runner.layout.outlines[:-1]
+        or not hasattr(observed[0].base, "scale_tril")
+    ):
         return
     (states, positions, rows), root = observed[0].counts, unbroadcast(observed[0].base.scale_tril, 2)
     d, first = root.shape[-1], root.flatten(0, -3)[0] if root.dim() > 2 else root
@@ -65,10 +69,15 @@ def check_enough_rows(found: Traced) -> None:
         if site.side == d and name not in found.fixed and positions * rows <= count * d:
             own = own.reshape(-1, d, d)[0]
             if any(own.allclose(x) for x in (first, first @ first.T, torch.cholesky_inverse(first))):
-                raise DataError(
-                    f"{states} component(s) over {d} column(s) need at least {count * d + states} distinct "
-                    f"rows, but the data have {positions * rows} rows. Use a diagonal covariance, fewer "
-                    f"components or columns, or {PRIOR}."
+                raise DataError.of(
+                    "{states} component(s) over {d} column(s) need at least {needed} distinct rows, but the "
+                    "data have {rows} rows. Use a diagonal covariance, fewer components or columns, or "
+                    "{prior}.",
+                    states=states,
+                    d=d,
+                    needed=count * d + states,
+                    rows=positions * rows,
+                    prior=PRIOR,
                 )
 
 
@@ -80,14 +89,23 @@ def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) ->
     constant = [name for name, column in zip(names, z.T, strict=True) if not column.any()]
     if constant and distinct > 1:
         listed = " and ".join(constant)
-        return f"Column {listed} is constant, so its variance is 0. Drop the column, or use {PRIOR}."
+        return Message(
+            "Column {listed} is constant, so its variance is 0. Drop the column, or use {prior}.",
+            listed=listed,
+            prior=PRIOR,
+        )
     needed = _rows_needed(problem, factor)
     if distinct < needed:
         listed = ", ".join(names if len(names) <= 3 else [*names[:3], "…"])
-        return (
-            f"{k} component(s) over {len(names)} column(s) need at least {needed} distinct rows, but "
-            f"the data have {rows} in {listed}. "
-            f"Use fewer components or columns, or {PRIOR}."
+        return Message(
+            "{k} component(s) over {d} column(s) need at least {needed} distinct rows, but the data "
+            "have {rows} in {listed}. Use fewer components or columns, or {prior}.",
+            k=k,
+            d=len(names),
+            needed=needed,
+            rows=rows,
+            listed=listed,
+            prior=PRIOR,
         )
     complete = x[~x.isnan().any(1)]
     if needed and d == len(names) > 1 and len(complete) > d:
@@ -96,8 +114,10 @@ def _in_the_columns(problem: Problem, factor: Factor, columns: Sequence[str]) ->
         tied = axes[:, values < 1e-11].norm(dim=1) > 1e-4
         if tied.any():
             listed = " and ".join(name for name, is_tied in zip(names, tied, strict=True) if is_tied)
-            return (
-                f"Columns {listed} are collinear, so every covariance is singular. Drop one, or use {PRIOR}."
+            return Message(
+                "Columns {listed} are collinear, so every covariance is singular. Drop one, or use {prior}.",
+                listed=listed,
+                prior=PRIOR,
             )
     return None
 
@@ -119,8 +139,13 @@ def _where(problem: Problem, factor: Factor, vector: Tensor) -> str:
 
     rows = min(held, key=least_spread)
     first = ", ".join(f"{value:g}" for value in _table(factor)[rows[0], :4])
-    listed = named(problem, rows, len(x))
-    return f" onto {listed} ({'the first' if len(rows) > 1 else 'it'} holds {first})"
+    listed = named(problem, rows, len(x)).words
+    return Message(
+        " onto {listed} ({which} holds {first})",
+        listed=listed,
+        which="the first" if len(rows) > 1 else "it",
+        first=first,
+    )
 
 
 def _with_unbounded_prior(problem: Problem) -> str | None:
@@ -134,9 +159,11 @@ def _outside_the_data(problem: Problem, vector: Tensor) -> ModelError | None:
     structure = problem.structure
     for (name, _), x in (problem.computed_at(Point(structure.typical[None])).computed or {}).items():
         if x.isnan().any() and not problem.expect_at(vector).objective.isfinite():
-            return ModelError(
-                f"The density of '{name}' is NaN or infinite at every start. Check its formula for a "
-                "logarithm, root or ratio that leaves its range, and constrain the parameters; or give init."
+            return ModelError.of(
+                "The density of '{site}' is NaN or infinite at every start. Check its formula for a "
+                "logarithm, root or ratio that leaves its range, and constrain the parameters; or give "
+                "{option:init}.",
+                site=name,
             )
     if runaways := [
         n for n in structure.gradient if problem.space.sites[n].view(vector).abs().max() > ABSURD
@@ -151,9 +178,10 @@ def _outside_the_data(problem: Problem, vector: Tensor) -> ModelError | None:
 def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], from_init: bool) -> ValueError:
     """`vector` is the last point at which the best start still had a likelihood."""
     if (name := _with_unbounded_prior(problem)) is not None:
-        return ModelError(
-            f"The prior of '{name}' is unbounded at the edge of its support, so the posterior has no "
-            "mode. Raise its concentration to 1 or more, or use method='vb'."
+        return ModelError.of(
+            "The prior of '{site}' is unbounded at the edge of its support, so the posterior has no "
+            "mode. Raise its concentration to 1 or more, or use {option:method='vb'}.",
+            site=name,
         )
     if error := _outside_the_data(problem, vector):
         return error
@@ -163,29 +191,37 @@ def collapse_error(problem: Problem, vector: Tensor, columns: Sequence[str], fro
             return DataError(cause)
     k, _, rows = _counts(problem)
     if not continuous:
-        return ModelError(
-            "The likelihood is not finite at any start. Check the model's arguments, or give init."
+        return ModelError.of(
+            "The likelihood is not finite at any start. Check the model's arguments, or give {option:init}."
         )
     if k == 1:
-        return DataError(
-            f"The model fits the {rows} exactly, so its variance is 0. Drop a column that the others "
-            f"determine, or use {PRIOR}."
+        return DataError.of(
+            "The model fits the {rows} exactly, so its variance is 0. Drop a column that the others "
+            "determine, or use {prior}.",
+            rows=rows,
+            prior=PRIOR,
         )
     where = _where(problem, continuous[0], vector)
     start = "The fit from init collapses" if from_init else "Every start collapses"
-    return DataError(
-        f"{start}: a component shrinks{where}, where the likelihood has no maximum. There are {k} "
-        f"component(s) for {rows}. Use fewer components, correct any stray "
-        f"value, or use {PRIOR}."
+    return DataError.of(
+        "{start}: a component shrinks{where}, where the likelihood has no maximum. There are {k} "
+        "component(s) for {rows}. Use fewer components, correct any stray value, or use {prior}.",
+        start=start,
+        where=where,
+        k=k,
+        rows=rows,
+        prior=PRIOR,
     )
 
 
 def duplicate_error(problem: Problem) -> DataError:
     """For a search whose best fit has two identical components."""
     k, _, rows = _counts(problem)
-    return DataError(
-        f"Every start collapses or ends with identical components: the {rows} do "
-        f"not support {k} components. Use fewer components, or method='map-em'."
+    return DataError.of(
+        "Every start collapses or ends with identical components: the {rows} do not support {k} "
+        "components. Use fewer components, or {option:method='map-em'}.",
+        rows=rows,
+        k=k,
     )
 
 
@@ -202,8 +238,9 @@ def check_possible(problem: Problem, vector: Tensor, objective: float) -> None:
     rows = Rows(torch.cat(numbers), any(stand_for_more))
     suspects = [] if problem.space.free.all() else ["the values in fixed"]
     suspects += ["the labels"] if problem.labels else []
-    raise DataError(
-        f"The model gives probability 0 to {rows if len(rows.numbers) else 'its own parameters'}. Check "
-        f"{', '.join([*suspects, 'any zeros in init'])}, and that some component can produce each value. If "
-        "a formula underflows, give init."
+    raise DataError.of(
+        "The model gives probability 0 to {what}. Check {suspects}, and that some component can "
+        "produce each value. If a formula underflows, give {option:init}.",
+        what=rows.words if len(rows.numbers) else "its own parameters",
+        suspects=", ".join([*suspects, "any zeros in init"]),
     )

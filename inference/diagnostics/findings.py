@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ...errors import Message
 from ..core import Point
 from ..families.gaussian.factor import gaussians
 from ..order.components import Components
@@ -44,14 +45,18 @@ def unfinished(history: History) -> list[Finding]:
             "you have added a family or an update, check its statistics; otherwise please report this."
         )
         return [Finding("decreased", message)]
-    message = f"The fit stopped at its cap of {steps} iterations. Raise max_iter."
+    message = Message(
+        "The fit stopped at its cap of {steps} iterations. Raise {option:max_iter}.", steps=steps
+    )
     return [] if history.converged else [Finding("not-converged", message)]
 
 
 SADDLE = Finding(
     "saddle",
-    "The fit ended at a saddle point, not a maximum: components that start alike stay alike. "
-    "Start them apart, or leave out init.",
+    Message(
+        "The fit ended at a saddle point, not a maximum: components that start alike stay alike. "
+        "Start them apart, or leave out {option:init}."
+    ),
 )
 
 
@@ -79,7 +84,7 @@ def rare_optimum(outcome: Outcome) -> list[Finding]:
     if outcome.starts < FEWEST_TELLING_STARTS or outcome.support > 1:
         return []
     message = f"Only one of {outcome.starts} starts reached this optimum, so a better one may exist."
-    return [Finding("rare-optimum", f"{message} Raise starts.")]
+    return [Finding("rare-optimum", Message("{message} Raise {option:starts}.", message=message))]
 
 
 def thin_components(
@@ -103,9 +108,15 @@ def thin_components(
         own = problem.answers_at(vector).marginals[name][0, k]
         if own.max() < 0.9 and grade != Grade.THIN:
             continue
-        rows = named(problem, (own >= min(0.5, float(own.max()))).nonzero()[:, 0], len(own))
+        rows = named(problem, (own >= min(0.5, float(own.max()))).nonzero()[:, 0], len(own)).words
         advice = "It may be an accident of the data: check them, or use fewer components."
-        message = f"Component {k} has a count of only {counts[k]:.1f}, from {rows}. {advice}"
+        message = Message(
+            "Component {k} has a count of only {count:.1f}, from {rows}. {remedy}",
+            k=k,
+            count=float(counts[k]),
+            rows=rows,
+            remedy=advice,
+        )
         found.append(Finding("thin-component", message))
     return found
 
@@ -114,7 +125,10 @@ def empty_components(components: dict[str, Components]) -> list[Finding]:
     """Not a weight that fades toward 0, but a component that no row reaches at all."""
     advice = "so the data say nothing of its parameters. Use fewer components, or another start."
     return [
-        Finding("not-identifiable", f"No row falls in component {k} of '{name}', {advice}")
+        Finding(
+            "not-identifiable",
+            Message("No row falls in component {k} of '{site}', {remedy}", k=k, site=name, remedy=advice),
+        )
         for name, each in components.items()
         for k in (each.counts == 0).nonzero()[:, 0].tolist()
     ]
@@ -141,5 +155,5 @@ def stray_rows(problem: Problem, vector: Tensor) -> list[Finding]:
             is_stray = (ratios * weights[rows] > 0.9 * counts) & (counts >= FEWEST_AROUND_A_STRAY)
             found += named(problem, rows[is_stray], x.shape[1]).numbers.tolist()
     advice = "Check it: if it is a code for a missing value, write NaN."
-    message = "A component owes its spread almost wholly to row {}. " + advice
-    return [Finding("thin-component", message.format(row)) for row in found]
+    message = "A component owes its spread almost wholly to row {row}. " + advice
+    return [Finding("thin-component", Message(message, row=row)) for row in found]

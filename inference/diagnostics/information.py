@@ -11,6 +11,7 @@ from ...errors import ModelError
 from ..core import Coordinates, Values
 from ..core.tensors import FLOAT, outer
 from ..em import EM
+from ..order.rotation import Rotations
 from ..passes.reference import blocks
 from ..problem import Problem
 from ..search.boundary import at_boundary, lift
@@ -78,7 +79,8 @@ class Information:
 
     def __init__(self, problem: Problem, vector: Tensor) -> None:
         vector = _off_the_boundary(problem, vector)
-        self.space, self.vector = problem.space, vector
+        self.space, self.vector, self.rotations = problem.space, vector, problem.planned(Rotations)
+        self.has_latents = bool(problem.integrals)
         self.coordinates = coordinates = Coordinates(problem.space, vector, problem.structure.active)
         if coordinates.size > MOST_COORDINATES:
             raise ModelError.of(
@@ -91,11 +93,16 @@ class Information:
         self.kept = torch.zeros(0, dtype=torch.bool)
         if coordinates.size:
             curvature, expected = Curvature(problem, coordinates, vector), problem.expect_at(vector)
-            complete, observed, self.frame = curvature(expected), curvature(None), curvature.frame
+            complete, self.frame = curvature(expected), curvature.frame
             least = EMPTY * problem.unit_weight * (~coordinates.has_units).to(FLOAT)
-            self.kept = complete.diagonal().abs() > least
-            if problem.structure.gradient:
-                self.kept &= ~curvature.kinks(expected, complete)
+            is_smooth = ~curvature.kinks(expected, complete) if problem.structure.gradient else True
+            if self.has_latents:
+                # Beside a variance near 0, complete data hold any multiple of the information that data do.
+                # So each coordinate is judged by what it would hold with the others known.
+                least, curvature.steps = least.maximum(FLAT**2 * complete.diagonal().abs()), None
+            observed = curvature(None)
+            complete = torch.diag(observed.diagonal().abs()) if self.has_latents else complete
+            self.kept = (complete.diagonal().abs() > least) & is_smooth
         self.shares, self.directions = _shares(*(x[self.kept][:, self.kept] for x in (complete, observed)))
 
     @property
@@ -118,7 +125,18 @@ class Information:
     @cached_property
     def _loadings(self) -> Tensor:
         """How far each cell moves along each direction."""
-        return self._jacobian[:, self.kept] @ self.directions
+        if not self.rotations.dimension:
+            return self._jacobian[:, self.kept] @ self.directions
+        # Along the convention, under which a rotation moves nothing.
+        steps, u = (
+            SCORE_STEP * (self.frame[:, self.kept] @ self.directions).T,
+            self.coordinates.locate(self.vector[None]),
+        )
+        turned = self.rotations.conventional(self.coordinates.vector(torch.cat([u, u + steps, u - steps])))
+        above, below = self.space.flatten(
+            self.space.restore(self.rotations.aligned_alike(turned, self.vector))
+        )[1:].chunk(2)
+        return (above - below).T / (2 * SCORE_STEP)
 
     def _is_open(self) -> Tensor:
         """The cells that move along a direction which the data leave open."""
@@ -136,14 +154,22 @@ class Information:
 
     def unidentified(self) -> list[str]:
         """The sites with a cell that could change without changing the likelihood. A boundary is not that."""
-        if self.kept.all() and (self.shares >= UNIDENTIFIED).all():
+        if self.kept.all() and (self.shares < UNIDENTIFIED).sum() <= self.rotations.dimension:
             return []
         kinds, x = self.space.is_a, self.vector
         has_no_edge = kinds["location"] | kinds["covariance"]
         is_inside = (x.minimum(1 - x) > INSIDE).where(self.space.is_probability, has_no_edge)
         uninformed = self._is_uninformed()
         cells = (self._is_open() & ~uninformed) | (uninformed & is_inside)
-        return [name for name, site in self.space.sites.items() if cells[site.cells].any()]
+        pieces = zip(
+            self.coordinates.charts,
+            (self.kept | self.coordinates.has_units).split(self.coordinates.sizes),
+            strict=True,
+        )
+        at_zero = {name for name, kept in pieces if self.has_latents and not kept.all()}
+        return [
+            name for name, site in self.space.sites.items() if cells[site.cells].any() and name not in at_zero
+        ]
 
     def _sandwich(self, squared: Problem, sound: Tensor) -> Tensor:
         """A root of H⁻¹ (Σ w² s sᵀ) H⁻¹ along the `sound` directions, where s is a unit's score."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ...errors import Message
 from ..problem import Problem
 
 MOST_LISTED_ROWS = 8
@@ -16,13 +17,17 @@ class Rows(NamedTuple):
     numbers: Tensor
     stand_for_more: bool
 
-    def __str__(self) -> str:
-        shown = ", ".join(map(str, self.numbers[:MOST_LISTED_ROWS].tolist()))
-        words = f"row {shown}" if len(self.numbers) == 1 else f"rows {shown}"
+    @property
+    def words(self) -> Message:
+        """Each number is a field of its own, so that a front can renumber it."""
+        count = len(self.numbers)
+        shown = {f"r{i}": Message("{row}", row=int(x)) for i, x in enumerate(self.numbers[:MOST_LISTED_ROWS])}
+        template = ("row " if count == 1 else "rows ") + ", ".join(f"{{{name}}}" for name in shown)
         if self.stand_for_more:
-            return f"{words} and others like {'it' if len(self.numbers) == 1 else 'them'}"
-        unlisted = len(self.numbers) - MOST_LISTED_ROWS
-        return f"{words} and {unlisted} more" if unlisted > 0 else words
+            template += f" and others like {'it' if count == 1 else 'them'}"
+        elif count > len(shown):
+            template += f" and {count - len(shown)} more"
+        return Message(template, **shown)
 
 
 def named(problem: Problem, rows: Tensor, among: int) -> Rows:

@@ -26,6 +26,8 @@ from ..core import (
 class Mixture(Latents):
     """Every row is a unit, and all of its latents together are one state."""
 
+    sizes: Tensor | None = None  # how many observations each unit counts for, if not 1
+
     algorithm = "row by row"
     has_independent_rows = True
 
@@ -61,6 +63,9 @@ class Mixture(Latents):
     def free_energy(self, logs: list[Tensor], q: Tensor, weights: Tensor | None) -> Tensor:
         q = check_probabilities(q, (self.units, *self._sizes), "the joint latent")
         return ((q * sum(logs[1:], logs[0]) + entr(q)) * (1 if weights is None else weights)).sum()
+
+    def unit_sizes(self, has_value: dict[int, Tensor]) -> Tensor | int:
+        return 1 if self.sizes is None else self.sizes
 
     def take(self, units: Index) -> tuple[Latents, Index]:
         count = len(range(self.units)[units]) if isinstance(units, slice) else len(units)

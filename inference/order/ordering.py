@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..problem import Problem
 from .components import Components, describe_components
+from .rotation import Rotations
 from .symmetry import Symmetry, align, favoured_order, find_symmetries, prefers_an_order, relabel
 
 
@@ -14,6 +15,7 @@ class Ordering:
     def __init__(self, problem: Problem, sample: Problem, labels: dict[str, Tensor]) -> None:
         self.problem, self.sample, self.labels = problem, sample, labels
         self._symmetries: list[Symmetry] | None = None
+        self.rotations = problem.planned(Rotations)
 
     def symmetries(self, vector: Tensor) -> list[Symmetry]:
         """They belong to the model, so they are looked for once, near the first vector given."""
@@ -37,6 +39,7 @@ class Ordering:
 
         The `components` of the first vector save a pass, and are relabelled in place.
         """
+        vectors = self.rotations.conventional(vectors, vectors[0])
         for symmetry in self.symmetries(vectors[0]):
             components = components or describe_components(self.problem, vectors[0])
             order = symmetry.sorting(components[symmetry.latent].means)
@@ -52,13 +55,13 @@ class Ordering:
         """Relabel each draw on its own, so that a label means in all of them what it does in `anchor`."""
         for symmetry in self._shared_by_the_prior(anchor):
             draws = align(self.sample, symmetry, draws, anchor)
-        return draws
+        return self.rotations.aligned(draws, anchor)
 
     def matched(self, vectors: Tensor, reference: Tensor) -> Tensor:
         """Relabel all the vectors alike, so that the first agrees with `reference`."""
         for symmetry in self._shared_by_the_prior(vectors[0]):
             vectors = relabel(self.sample, symmetry, vectors, reference)
-        return vectors
+        return self.rotations.aligned_alike(vectors, reference)
 
     def sorted_like(self, leader: Tensor, vectors: Tensor) -> Tensor:
         """Relabel the vectors in the way that would sort `leader`."""

@@ -170,7 +170,11 @@ def log_prior(problem: Problem, vector: Tensor) -> float:
     inside = lift(space, vector, space.is_probability, 1e-6)
     sites = run(runner.program, runner.args, space.restore(inside), None).having("parameter")
     with precise():
-        logs = [log_density(site.distribution, site.value) for site in sites if not site.is_hidden]
+        logs = [
+            log_density(site.distribution, site.value)
+            for site in sites
+            if not site.is_hidden and site.name in space.sites
+        ]
         return sum(float(x.clamp(min=-1e6).sum()) for x in logs)
 
 

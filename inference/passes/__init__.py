@@ -5,6 +5,7 @@ import os
 from torch import Tensor
 
 from ..core import Part
+from .integral import IntegralPass
 from .linear import LinearPass
 from .patterns import PatternPass
 from .reference import ReferencePass
@@ -23,6 +24,8 @@ def is_worth_compiling(part: Part, rows: int) -> bool:
 
 def plan_pass(part: Part, pseudo_statistics: Tensor | None) -> ReferencePass:
     """The quickest pass that serves the part."""
+    if part.integral:
+        return IntegralPass(part)
     varying = [i for i, factor in enumerate(part.factors) if factor.row_tensors()]
     if part.needs_rows or not varying or part.latents.kernel(varying) is None:
         return ReferencePass(part)

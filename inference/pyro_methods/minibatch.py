@@ -17,7 +17,12 @@ def minibatches(problem: Problem, size: int) -> Callable[[Tensor], Tensor]:
     """As `log_joint`, on a new draw of `size` rows at every call."""
     part, runner = problem.data[0], problem.structure.runner
     units, size = part.latents.units, min(size, part.latents.units)
-    is_flat = part.rows == units and part.latents.has_independent_rows and not runner.layout.local
+    is_flat = (
+        part.rows == units
+        and part.latents.has_independent_rows
+        and not runner.layout.local
+        and not part.integral
+    )
     if not (smaller := is_flat and rerun_on(problem, torch.arange(units)[-size:])):
         raise ModelError.of(
             "Minibatches need independent rows with no continuous latent each. Leave out {option:batch_size}."

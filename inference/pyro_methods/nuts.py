@@ -9,7 +9,7 @@ from pyro.infer import MCMC, NUTS
 from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 from torch import Tensor
 
-from ...errors import ModelError
+from ...errors import Message, ModelError
 from ..core.tensors import FLOAT
 from ..diagnostics.findings import Finding
 from ..results import posterior_result
@@ -97,5 +97,8 @@ def fit_nuts(task: Task, options: Options) -> Result:
     result.diagnostics = {"r_hat": r_hat, "ess": ess, "divergences": divergences}
     if not converged:
         message = f"The chains have not mixed: R-hat is {r_hat:.3f}, with {divergences} divergences."
-        result.findings[0] = Finding("not-converged", f"{message} Raise max_iter, or use stronger priors.")
+        result.findings[0] = Finding(
+            "not-converged",
+            Message("{message} Raise {option:max_iter}, or use stronger priors.", message=message),
+        )
     return result

@@ -8,7 +8,6 @@ from ..algorithms.vb import VariationalBayes, not_conjugate
 from ..diagnostics.collapse import check_enough_rows
 from ..em import EM
 from ..optimise import Optimiser
-from ..reading.effects import random_effects
 from ..search.iteration import advance
 from ..search.judging import SAME_OPTIMUM, Outcome
 from ..search.runs import Limits, Runs
@@ -44,21 +43,14 @@ def _early_point(optimiser: Optimiser, outcome: Outcome) -> tuple[Tensor, int]:
 
 def early_start(task: Task, options: Options, priors: bool, bayesian: bool = False) -> Start:
     """A Bayesian method starts from `vb` where it can, since a posterior need not have a mode."""
-    found = task.traced(priors)
-    if not priors and not task.partitions:
-        check_enough_rows(found)
-    problem = (
-        task.problem(priors, options.seed)
-        if task.partitions
-        else task.problem_from(found, any_sites=bayesian)
+    check = (lambda _: None) if priors else check_enough_rows
+    problem = task.problem(
+        priors, options.seed, any_program=bayesian, check=check, whole=True, subsampled=True
     )
     uses_vb = bayesian and not_conjugate(problem.structure) is None
-    if bayesian and not uses_vb and not task.partitions and (effects := random_effects(problem.structure)):
-        found.runner.layout.local += effects  # no mode to start from: the spread would shrink to 0
-        problem = task.problem_from(found, any_sites=True)
     searching = Options(options.init, options.starts, seed=options.seed, on_step=options.on_step)
     optimiser = Optimiser(task, problem, VariationalBayes if uses_vb else EM, searching)
-    if found.runner.layout.local:
+    if problem.structure.runner.layout.local:
         return Start(optimiser, optimiser.with_init(problem.structure.typical))
     if optimiser.init:
         return Start(optimiser, optimiser.given_start())

@@ -14,7 +14,11 @@ from ...errors import ModelError
 from ..algorithms.vb import VariationalBayes, not_conjugate
 from ..core import Values
 from ..core.tensors import FLOAT
+from ..em import EM
+from ..optimise import Optimiser
 from ..problem import Problem
+from ..reading.conditional.integrated import Integrated
+from ..reading.latent_sites import Integration
 from ..reading.tracing import PriorsOnly
 from ..results import DRAWS, affordable_draws, posterior_result
 from ..search.runs import History
@@ -136,7 +140,7 @@ def _with_own_guide(task: Task, start: Start, options: Options) -> Approximation
     assert callable(guide)
 
     def values_given(trace: Any) -> Values:
-        with pyro.poutine.replay(trace=trace), PriorsOnly(fixed) as priors:
+        with pyro.poutine.replay(trace=trace), PriorsOnly(fixed, space.sites) as priors:
             runner.program(*runner.args)
         missing = [n for n in problem.structure.active if space.sites[n].has_prior and n not in trace.nodes]
         if missing:
@@ -144,7 +148,7 @@ def _with_own_guide(task: Task, start: Start, options: Options) -> Approximation
         return {name: priors.values[name].to(FLOAT) for name in space.sites}
 
     def model(*args: Any) -> None:
-        with PriorsOnly(fixed) as priors:
+        with PriorsOnly(fixed, space.sites) as priors:
             runner.program(*args)
         pyro.factor("log marginal", log_joint(likelihood, space.store(priors.values)[None])[0])
 
@@ -168,6 +172,37 @@ def _elbo(problem: Problem, found: Approximation) -> tuple[float, float]:
 
 def fit_svi(task: Task, options: Options) -> Result:
     """`svi`: aligned draws from the fitted guide, and an ELBO that compares with `vb`'s."""
+    if callable(options.guide) and (latents := _sampled_latents(task, options.guide)):
+        return _with_latents_in_the_guide(task, options, latents)
+    return _fit(task, options)
+
+
+def _sampled_latents(task: Task, guide: Callable[..., Any]) -> set[str]:
+    """The latents that could be integrated out, if the guide samples any."""
+    found = task.traced(priors=True)
+    latents = (
+        {name for x in found.runs.variables.values() if not x.lead_in for name in x.shapes}
+        if isinstance(found, Integrated)
+        else set()
+    )
+    with private_pyro(0):
+        return (
+            latents
+            if latents and latents & pyro.poutine.trace(guide).get_trace(*found.runner.args).nodes.keys()
+            else set()
+        )
+
+
+def _with_latents_in_the_guide(task: Task, options: Options, latents: set[str]) -> Result:
+    """The guide's own ELBO and draws, with the likelihood and the count of the parameters alone."""
+    sampled = _fit(dataclasses.replace(task, integration=Integration(latents, are_sampled=True)), options)
+    optimiser = Optimiser(task, task.problem(priors=True, whole=True, subsampled=True), EM, Options())
+    assert sampled.draws is not None
+    result = posterior_result(optimiser, optimiser.space.store(sampled.draws), sampled.history)
+    return dataclasses.replace(result, elbo=sampled.elbo, elbo_error=sampled.elbo_error)
+
+
+def _fit(task: Task, options: Options) -> Result:
     start = early_start(task, options, priors=True, bayesian=True)
     optimiser, is_own = start.optimiser, callable(options.guide)
     approximate = _with_own_guide if is_own else _with_autoguide

@@ -42,6 +42,7 @@ def _is_plain(problem: Problem) -> bool:
     observed = [factor for part in problem.data for factor in part.factors if factor.is_observed]
     return (
         len(observed) == 1
+        and not problem.integrals
         and len(problem.latents) <= 1
         and all(p.latents.has_independent_rows and p.weights is None and not p.labels for p in problem.parts)
         and not any(isinstance(x, Tensor) and has_nan(x) for x in problem.structure.runner.args)

@@ -21,14 +21,14 @@ def is_diagonal(arguments: Arguments) -> bool:
     return bool((covariance == torch.diag_embed(covariance.diagonal(0, -2, -1))).all())
 
 
-def _cells_to_positions(x: Tensor, positions: int) -> Tensor:
+def cells_to_positions(x: Tensor, positions: int) -> Tensor:
     return x.expand(-1, positions, -1, -1).movedim(3, 2).flatten(1, 2)[..., None]
 
 
 def split_diagonal(arguments: Arguments, positions: int) -> Arguments:
     """A normal vector with a diagonal covariance, as so many independent normals."""
     arguments = {**arguments, "covariance": arguments["covariance"].diagonal(0, -2, -1)}
-    arguments = {name: _cells_to_positions(x, positions) for name, x in arguments.items()}
+    arguments = {name: cells_to_positions(x, positions) for name, x in arguments.items()}
     return {**arguments, "covariance": arguments["covariance"][..., None]}
 
 
@@ -53,7 +53,7 @@ def build(name: str, term: Term, matches: dict[str, Match], size: int, diagonal:
     """The factor of a term, with one entry in each argument's tables for each context."""
     assert term.family is not None
     (value, log_base), found = term.cells(), {key: match.argument for key, match in matches.items()}
-    value = _cells_to_positions(value, value.shape[1]) if diagonal else value
+    value = cells_to_positions(value, value.shape[1]) if diagonal else value
     states, positions = term.counts[0], value.shape[1]
     # Where no argument differs between positions, they need not be told apart.
     tells_positions = any(x.shape[1] > 1 and x.shape[2] == 1 for x in tensors_in(found))

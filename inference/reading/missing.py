@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ...errors import DataError
+from ...errors import DataError, Message
 from ..core.tensors import has_nan
 from .probes import FAILURES, Runner, mild_probes
 from .sites import find_sites, pin
@@ -73,10 +73,12 @@ class _Guessing:
 
 def _refusal(what: str, missing: Sequence[str]) -> DataError:
     source = " or ".join(f"'{name}'" for name in missing[:3]) or "a covariate"
-    return DataError(
-        f"{what} depends on a missing cell (NaN) of {source}, which the program compares or casts as if it "
+    return DataError.of(
+        "{what} depends on a missing cell (NaN) of {source}, which the program compares or casts as if it "
         "had a value. Fill it in, or drop the row. To sum over a missing category, give its site obs_mask= "
-        "and use the value that pyro.sample returns."
+        "and use the value that pyro.sample returns.",
+        what=what,
+        source=source,
     )
 
 
@@ -109,5 +111,10 @@ def check_missing_cells(runner: Runner, trace: Trace) -> None:
         if len(rows):
             missing = [x.name for x in trace.having("observed") if has_nan(x.value) and x.name != name]
             raise _refusal(
-                f"The density of '{name}' in row {max(0, int(rows[0]) - term.axes.lead_in)}", missing
+                Message(
+                    "The density of '{site}' in row {row}",
+                    site=name,
+                    row=max(0, int(rows[0]) - term.axes.lead_in),
+                ),
+                missing,
             )

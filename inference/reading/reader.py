@@ -5,7 +5,7 @@ left to the program itself, and every parameter that feeds it takes the numerica
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
@@ -39,8 +39,15 @@ class Reader:
         self.used: set[str] = set()  # the sites that the likelihood depends on
         self.priors: ConjugatePriors | None = None
 
-    def read(self, checkpoints: Sequence[Values] = (), links: dict[str, list[Link]] | None = None) -> None:
-        """`checkpoints` are further points to test at. `links` narrows the links that each site may have."""
+    def read(
+        self,
+        checkpoints: Sequence[Values] = (),
+        links: dict[str, list[Link]] | None = None,
+        numerical: Mapping[str, str] = {},
+    ) -> None:
+        """`checkpoints` are further points to test at. `links` narrows the links that each site may have.
+        `numerical` are sites that feed terms which are not read here, each with the reason.
+        """
         allowed = links or {name: self._allowed_links(site) for name, site in self.space.sites.items()}
         points = [probe.values for probe in self.probes[:2]]
         recognisers = [each(self.space, points, allowed) for each in RECOGNISERS]
@@ -55,9 +62,10 @@ class Reader:
             self._guess_again(refuted, guesses)
             refuted = self._test(list(refuted), checkpoints)
         self._settle()
+        self.gradient, self.used = {**numerical, **self.gradient}, self.used | set(numerical)
         # Softmax forgets a constant, which is safe only if nothing else reads the logits.
         if shared := [name for name in self.gradient if self.space.sites[name].link.name == "softmax"]:
-            self.read(checkpoints, allowed | {name: [] for name in shared})
+            self.read(checkpoints, allowed | {name: [] for name in shared}, numerical)
 
     def _allowed_links(self, site: Site) -> list[Link]:
         if site.name not in self.free:

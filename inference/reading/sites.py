@@ -57,7 +57,8 @@ def given_values(sites: dict[str, Site], given: Mapping[str, Any] | None, option
             raise ModelError(
                 f"{option}['{name}'] must be numbers of shape {tuple(site.shape)}: {error}", site=name
             ) from None
-        values[name] = _inside(site, value, option)
+        if option == "fixed" or not value.isnan().all():  # as a fit reports a site that it did not estimate
+            values[name] = _inside(site, value, option)
     return values
 
 

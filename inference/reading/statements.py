@@ -56,6 +56,8 @@ class Trace:
     subsampled: list[str]
     has_missing: bool = False
     """Whether the program was handed NaN for what an `obs_mask` hides."""
+    is_by_row: bool = False
+    """Whether it indexes a discrete latent, as in `z[group]`, which Pyro cannot enumerate."""
 
     @property
     def depth(self) -> int:

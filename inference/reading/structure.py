@@ -7,8 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..core import Part, Point, Site, Space, Values
+from ..core import Factor, Part, Point, Site, Space, Values
 from ..core.tensors import padded
+from .conditional.runs import Variable
 from .evaluator import Evaluator
 from .probes import Runner
 from .reader import mismatches
@@ -29,10 +30,14 @@ class Structure:
     """The sites that the likelihood depends on."""
     pseudo_statistics: Tensor | None = None
     """Those of the conjugate priors, as `Expected.sums` lays them out."""
-    exposures: dict[str, Tensor | float] = field(default_factory=dict)
-    """For each factor that has a closed form to test: what multiplies its argument in the program."""
+    tabled: Sequence[tuple[Factor, Tensor | float]] = ()
+    """Each factor that has a closed form to test, with what multiplies its argument in the program."""
     checkpoints: Sequence[Values] = ()
     """The further points at which the closed forms were tested."""
+    variables: dict[str, Variable] = field(default_factory=dict)
+    """The continuous latents."""
+    loadings: Sequence[str] = ()
+    """The free sites that multiply one."""
 
     @cached_property
     def active(self) -> list[str]:
@@ -58,7 +63,6 @@ class Structure:
     def holds_at(self, values: Values) -> bool:
         """Whether the tables agree with the program itself at these values."""
         terms, point = self.runner.terms(values, seed=5), Point(self.space.store(values)[None])
-        tabled = [factor for part in self.parts for factor in part.factors if factor.name in self.exposures]
         return not any(
-            mismatches(self.runner, x, self.exposures[x.name], terms[x.name], point) for x in tabled
+            mismatches(self.runner, x, exposure, terms[x.name], point) for x, exposure in self.tabled
         )

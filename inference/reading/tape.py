@@ -20,6 +20,9 @@ _IN_PLACE = {
 }
 
 
+_NESTS = (list, tuple)
+
+
 class _Slot(NamedTuple):
     number: int
 
@@ -93,9 +96,12 @@ def record(function: Callable[[Tensor], Any], source: Tensor) -> Callable[[Tenso
             return slots[x.number] if type(x) is _Slot else x
 
         for (function, args, kwargs, _, outputs, in_place), spent in reversed(plan):
-            args = _map(fill, args)
+            args = [
+                slots[x.number] if type(x) is _Slot else _map(fill, x) if type(x) in _NESTS else x
+                for x in args
+            ]
             args = (args[0].clone(), *args[1:]) if in_place else args
-            result = function(*args, **_map(fill, kwargs))
+            result = function(*args, **(kwargs and _map(fill, kwargs)))
             slots.update(zip(outputs, [args[0]] if in_place else _tensors(result), strict=True))
             for number in spent:
                 del slots[number]

@@ -1,4 +1,4 @@
-"""A program after its first runs: its sites and their layout. `read` then probes it for closed forms."""
+"""The first runs of a program: find its parameters and latents, lay out its sites and check its data."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -9,27 +9,25 @@ import torch
 from torch import Tensor
 
 from ...errors import DataError, ModelError
-from ..core import LINKS, PLAIN, Factor, Link, Part, Site, Values
+from ..core import LINKS, PLAIN, Link, Site, Values
 from ..core.tensors import FLOAT, has_nan
-from . import building, checks
+from . import checks
 from .adapting import Adapted
+from .conditional.integrated import integrated
+from .conditional.runs import Runs, find_choices, find_variables
 from .conditioning import conditioned_parameters
-from .layout import Layout, Outline, lay_out
+from .laid_out import Traced
+from .latent_sites import BY_THE_RULE, Integration, Rule, continuous_latents
+from .layout import lay_out
 from .missing import check_casts, check_missing_cells
-from .probes import FAILURES, Probe, Runner
-from .reader import Reader, exposure_of
+from .probes import FAILURES, Runner
 from .sites import find_sites, given_values, pin, without_prior_bounds
 from .statements import Trace
 from .structure import Structure
-from .terms import Term
 from .tracing import Program, run
 
 _CHANGING_PARAMETERS = (
     "The program's parameters change with the rows that it is given. Give them fixed shapes."
-)
-_GROUPS_HINT = (
-    " An enumerated latent has no rows to index: in place of z[group], nest each group's rows in its plate, "
-    "padded and masked."
 )
 _SIGNS_OF_BRANCHING = ("Boolean value", "one element", "single element", "to Scalar")
 """What torch says when Python asks an enumerated latent for one value."""
@@ -47,10 +45,9 @@ def _first_run(program: Program, args: Sequence[Any]) -> tuple[Program, Trace]:
     except (*FAILURES, IndexError) as error:
         check_casts(adapted, args)
         shapes = ", ".join(str(tuple(x.shape)) if isinstance(x, Tensor) else repr(x) for x in args)
-        hint = _GROUPS_HINT if isinstance(error, IndexError) else ""
         raise ModelError(
             f"The program fails on these arguments ({shapes}) with {type(error).__name__}: {error}\n"
-            f"Check that the data have the shapes and types that it expects.{hint}"
+            f"Check that the data have the shapes and types that it expects."
         ) from error
     return (adapted if adapted.is_needed else adapted.program), plain
 
@@ -73,77 +70,12 @@ def _enumerated_run(program: Program, args: Sequence[Any], values: Values, plain
         ) from error
 
 
-def _part(outline: Outline, factors: Mapping[str, Factor], terms: Mapping[str, Term]) -> Part:
-    part = Part(outline.role, outline.latents, [factors[name] for name in outline.terms if name in factors])
-    if outline.role != "data":
-        return part
-    observed = {i: terms[name] for i, name in enumerate(outline.terms) if terms[name].role == "observed"}
-    has_value = {i: term.has_value() for i, term in observed.items()}
-    if not all(rows.all() for rows in has_value.values()):
-        part.has_value = {i: rows.expand(observed[i].counts[2]) for i, rows in has_value.items()}
-    return part
-
-
-def _parts(
-    layout: Layout, factors: Mapping[str, Factor], terms: Mapping[str, Term], priors: Factor | None = None
-) -> list[Part]:
-    parts = [_part(each, factors, terms) for each in layout.outlines]
-    parts[-1].factors += [priors] if priors else []
-    return [part for part in parts if part.factors]
-
-
-@dataclass
-class Traced:
-    """A program's sites and layout, before any probing."""
-
-    runner: Runner
-    trace: Trace
-    terms: dict[str, Term]
-    fixed: Values
-
-    @property
-    def values(self) -> Values:
-        return {site.name: site.value for site in self.trace.having("parameter")}
-
-    def check_whole(self) -> None:
-        """Refuse a program that subsamples a plate."""
-        if self.trace.subsampled:
-            raise ModelError.of(
-                "The plate '{plate}' is subsampled, but this method needs every row in every step. Remove "
-                "subsample_size, or use {option:method='svi'}.",
-                plate=self.trace.subsampled[0],
-            )
-
-    def read(
-        self, checkpoints: Sequence[Values] = (), links: dict[str, list[Link]] | None = None
-    ) -> Structure:
-        """Probe the program for its closed forms. `checkpoints` and `links` are as in `Reader.read`."""
-        if self.runner.layout.local:
-            raise ModelError.of(
-                "'{site}' is a continuous latent (it has a value per row, or depends on a discrete "
-                "latent), which no exact E-step can sum out. Use {option:method='svi'} or 'nuts'.",
-                site=self.runner.layout.local[0],
-            )
-        reader = Reader(self.runner, find_sites(self.trace), self.fixed, Probe(self.values, self.terms))
-        reader.read(checkpoints, links)
-        space, parts = reader.space, _parts(self.runner.layout, reader.factors, self.terms, reader.priors)
-        exposures = {name: exposure_of(matches) for name, matches in reader.matches.items()}
-        sums = reader.priors.sums if reader.priors else None
-        typical = space.pin(space.store(self.values))
-        found = reader.gradient, reader.used, sums, exposures
-        return Structure(self.runner, space, typical, parts, *found, checkpoints=[*checkpoints])
-
-    def unread(self) -> Structure:
-        """Every density left to the program: slower, but it asks nothing of the continuous sites."""
-        space = pin(find_sites(self.trace), self.fixed)
-        factors = {name: building.generic(name, term) for name, term in self.terms.items()}
-        free = [name for name in space.sites if not space.is_fixed(name)]
-        typical, parts = space.pin(space.store(self.values)), _parts(self.runner.layout, factors, self.terms)
-        return Structure(self.runner, space, typical, parts, dict.fromkeys(free, "unread"), set(free))
-
-
 def traced(
-    program: Program, args: Sequence[Any], fixed: Mapping[str, Any] | None = None, priors: bool = False
+    program: Program,
+    args: Sequence[Any],
+    fixed: Mapping[str, Any] | None = None,
+    priors: bool = False,
+    how: Integration = BY_THE_RULE,
 ) -> Traced:
     """Run the program, lay out its sites and check its data."""
     checks.check_arguments(args)
@@ -156,17 +88,50 @@ def traced(
     given = given_values(sites, fixed, "fixed")
     values = {site.name: site.value.to(FLOAT).contiguous() for site in plain.having("parameter")}
     values |= {name: value for name, value in given.items() if not value.isnan().any()}
-    depth = plain.depth
-    trace = _enumerated_run(program, args, values, plain, depth)
-    runner = Runner(program, args, lay_out(trace, depth), checks.signature(trace), priors)
-    terms = runner.layout.terms(trace, priors)
-    has_missing = trace.has_missing or any(isinstance(x, Tensor) and has_nan(x) for x in args)
+    free = [name for name in sites if name not in given or given[name].isnan().any()]
+    rule, laid_out, failure = Rule(program, args, plain, free), None, None
+    try:
+        if not plain.is_by_row:
+            trace = _enumerated_run(program, args, values, plain, plain.depth)
+            runner = Runner(program, args, lay_out(trace, plain.depth), checks.signature(trace), priors)
+            laid_out = Traced(runner, trace, runner.layout.terms(trace, priors), given)
+    except ModelError as error:  # it may yet be read state by state
+        failure = error
+    latents = continuous_latents(rule, how, runner.layout.local if laid_out else (), priors)
+    if laid_out:
+        runner.layout.local = latents
+    if ((variables := find_variables(plain, latents)) or plain.is_by_row) and not (
+        how.are_sampled and laid_out
+    ):
+        if partly := given.keys() & set(latents):
+            raise ModelError.of(
+                "'{site}' is a latent, so {option:fixed} can hold only all of it.", site=min(partly)
+            )
+        own = {name: x for name, x in values.items() if name not in latents}
+        loadings = rule.parents.multipliers({*latents, *variables}) if len(free) > len(latents) else []
+        try:
+            return integrated(
+                Runs(program, args, variables, find_choices(plain)), plain, own, given, loadings, priors
+            )
+        except ModelError as error:
+            failure = error
+            if laid_out and latents:
+                laid_out.refusal = error
+    if laid_out is None:
+        assert failure is not None
+        raise failure
+    _check_data(laid_out)
+    return laid_out
+
+
+def _check_data(found: Traced) -> None:
+    runner, trace = found.runner, found.trace
+    has_missing = trace.has_missing or any(isinstance(x, Tensor) and has_nan(x) for x in runner.args)
     if has_missing:
         check_missing_cells(runner, trace)
-    for name, term in terms.items():
+    for name, term in found.terms.items():
         for each in getattr(term, "terms", [term]):
             checks.check_term(name, each, has_missing)
-    return Traced(runner, trace, terms, given)
 
 
 @dataclass
@@ -193,7 +158,7 @@ class Reading:
 
     def on(self, args: Sequence[Any]) -> Structure:
         """The program's structure on these arguments, with every site stored as it was before."""
-        found = traced(self.program, args, self.fixed, self.priors)
+        found = traced(self.program, args, self.fixed, self.priors, Integration(parameters=self.sites))
         sites = find_sites(found.trace)
         if [(n, s.shape) for n, s in sites.items()] != [(n, shape) for n, (shape, _) in self.sites.items()]:
             raise ModelError(_CHANGING_PARAMETERS)

@@ -6,7 +6,7 @@ Every use of Pyro's private names is in this module, but for the mask that `stat
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -24,7 +24,7 @@ from torch.distributions import constraints
 
 from ...errors import ModelError
 from ..core import count_rows
-from ..core.tensors import FLOAT, broadcast
+from ..core.tensors import FLOAT, broadcast, same
 from ..families.support import is_discrete, unwrap
 from .adapting import Adapted
 from .statements import Statement, Trace, fill_plate, open_mixture
@@ -138,9 +138,9 @@ def _turns(msg: Any) -> tuple[tuple[str, int], ...]:
 
 
 class _Recorder(Substitute):
-    def __init__(self, values: Mapping[str, Tensor], enumerating: bool) -> None:
+    def __init__(self, values: Mapping[str, Tensor], enumerating: bool, by_row: bool = False) -> None:
         super().__init__(values)
-        self.enumerating = enumerating
+        self.enumerating, self.by_row = enumerating, by_row
         self.statements: dict[str, Statement] = {}
         self.enumerated: dict[int, str] = {}
         self.unsized: set[str] = set()
@@ -170,7 +170,7 @@ class _Recorder(Substitute):
                 "Categorical, Bernoulli or Binomial distribution, and use a plate in place of .to_event()."
             )
         elif not self.enumerating:
-            msg["value"] = distribution.enumerate_support(expand=False)[0]
+            msg["value"] = distribution.enumerate_support(expand=self.by_row)[0]
         else:
             self._share_axis(msg)
 
@@ -235,46 +235,74 @@ def run(
     program: Program, args: Sequence[Any], values: Mapping[str, Tensor], depth: int | None, seed: int = 0
 ) -> Trace:
     """Run the program once. Latents are enumerated left of `depth` axes; with None each takes one value."""
+    try:
+        return _run(program, args, values, depth, seed, by_row=False)
+    except IndexError:
+        if depth is not None:
+            raise
+        return _run(program, args, values, depth, seed, by_row=True)  # as `z[group]` needs them
+
+
+def _run(
+    program: Program,
+    args: Sequence[Any],
+    values: Mapping[str, Tensor],
+    depth: int | None,
+    seed: int,
+    by_row: bool,
+) -> Trace:
     with isolated(seed) as subsampled, pyro.get_param_store().scope(), ExitStack() as handlers:
         if depth is not None:
             handlers.enter_context(_Enumerator(-1 - depth))
-        recorder = handlers.enter_context(_Recorder(values, enumerating=depth is not None))
+        recorder = handlers.enter_context(_Recorder(values, depth is not None, by_row))
         program(*args)
         for plate in recorder.unsized:
             fill_plate(recorder.statements, plate)
         sites = list(recorder.statements.values())
         if depth is not None:
             sites = [opened for site in sites for opened in open_mixture(site)]
-    return Trace({site.name: site for site in sites}, subsampled, recorder.has_missing)
+    return Trace({site.name: site for site in sites}, subsampled, recorder.has_missing, by_row)
 
 
-class _Deterministics(_Recorder):
-    def __init__(self, values: Mapping[str, Tensor]) -> None:
-        super().__init__(values, enumerating=True)
+class _Deterministics(Messenger):
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.program = Adapted(program)
         self.found: dict[str, tuple[Tensor, set[str]]] = {}
 
+    def run(self, *args: Any) -> None:
+        with self:
+            self.program(*args)
+
     def _pyro_post_sample(self, msg: Any) -> None:
-        super()._pyro_post_sample(msg)
         if msg["infer"].get("_deterministic") and not msg["infer"].get("settled") and not _turns(msg):
             self.found[msg["name"]] = msg["value"], {frame.name for frame in msg["cond_indep_stack"]}
 
 
 def deterministics(program: Program, args: Sequence[Any], values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The values of the `pyro.deterministic` sites."""
+    recorder = _Deterministics(program)
+    run(recorder.run, args, values, None)
+    return {name: x for name, (x, _) in recorder.found.items()}
+
+
+def derived_names(program: Program, args: Sequence[Any], values: Mapping[str, Tensor]) -> list[str]:
     """The `pyro.deterministic` sites that follow from the parameters alone, not from a latent or a row."""
-    with isolated(), pyro.get_param_store().scope(), _Deterministics(values) as plain:
-        plain.enumerating = False
-        Adapted(program)(*args)
-    sites = [site for site in plain.statements.values() if site.distribution is not None]
-    by_row = {plate for site in sites if site.role != "parameter" for plate in site.plates}
+    plain, other = _Deterministics(program), _Deterministics(program)
+    trace = run(plain.run, args, values, None)
+    by_row = {
+        plate for site in trace.statements.values() if site.role != "parameter" for plate in site.plates
+    }
     sizes = {size for x in values.values() for size in x.shape}
     rows = {x.shape[0] for x in args if isinstance(x, Tensor) and x.dim()} - sizes
     found = {n: x for n, (x, plates) in plain.found.items() if not (plates & by_row or rows & set(x.shape))}
     if not found:
-        return {}
-    depth = max(len(site.batch_shape) for site in sites)
-    with isolated(), pyro.get_param_store().scope(), _Enumerator(-1 - depth), _Deterministics(values) as each:
-        Adapted(program)(*args)
-    return {name: x for name, x in found.items() if each.found[name][0].shape == x.shape}
+        return []
+    # Whatever follows from a latent changes with it.
+    latents = {x.name: x.distribution.enumerate_support()[-1] for x in trace.having("latent")}
+    latents |= {x.name: 0.9 * x.value + 0.01 for x in trace.having("parameter") if x.name not in values}
+    run(other.run, args, {**values, **latents}, None)
+    return [name for name, x in found.items() if same(other.found[name][0], x)]
 
 
 class _Forward(Substitute):
@@ -333,11 +361,11 @@ def simulate(
 
 
 class PriorsOnly(Messenger):
-    """Let only the continuous sites through to the handlers outside, and note the values they get."""
+    """Let only the parameters through to the handlers outside, and note the values they get."""
 
-    def __init__(self, fixed: Mapping[str, Tensor]) -> None:
+    def __init__(self, fixed: Mapping[str, Tensor], parameters: Collection[str]) -> None:
         super().__init__()
-        self.values = dict(fixed)
+        self.values, self.parameters = dict(fixed), parameters
 
     def _pyro_sample(self, msg: Any) -> None:
         if msg["name"] in self.values:
@@ -346,6 +374,8 @@ class PriorsOnly(Messenger):
             msg["stop"] = True
         elif not site_is_subsample(msg) and is_discrete(msg["fn"]):
             msg.update(value=msg["fn"].enumerate_support()[0], stop=True, done=True)
+        elif not site_is_subsample(msg) and msg["name"] not in self.parameters:
+            msg.update(value=_typical_value(msg["fn"]), stop=True, done=True)
 
     def _pyro_post_sample(self, msg: Any) -> None:
         if not (msg["is_observed"] or site_is_subsample(msg) or is_discrete(msg["fn"])):

@@ -71,7 +71,7 @@ def duplicates(problem: Problem, vectors: Tensor) -> Tensor:
         return torch.zeros(len(vectors), 1, 1, dtype=torch.bool)
     point, some = problem.computed_at(Point(vectors)), slice(None, None, max(1, part.rows // COMPARED_ROWS))
     first, *rest = (
-        take_rows(x.log_density(point), some, 2) if x.needs_rows else x.take(some).log_density(point)
+        x.take(some).log_density(point) if x.splits else take_rows(x.log_density(point), some, 2)
         for x in [factor for factor in part.factors if factor.is_observed] or part.factors
     )
     logs = sum(rest, first).expand(-1, part.states, -1).clamp(min=-1e6)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ..updates.curvature import MOST_COORDINATES
 from ..updates.quasi_newton import Ascent
 from .boundary import into_support, lift, pull_back, trapped
 from .runs import Runs
@@ -44,7 +45,8 @@ def advance(runs: Runs, steps: float = math.inf) -> Runs:
 def _by_steps(runs: Runs) -> Iterator[None]:
     """A plain step and a jump by turns. Now and then, look for slow progress and trapped probabilities."""
     problem = runs.problem
-    is_small = not runs.algorithm.is_bayesian and problem.space.size <= MOST_QUASI_NEWTON_CELLS
+    most_cells = MOST_COORDINATES if problem.integrals else MOST_QUASI_NEWTON_CELLS
+    is_small = not runs.algorithm.is_bayesian and problem.space.size <= most_cells
     for turn in itertools.count():
         before = runs.state
         runs.accept_step(runs.following, *runs.step_from(runs.following))

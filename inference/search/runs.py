@@ -137,6 +137,7 @@ class Runs:
         """
         moving, is_finite = self.moving, objective.isfinite()
         slack = ROUNDING * (self.objective.abs() + self.problem.n_observations)
+        slack = slack + 10 * sum(integral.error for integral in self.problem.integrals)
         has_fallen = moving & is_finite & (objective < self.objective - slack) & (self.problem.ridge is None)
         self.accept(is_finite, state, objective, following)
         self.objective = self.objective.masked_fill(moving & ~is_finite, -math.inf)

@@ -36,7 +36,7 @@ def has_components(problem: Problem) -> bool:
 def default_starts(problem: Problem) -> int:
     """As many starts as the budgets of work and memory allow."""
     if not has_components(problem):
-        return FEWEST_GRADIENT_STARTS if problem.structure.gradient else 1
+        return FEWEST_GRADIENT_STARTS if problem.structure.gradient and not problem.integrals else 1
     if problem.structure.gradient:
         affordable = WORK / 10 / _work(problem)
         return int(min(MOST_GRADIENT_STARTS, max(FEWEST_GRADIENT_STARTS, affordable)))
@@ -54,7 +54,7 @@ class Starts:
     @cached_property
     def pooled(self) -> Tensor:
         """The parameters at which all components are alike."""
-        return pooled(self.problem)
+        return self.problem.planned(pooled)
 
     @cached_property
     def _near(self) -> dict[str, Neighbourhoods]:

@@ -1,6 +1,5 @@
 """L-BFGS for a batch of independent problems, one gradient evaluation at a time."""
 
-from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -52,7 +51,7 @@ class LBFGS:
         self.function, self.u, self.least_gain = function, u, least_gain
         self.basis, self.has_units = basis or Basis(torch.ones_like(u[0])), torch.as_tensor(has_units)
         self.value, self.gradient = function(u)
-        self.pairs: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=MEMORY)
+        self.steps = self.changes = u[:, None][:, :0]  # [batch, pair, size]; 0 where a step taught nothing
         self.scale = torch.ones_like(u[:, :1])
         self.move = self._direction()
 
@@ -62,14 +61,17 @@ class LBFGS:
         return ~(_dot(self.gradient, self.move)[:, 0] > self.least_gain + 4e-16 * self.value.abs())
 
     def _direction(self) -> Tensor:
-        """The two-loop recursion, from the basis's curvature and the remembered pairs."""
-        direction, weights = self.gradient, []
-        for step, change, inverse in reversed(self.pairs):
-            weights.append(inverse * _dot(step, direction))
-            direction = direction - weights[-1] * change
-        direction = self.scale * self.basis.newton(direction)
-        for (step, change, inverse), weight in zip(self.pairs, reversed(weights), strict=True):
-            direction = direction + (weight - inverse * _dot(change, direction)) * step
+        """From the basis's curvature and the remembered pairs: the two-loop recursion, as two triangular
+        solves.
+        """
+        steps, changes = self.steps, self.changes
+        products = (steps @ changes.mT).triu()
+        curvatures = products.diagonal(0, 1, 2)
+        products = products + torch.diag_embed((curvatures == 0).to(products))
+        weights = torch.linalg.solve_triangular(products, steps @ self.gradient[..., None], upper=True)
+        direction = self.scale * self.basis.newton(self.gradient - (changes * weights).sum(1))
+        rest = curvatures[..., None] * weights - changes @ direction[..., None]
+        direction = direction + (steps * torch.linalg.solve_triangular(products.mT, rest, upper=False)).sum(1)
         return self._shortened(direction)
 
     def _shortened(self, move: Tensor) -> Tensor:
@@ -87,7 +89,8 @@ class LBFGS:
         curvature = _dot(move, change)
         curved = curvature > SUFFICIENT_CURVATURE * promised[:, None]
         if curved.any():
-            self.pairs.append((move, change, curvature.reciprocal().where(curved, 0)))
+            self.steps = torch.cat([self.steps[:, 1 - MEMORY :], move.where(curved, 0)[:, None]], 1)
+            self.changes = torch.cat([self.changes[:, 1 - MEMORY :], change.where(curved, 0)[:, None]], 1)
         self.scale = (curvature / _dot(change, self.basis.newton(change))).where(curved, self.scale)
         self.u = (self.u + move).where(better, self.u)
         self.value = value.where(better[:, 0], self.value)

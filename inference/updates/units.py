@@ -35,6 +35,11 @@ class Units:
             if covariance := factor.closed_form("covariance"):
                 self._from_noise(factor.closed_form("mean"), covariance)
 
+    @property
+    def is_by_noise(self) -> Tensor:
+        """The cells whose unit follows from a standard deviation."""
+        return self.right == self.size
+
     def _from_noise(self, mean: Affine, covariance: Lookup) -> None:
         """A coefficient's unit is the change that moves the mean by one standard deviation."""
         cells, (steepest, column) = mean.cells, mean.matrix.abs().amax(2).max(2)

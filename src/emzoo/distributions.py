@@ -105,6 +105,55 @@ class InverseWishart(dist.TorchDistribution):
         return root.mT @ root
 
 
+class GaussianChain(dist.TorchDistribution):
+    """A path [step, state] with x[0] ~ first and x[t + 1] = matrix @ x[t] + noise. Both are normal vectors.
+
+    As a latent site, it is integrated out by the Kalman smoother.
+
+    >>> normal = dist.Normal(torch.zeros(1), 1.0).to_event(1)
+    >>> round(GaussianChain(normal, torch.eye(1), normal, 2).log_prob(torch.ones(2, 1)).item(), 4)
+    -2.3379
+    """
+
+    arg_constraints: dict[str, constraints.Constraint] = {}
+    support = constraints.independent(constraints.real, 2)
+    has_rsample = True
+
+    def __init__(self, first: Any, matrix: Tensor, noise: Any, steps: int) -> None:
+        self.first, self.matrix, self.noise = first, matrix, noise
+        batch = torch.broadcast_shapes(first.batch_shape, matrix.shape[:-2], noise.batch_shape)
+        super().__init__(batch, torch.Size((steps, *first.event_shape)), validate_args=False)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "GaussianChain":
+        return GaussianChain(self.first.expand(batch_shape), self.matrix, self.noise, self.event_shape[0])
+
+    def pieces(self, path: Tensor) -> list[tuple[Any, Tensor]]:
+        """The distribution and the value of its first step, and of all the others."""
+        noise, moved = getattr(self.noise, "base_dist", self.noise), path[..., :-1, :] @ self.matrix.mT
+        if hasattr(noise, "scale_tril"):
+            moves = dist.MultivariateNormal(
+                moved + noise.loc[..., None, :],
+                scale_tril=noise.scale_tril[..., None, :, :],
+                validate_args=False,
+            )
+        else:
+            moves = dist.Normal(moved + noise.loc[..., None, :], noise.scale[..., None, :], False).to_event(1)
+        return [(self.first, path[..., 0, :]), (moves, path[..., 1:, :])]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        first, moves = (distribution.log_prob(x) for distribution, x in self.pieces(value))
+        return first + moves.sum(-1)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        shape, steps = torch.Size((*sample_shape, *self.batch_shape)), self.event_shape[0]
+        first, noise = self.first.expand(shape).rsample(), self.noise.expand((steps - 1, *shape)).rsample()
+        path, matrix, reach = torch.cat([first[..., None, :], noise.movedim(0, -2)], -2), self.matrix, 1
+        while reach < steps:  # each round doubles how far back a step has summed its noise
+            later = path[..., reach:, :] + path[..., :-reach, :] @ matrix.mT
+            path, matrix, reach = torch.cat([path[..., :reach, :], later], -2), matrix @ matrix, 2 * reach
+        return path
+
+
 WIDE_STEP = 20_000
 """With this much work per step, a plain loop beats the scan, which does k times more."""
 

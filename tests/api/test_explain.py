@@ -30,7 +30,7 @@ def test_each_verdict_has_its_reason():
     assert "square link" in read.reasons["s"]
     assert "the mean of 'x'" in read.reasons["mu"]
     assert "'y'" in read.reasons["shape"] and "Gamma" in read.reasons["shape"]
-    assert "keeps its starting value" in read.reasons["idle"]
+    assert "is not estimated" in read.reasons["idle"]
 
 
 def test_priors_count_only_for_the_methods_that_use_them():

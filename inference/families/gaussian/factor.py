@@ -102,13 +102,19 @@ class Gaussian(Factor):
         residuals = self.value - self.means(point)
         return residuals.where(~self.value.isnan(), 0) if self.has_missing else residuals
 
-    def penalty(self, uncertainty: Uncertainty, covariance: Tensor) -> Tensor:
-        """What uncertain parameters add to a row's cost, as a quadratic form in (1, design)."""
+    def moves(self, uncertainty: Uncertainty, covariance: Tensor) -> tuple[Tensor, Tensor]:
+        """The whitened coefficients along each uncertain direction; and E log det Σ, less log det of its
+        centre.
+        """
         mean, owners = self.closed_form("mean"), self.closed_form("covariance").cells[..., 0, 0]
         moves = mean.matrix @ uncertainty.roots[:, mean.cells][:, :, :, None]
-        whitened = (whitener(covariance)[0][:, :, :, None] @ moves).flatten(-2)
-        form = whitened @ whitened.mT
-        form[..., 0, 0] += uncertainty.log_gap[:, 0, owners]
+        return (whitener(covariance)[0][:, :, :, None] @ moves).flatten(-2), uncertainty.log_gap[:, 0, owners]
+
+    def penalty(self, uncertainty: Uncertainty, covariance: Tensor) -> Tensor:
+        """What uncertain parameters add to a row's cost, as a quadratic form in (1, design)."""
+        moves, log_gap = self.moves(uncertainty, covariance)
+        form = moves @ moves.mT
+        form[..., 0, 0] += log_gap
         return form
 
     @cached_property

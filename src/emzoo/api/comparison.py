@@ -197,6 +197,7 @@ def compare(
     weight_type: str | None = None,
     labels: Any = None,
     missing: Any = None,
+    integrate: Any = None,
     device: Any = None,
     progress: bool | None = None,
     **options: Any,
@@ -215,7 +216,16 @@ def compare(
     began, (settings, keywords) = time.perf_counter(), split_options(options)
     data = arguments_of(data, keywords)
     binding, task = prepare(
-        model, data, fixed, sample_weight, labels, device, False, weight_type=weight_type, missing=missing
+        model,
+        data,
+        fixed,
+        sample_weight,
+        labels,
+        device,
+        False,
+        weight_type=weight_type,
+        missing=missing,
+        integrate=integrate,
     )
     methods = [methods] if isinstance(methods, str) else methods
     names = list(dict.fromkeys(methods or _default_methods(task)))

@@ -33,18 +33,24 @@ def _update(structure: Structure, site: Site) -> tuple[str, str]:
     if site.name in structure.gradient:
         return "gradient", structure.gradient[site.name]
     if site.name not in structure.active or site.link.kind == "other":
-        return "closed-form", "nothing that this method uses depends on it, so it keeps its starting value"
+        return "closed-form", "nothing that this method uses depends on it, so it is not estimated"
     through = "" if site.link.name == "identity" else f", through the {site.link.name} link"
     return "closed-form", CONJUGATES.get(site.link.kind, Means).in_words + through
 
 
-def _describe(part: Part) -> str:
+def _describe(structure: Structure, part: Part) -> str:
     latents = ", ".join(f"{name} ({latent.size} values)" for name, latent in part.latents.sites.items())
     observed = ", ".join(factor.name for factor in part.factors if factor.is_observed) or "nothing"
     units = f"{part.latents.units:,}"
     if part.latents.is_sequence:
         return f"{units} hidden chain(s) of {latents}, summed out {part.latents.algorithm}"
     hidden = f"latent {latents}, summed out {part.latents.algorithm}" if latents else "no latent"
+    if part.integral:
+        continuous = ", ".join(f"{name} {x.shape}" for name, x in structure.variables.items())
+        found = [hidden] * bool(latents) + [
+            f"latent {continuous}, integrated out {part.integral.algorithm}"
+        ] * bool(continuous)
+        return f"{units} independent unit(s); {'; '.join(found)}"
     return f"{units} independent unit(s) observing {observed}; {hidden}"
 
 
@@ -64,6 +70,7 @@ def explain(
     method: str | None = None,
     fixed: Mapping[str, Any] | None = None,
     missing: Any = None,
+    integrate: Any = None,
     show: bool = True,
     **keywords: Any,
 ) -> Explanation:
@@ -75,7 +82,7 @@ def explain(
     {'pi': 'closed-form', 'p': 'closed-form', 'q': 'closed-form'}
     """
     priors = method_named(method or default_method(model)).uses_priors
-    _, task = prepare(model, arguments_of(data, keywords), fixed, missing=missing)
+    _, task = prepare(model, arguments_of(data, keywords), fixed, missing=missing, integrate=integrate)
     found = task.traced(priors)
     found.check_whole()
     structure = found.read()
@@ -86,7 +93,7 @@ def explain(
     verdict = "Every prior is conjugate, so vb applies."
     if obstacle := not_conjugate(structure if priors else task.traced(priors=True).read()):
         verdict = f"vb and exact do not apply: {obstacle}."
-    parts = [_describe(part) for part in structure.parts if part.role == "data"]
+    parts = [_describe(structure, part) for part in structure.parts if part.role == "data"]
     text = "\n".join([*parts, "", _table(structure.space, updates, reasons), "", verdict])
     if show:
         print(text)

@@ -34,6 +34,7 @@ def fit(
     weight_type: str | None = None,
     labels: Any = None,
     missing: Any = None,
+    integrate: Any = None,
     seed: int = 0,
     device: Any = None,
     progress: bool | None = None,
@@ -45,8 +46,8 @@ def fit(
     """Fit a zoo model, or a Pyro function of your own, to the data that are its arguments.
 
     Args:
-        method: "em", "map-em", "hard-em", "vb", "exact", "mle", "map", "svi" or "nuts". By default the
-            model's own: "em", unless maximum likelihood is known to serve it badly.
+        method: "em", "map-em", "hard-em", "vem", "vb", "exact", "mle", "map", "svi" or "nuts". By default
+            the model's own: "em", unless maximum likelihood is known to serve it badly.
         init: starting values for some or all sites. There is then one start, whose order is kept.
         fixed: values to hold sites at. A NaN cell stays free.
         starts: how many starts to search from; by default up to 256, by the size of the problem.
@@ -57,6 +58,7 @@ def fit(
         weight_type: "frequency" or "sampling". By default, whole numbers are frequencies.
         labels: a known component for each row, -1 if unknown; a dict by site for several latents.
         missing: the values that mean a missing cell, as a list or a dict by column. [] says there are none.
+        integrate: the continuous sites that are latents. By default, those by row and the random effects.
         device: "cpu" or "cuda".
         progress: whether to show a bar. By default a terminal gets one, on long work.
         guide: for "svi": "mean-field", "full-rank", or a Pyro guide that takes the model's arguments.
@@ -85,6 +87,7 @@ def fit(
         may_stream,
         weight_type=weight_type,
         missing=missing,
+        integrate=integrate,
     )
     found = run(binding, task, data, method, options, progress, began)
     warn(found)

@@ -138,6 +138,7 @@ def select(
     weight_type: str | None = None,
     labels: Any = None,
     missing: Any = None,
+    integrate: Any = None,
     device: Any = None,
     progress: bool | None = None,
     **options: Any,
@@ -165,7 +166,7 @@ def select(
     if by == "lrt":
         check_test(replicates, method)
     data, scores_of = arguments_of(data, keywords), _Scorer(by, settings, folds)
-    reading = {"weight_type": weight_type, "missing": missing}
+    reading = {"weight_type": weight_type, "missing": missing, "integrate": integrate}
     rows: list[dict[str, Any]] = []
     errors: dict[int, InputError] = {}
     fits: list[Fit | None] = []

@@ -1,7 +1,6 @@
 """The library's messages in the command line's terms: its options, and the file's row numbers."""
 
 import ast
-import re
 import shlex
 from collections.abc import Sequence
 
@@ -46,25 +45,6 @@ def reworded(text: str, rows: Sequence[int] | None = None) -> str:
     'Row 2 is odd. Use --method map-em.'
     """
     message = as_message(text)
-    if message.template == "{text}":
-        return _plain_text(message, rows)
     if rows is not None:
         message = message.renumbered(lambda row: rows[row] if row < len(rows) else row)
     return CommandSpeller().spell(message)
-
-
-def _plain_text(text: str, rows: Sequence[int] | None) -> str:
-    """The engine's findings and its reports of a collapse have no fields."""
-
-    def replacement(found: re.Match[str]) -> str:
-        places = [int(place) for place in found["places"].split(", ")] if found["places"] else []
-        if places and rows is not None and max(places) < len(rows):
-            return found["rows"] + ", ".join(str(rows[place]) for place in places)
-        return CommandSpeller().option(found[0]) if found["option"] else found[0]
-
-    return re.sub(
-        r"(?<![\w=])'[^']*'(?!\w)|\b(?P<rows>[Rr]ows? )(?P<places>\d+(?:, \d+)*)\b"
-        r"|\b(?P<option>method='[\w-]+'|max_iter|(?<=Raise )starts|(?:(?<=out )|(?<=give ))init)",
-        replacement,
-        text,
-    )

@@ -21,7 +21,7 @@ from .missing import Cells, Codes, Digests, codes_from, refuse_codes
 Names = Sequence[str] | None
 OPTIONS = (
     *("method", "init", "fixed", "starts", "max_iter", "tol", "accelerate", "sample_weight", "weight_type"),
-    *("labels", "missing", "seed", "device", "progress", "guide", "batch_size", "chains"),
+    *("labels", "missing", "integrate", "seed", "device", "progress", "guide", "batch_size", "chains"),
 )
 UNSAVED = ...
 """In a loaded fit, a setting that the file could not hold."""
@@ -68,6 +68,8 @@ class Binding:
     """The columns of all the data, by which `missing` finds those of an array."""
     deterministic: tuple[str, ...] = ()
     """The program's `pyro.deterministic` sites that are reported beside its parameters."""
+    integrate: tuple[str, ...] | None = None
+    """The continuous sites that the user calls latents."""
 
     @classmethod
     def of(cls, model: Any, data: Sequence[Any], missing: Any = None) -> "Binding":

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..errors import DataError, ModelError
 from ..inference.core.tensors import own_autograd
 from ..inference.reading.probes import FAILURES
-from ..inference.reading.tracing import deterministics, run
+from ..inference.reading.tracing import derived_names, deterministics, run
 from ..models import ZOO
 from .binding import Binding
 
@@ -21,12 +21,12 @@ MOST_CELLS = 2**22
 
 @own_autograd()
 def with_deterministics(binding: Binding, args: Sequence[Any], given: Mapping[str, Any]) -> Binding:
-    """The binding that knows those sites, if `given` has all the parameters that they could follow from."""
+    """The binding that knows those sites which follow from the `given` parameters alone."""
     if type(binding.model) in ZOO.values() or binding.deterministic:
         return binding
     try:
         values = {site.name: site.value for site in run(binding.program, args, {}, None).having("parameter")}
-        names = deterministics(binding.program, args, values) if values.keys() <= given.keys() else {}
+        names = derived_names(binding.program, args, {name: values[name] for name in values.keys() & given})
     except (*FAILURES, DataError, ModelError):  # the engine says what is wrong with the program
         return binding
     return replace(binding, deterministic=tuple(names))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..errors import DataError, ModelError
 from ..inference.core.tensors import own_autograd
+from ..inference.reading.latent_sites import Integration
 from ..inference.task import Task
 from .alignment import in_order, index_of
 from .binding import Binding
@@ -41,7 +42,9 @@ def as_device(device: Any) -> torch.device:
 def _task(binding: Binding, data: Sequence[Any], fixed: Mapping[str, Any] | None) -> Task:
     args = binding.encode(*data)
     sites = with_deterministics(binding, args, fixed).sites_only(fixed) if fixed else None
-    return Task(binding.program, args, sites, columns=binding.columns)
+    return Task(
+        binding.program, args, sites, columns=binding.columns, integration=Integration(binding.integrate)
+    )
 
 
 def _scaled(at_scale: Callable[[float], Prepared], weights: Tensor) -> Prepared:
@@ -102,6 +105,13 @@ def _in_memory(
     return _scaled(lambda scale: under(weights * scale), weights)
 
 
+def _site_names(integrate: Any) -> tuple[str, ...]:
+    names = tuple(integrate) if isinstance(integrate, list | tuple | set | frozenset) else (integrate,)
+    if not all(isinstance(name, str) for name in names):
+        raise ModelError.of("{option:integrate} must name sites, as in ['b']; [] says that there are none.")
+    return names
+
+
 @own_autograd()
 def prepare(
     model: Any,
@@ -114,12 +124,15 @@ def prepare(
     *,
     weight_type: str | None = None,
     missing: Any = None,
+    integrate: Any = None,
 ) -> Prepared:
     """Bind the model once, and encode the data. `arguments_of` gives `data` with keywords."""
     if fixed is not None and not isinstance(fixed, Mapping):
         raise ModelError("fixed must be a dict from site names to values.")
     check_weight_type(weight_type, sample_weight)
     unbound, place = Binding.of(model, data, missing), as_device(device)
+    if integrate is not None:
+        unbound = replace(unbound, integrate=_site_names(integrate))
     data = unbound.data_among(data)
     needs_memory = labels is not None or place.type != "cpu"
     source = partitioned(data, sample_weight, may_map=may_stream and not needs_memory)

@@ -92,11 +92,16 @@ class Fitted(FitRecord):
         return source.per_row(each) if source and source.suits(binding, self.values) else each(*data)
 
     def predict(self, *data: Any, site: str | None = None, **keywords: Any) -> np.ndarray:
-        """The most probable component of each row or item; for a chain, Viterbi's path.
+        """The most probable component of each row or item; for a chain, Viterbi's path. For a continuous
+        latent, its posterior mean.
 
         Here and below, `keywords` are arguments of your own function, or `missing` for these data.
         """
-        return self._per_row(data, keywords, partial(by_row, queries.Fixed.components, site=site))
+        return self._per_row(data, keywords, partial(by_row, queries.Fixed.predictions, site=site))
+
+    def predict_sd(self, *data: Any, site: str | None = None, **keywords: Any) -> np.ndarray:
+        """A continuous latent's posterior standard deviation, at `params`."""
+        return self._per_row(data, keywords, partial(by_row, queries.Fixed.spreads, site=site))
 
     def predict_proba(
         self, *data: Any, site: str | None = None, filtered: bool = False, **keywords: Any

@@ -268,13 +268,14 @@ EFFECTS = {
 
 @pytest.mark.parametrize("method", ["em", "map-em", "mle", "map"])
 @pytest.mark.parametrize("name", EFFECTS)
-def test_no_point_method_fits_a_random_effect(name, method):
+def test_a_random_effect_is_integrated_out(name, method):
     program = one_site(lambda group: dist.Normal(EFFECTS[name]()[group], positive("sigma")))
-    with pytest.raises(ModelError, match="'b' is a random effect.*'tau'"):
-        emzoo.fit(program, SCORES, GROUP, method=method)
+    fit = emzoo.fit(program, SCORES, GROUP, method=method)
+    assert fit.n_params == 2 and set(fit.params) == {"tau", "sigma"} and fit.predict().shape == (12,)
 
 
-def test_a_random_effect_in_a_plate_of_groups():
+@pytest.mark.parametrize("shape", [(12, 4), (4, 12)])
+def test_a_random_effect_in_a_plate_of_groups(shape):
     def program(y):
         tau = positive("tau")
         with pyro.plate("groups", len(y), dim=-2):
@@ -282,12 +283,62 @@ def test_a_random_effect_in_a_plate_of_groups():
             with pyro.plate("members", y.shape[1], dim=-1):
                 pyro.sample("y", dist.Normal(b, 1.0), obs=y)
 
-    for shape in (12, 4), (4, 12):
-        with pytest.raises(ModelError, match="'b' is a (random effect|continuous latent)"):
-            emzoo.fit(program, SCORES.reshape(shape))
+    y = SCORES.reshape(shape)
+    assert emzoo.fit(program, y).params["tau"] ** 2 == pytest.approx(
+        (y.mean(1) ** 2).mean() - 1 / shape[1], rel=1e-5
+    )
 
 
-@pytest.mark.slow
+def test_integrate_overrides_the_rule():
+    program = one_site(
+        lambda group: dist.Normal(
+            pyro.sample("b", dist.Normal(0.0, 2.0).expand([12]).to_event(1))[group], positive("s")
+        )
+    )
+    assert emzoo.fit(program, SCORES, GROUP).n_params == 13
+    fit = emzoo.fit(program, SCORES, GROUP, integrate="b")
+    law = stats.multivariate_normal(cov=4 + fit.params["s"] ** 2 * np.eye(4))
+    assert fit.n_params == 1 and fit.log_likelihood == pytest.approx(law.logpdf(SCORES.reshape(12, 4)).sum())
+    with pytest.raises(ModelError, match="names 'c'.*among: b"):
+        emzoo.fit(program, SCORES, GROUP, integrate=["c"])
+
+
+def test_a_site_that_may_be_either_is_refused():
+    def law(x):
+        return dist.Normal(
+            x @ pyro.sample("b", dist.Normal(0.0, positive("tau")).expand([5]).to_event(1)), 1.0
+        )
+
+    x = rng(2).normal(size=(48, 5))
+    y = rng(3).normal(x @ [1, 2, 0, -1, 1])
+    with pytest.raises(ModelError, match=r"whether 'b' is a latent.*integrate=\['b'\].*integrate=\[\]"):
+        emzoo.fit(one_site(law), y, x)
+    fit = emzoo.fit(one_site(law), y, x, integrate=["b"])
+    assert fit.log_likelihood == pytest.approx(
+        stats.multivariate_normal(cov=fit.params["tau"] ** 2 * x @ x.T + np.eye(48)).logpdf(y)
+    )
+    fit = emzoo.fit(one_site(law), y, x, integrate=[])
+    assert_allclose(fit.params["b"], np.linalg.lstsq(x, y, rcond=None)[0])
+    assert np.isnan(fit.params["tau"]) and fit.log_prob().sum() == pytest.approx(fit.log_likelihood)
+
+
+def test_a_class_for_each_group_of_rows():
+    def program(y, group):
+        weights, means = pyro.sample("weights", dist.Dirichlet(torch.ones(2))), real("means", 2)
+        with pyro.plate("groups", 12):
+            z = pyro.sample("z", dist.Categorical(weights))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("y", dist.Normal(means[z[group]], 1.5), obs=y)
+
+    fit = emzoo.fit(program, SCORES, GROUP)
+    joint = stats.norm(fit.params["means"], 1.5).logpdf(SCORES.reshape(12, 4, 1)).sum(1) + np.log(
+        fit.params["weights"]
+    )
+    shares = np.exp(joint) / np.exp(joint).sum(1, keepdims=True)
+    assert_allclose(fit.log_prob(), np.log(np.exp(joint).sum(1)))
+    assert_allclose(fit.params["means"], SCORES.reshape(12, 4).mean(1) @ shares / shares.sum(0), atol=1e-5)
+
+
 def test_fixed_effects_are_parameters():
     fit = emzoo.fit(
         one_site(lambda group: dist.Laplace(real("b", 12)[group], positive("s"))), SCORES, GROUP, starts=1
@@ -307,7 +358,10 @@ def test_a_posterior_has_no_likelihood_that_is_conditional_on_its_effects():
         )
 
     fit = emzoo.fit(one_site(law), SCORES, GROUP, method="vb")
-    assert fit.n_params == 1 and np.isnan(fit.log_likelihood)
+    marginal = stats.multivariate_normal(cov=fit.params["variance"] + np.eye(4))
+    assert fit.n_params == 1 and fit.log_likelihood == pytest.approx(
+        marginal.logpdf(SCORES.reshape(12, 4)).sum()
+    )
 
 
 # Searches that went astray

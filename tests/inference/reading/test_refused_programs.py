@@ -26,11 +26,11 @@ def continuous(x):
         pyro.sample("x", dist.Normal(mu[component()] + effect, 0.5), obs=x)
 
 
-def continuous_child(x):
-    mu = means()
+def effect_above_the_rows(x):
+    mu, tau = means(), pyro.sample("tau", dist.Gamma(20.0, 200.0))
+    effects = pyro.sample("effect", dist.Normal(0.0, tau).expand([4]).to_event(1))
     with pyro.plate("rows", len(x)):
-        effect = pyro.sample("effect", dist.Normal(mu[component()], 0.3))
-        pyro.sample("x", dist.Normal(effect, 0.5), obs=x)
+        pyro.sample("x", dist.Normal(mu[component()] + effects[torch.arange(len(x)) % 4], 0.5), obs=x)
 
 
 def walk(loop):
@@ -109,8 +109,7 @@ def crossed(x):
 
 
 FOR_SVI = {
-    "continuous": (continuous, "'effect'"),
-    "continuous-child": (continuous_child, "'effect'"),
+    "under-rows": (effect_above_the_rows, "share a continuous latent"),
     "subsample-size": (subsampled(subsample_size=5), "'rows'"),
     "subsample": (subsampled(subsample=torch.arange(5)), "'rows'"),
 }
@@ -127,10 +126,6 @@ FOR_NONE = {
     "undeclared-axis": (around(lambda x, mu, z: observe(mu[z], x[:, None])), "'x'.*no plate declares"),
     "wrong-shape": (around(lambda x, mu, z: observe(mu[z], x[:7])), r"fails on these arguments \(\(20,\)\)"),
     "outside-its-plate": (outside_its_plate, "'x' depends on the latent 'z'"),
-    "indexed-by-group": (
-        around(lambda x, mu, z: observe(mu[z[torch.arange(20) // 2]], x)),
-        "padded and masked",
-    ),
     "chain-in-a-plate": (chain_in_a_plate, r"depends on the latent 'z_\d+'.*pyro.markov"),
     "crossed-plates": (crossed, "u, v lie in crossed plates"),
 }
@@ -150,13 +145,16 @@ def test_the_method_that_a_refusal_offers_finds_the_groups(name):
 @pytest.mark.slow
 def test_nuts_runs_on_a_continuous_latent():
     fit = emzoo.fit(continuous, X[7:13], method="nuts", max_iter=8, chains=1)
-    assert fit.draws["effect"].shape == (1, 8, 6)
+    assert "effect" not in fit.draws and fit.predict(site="effect").shape == (6,)
 
 
 @pytest.mark.parametrize("loop", [lambda n: pyro.markov(range(n)), lambda n: pyro.plate("rows", n)])
 def test_a_continuous_latent_in_a_loop_is_no_parameter(loop):
-    with pytest.raises(emzoo.ModelError, match="'effect_0'.*method='svi'"):
-        emzoo.fit(walk(loop), X)
+    fit = emzoo.fit(walk(loop), X)
+    assert (
+        not any(name.startswith("effect") for name in fit.params)
+        and fit.predict(site="effect").shape == X.shape
+    )
 
 
 @pytest.mark.parametrize("name", FOR_NONE)
