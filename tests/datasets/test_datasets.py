@@ -29,6 +29,10 @@ SHAPES = {
     "biochemists": (915, 1),
     "geyser": (299, 2),
     "earthquakes": (107, 2),
+    "holzinger-swineford": (301, 9),
+    "sleepstudy": (180, 3),
+    "nile": (100, 2),
+    "lsat6": (1000, 5),
 }
 
 

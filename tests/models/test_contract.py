@@ -6,6 +6,7 @@ import numpy as np
 import pyro
 import pytest
 import torch
+from latent_rows import LATENT_ROWS
 from pyro import poutine
 from pyro.infer import MCMC, NUTS, SVI, TraceEnum_ELBO
 from pyro.infer.autoguide import AutoDelta, init_to_value
@@ -51,7 +52,7 @@ def pyro_objective(name, fit, priors):
 
 
 def test_every_zoo_model_has_a_row():
-    assert {type(row.model) for row in ROWS.values()} == set(ZOO.values())
+    assert {type(row.model) for row in (ROWS | LATENT_ROWS).values()} == set(ZOO.values())
 
 
 @every_model

@@ -169,6 +169,37 @@ _DESCRIPTIONS = (
         licence="BSD-3-Clause",
         columns=("count",),
     ),
+    Description(
+        name="holzinger-swineford",
+        title="Scores of 301 children on nine mental tests",
+        source="Holzinger and Swineford (1939), A Study in Factor Analysis, University of Chicago; taken "
+        "from R lavaan 0.6-14, HolzingerSwineford1939",
+        licence="GPL >= 2",
+        columns=("x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9"),
+    ),
+    Description(
+        name="sleepstudy",
+        title="Reaction times (ms) of 18 people over ten days of little sleep",
+        source="Belenky and others (2003), Journal of Sleep Research 12, 1-12; taken from R lme4 1.1-31, "
+        "sleepstudy",
+        licence="GPL >= 2",
+        columns=("reaction", "days", "subject"),
+    ),
+    Description(
+        name="nile",
+        title="Yearly flow of the Nile at Aswan, 1871-1970",
+        source="Cobb (1978), Biometrika 65, 243-251; Durbin and Koopman (2001), Time Series Analysis by "
+        "State Space Methods; taken from R 4.2.2 datasets, Nile",
+        licence="GPL-2 or GPL-3",
+        columns=("flow",),
+    ),
+    Description(
+        name="lsat6",
+        title="Right and wrong answers to five questions of a law school test",
+        source="Bock and Lieberman (1970), Psychometrika 35, 179-197; taken from R psych 2.2.9, lsat6",
+        licence="GPL >= 2",
+        columns=("q1", "q2", "q3", "q4", "q5"),
+    ),
 )
 
 CATALOGUE = {description.name: description for description in _DESCRIPTIONS}

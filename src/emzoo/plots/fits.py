@@ -24,19 +24,18 @@ KINDS: dict[str, Callable[[Scene], Figure]] = {
     "scatter": scatter,
     "pairs": pairs,
     "3d": space,
-    "profiles": profiles,
-    "confusion": confusion,
-    "regression": regression,
     "regimes": regimes,
     "transitions": transitions,
     "convergence": convergence,
     "posterior": posterior,
 }
-_OWN_KINDS = {
-    models.LatentClass: "profiles",
-    models.DawidSkene: "confusion",
-    models.RegressionMixture: "regression",
+OWN_KINDS: dict[type, dict[str, Callable[[Scene], Figure]]] = {
+    models.LatentClass: {"profiles": profiles},
+    models.DawidSkene: {"confusion": confusion},
+    models.RegressionMixture: {"regression": regression},
 }
+"""The plots that belong to one zoo model, its default first. They must also draw a fit that holds no data."""
+KINDS |= {kind: draw for own in OWN_KINDS.values() for kind, draw in own.items()}
 
 
 def _views(width: int) -> list[str]:
@@ -68,8 +67,8 @@ def suitable(scene: Scene) -> list[str]:
     model = scene.fit.model
     if isinstance(model, models.HiddenMarkov):
         own = ["regimes", "transitions"] if scene.n else ["transitions"]
-    elif isinstance(model, tuple(_OWN_KINDS)):
-        own = [kind for each, kind in _OWN_KINDS.items() if isinstance(model, each)]
+    elif isinstance(model, tuple(OWN_KINDS)):
+        own = [kind for each, kinds in OWN_KINDS.items() if isinstance(model, each) for kind in kinds]
     elif is_gaussian(scene):
         own = _views(scene.width)
     elif isinstance(model, models.BinomialMixture) and not scene.n:
