@@ -4,11 +4,16 @@ from .base import Model
 from .binomial_mixture import BinomialMixture
 from .dawid_skene import DawidSkene
 from .dirichlet_process import DirichletProcessMixture
+from .factor_analysis import FactorAnalysis
+from .factor_mixture import FactorMixture
 from .gaussian_mixture import GaussianMixture
 from .hidden_markov import HiddenMarkov
+from .item_response import ItemResponse
 from .latent_class import LatentClass
+from .local_level import LocalLevel
 from .poisson_mixture import PoissonMixture
 from .regression_mixture import RegressionMixture
+from .state_space import StateSpace
 from .student_mixture import StudentMixture
 from .three_coin import ThreeCoin
 from .zero_inflated_poisson import ZeroInflatedPoisson
@@ -18,12 +23,17 @@ __all__ = [
     "BinomialMixture",
     "DawidSkene",
     "DirichletProcessMixture",
+    "FactorAnalysis",
+    "FactorMixture",
     "GaussianMixture",
     "HiddenMarkov",
+    "ItemResponse",
     "LatentClass",
+    "LocalLevel",
     "Model",
     "PoissonMixture",
     "RegressionMixture",
+    "StateSpace",
     "StudentMixture",
     "ThreeCoin",
     "ZeroInflatedPoisson",

@@ -16,6 +16,7 @@ from .files import atomic_write
 from .inputs.arguments import as_argument
 from .models import HiddenMarkov, Model
 from .models.support.formats import is_dask, is_table
+from .models.support.series import TimeSeries
 from .models.support.tables import by_name, frame
 from .plots import comparison_kinds, kinds_for, plot_comparison, plot_fit, plot_selection
 from .plots.canvas import png
@@ -52,6 +53,11 @@ _CAPTIONS = {
     "regression": "Each component's line, with the rows marked by their most probable component.",
     "regimes": "The series marked by its most probable path, and each component's probability at each step.",
     "transitions": "The probability of moving from each component to each next one.",
+    "loadings": "How strongly each column follows each factor.",
+    "items": "The probability of each item's answers at each ability.",
+    "level": "The series, under its level given all the steps.",
+    "states": "The first columns with their fitted means, and the first states given all the steps.",
+    "scores": "The posterior means of a continuous latent.",
     "convergence": "The method's objective at each step.",
     "posterior": "Each parameter's posterior, or its estimate with a 95% interval.",
 }
@@ -70,7 +76,7 @@ def _used_columns(fit: Fitted) -> list[tuple[str, pd.Series]]:
         data = model.check_inputs(data)
         names = [fit.binding.columns or None] * len(data)
     for each, own in zip(data, names, strict=True):
-        if isinstance(model, HiddenMarkov):
+        if isinstance(model, HiddenMarkov | TimeSeries):
             each = pd.concat([frame(sequence, own) for sequence in model.sequences(each)])
         if not isinstance(model, Model) and isinstance(each, list | tuple):
             each = as_argument(each)
@@ -127,7 +133,12 @@ def _fit_section(fit: Fitted, heading: str) -> list[Block]:
 def _fit_figures(fit: Fitted) -> list[tuple["Figure", str]]:
     """The model's own plot; its transitions; its posterior if it has one; and its convergence."""
     first, *others = kinds_for(fit)
-    wanted = {"transitions": True, "posterior": fit.draws is not None, "convergence": fit.n_iter > 1}
+    wanted = {
+        "transitions": True,
+        "loadings": True,
+        "posterior": fit.draws is not None,
+        "convergence": fit.n_iter > 1,
+    }
     return [(plot_fit(fit, kind=kind), _CAPTIONS[kind]) for kind in [first, *filter(wanted.get, others)]]
 
 

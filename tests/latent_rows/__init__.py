@@ -1,5 +1,5 @@
-"""The contract's rows for the models with continuous latents or a mean field. Each module lists its `ROWS`."""
+"""The contract's rows for the models with continuous latents or a mean field."""
 
-from .row import LatentRow
+from . import factors
 
-LATENT_ROWS: dict[str, LatentRow] = {}
+LATENT_ROWS = dict(factors.ROWS)

@@ -129,6 +129,7 @@ def likelihood_ratio_test(
     sample_weight: Any = None,
     weight_type: str | None = None,
     missing: Any = None,
+    integrate: Any = None,
     fixed: Mapping[str, Any] | None = None,
     starts: int | None = STARTS,
     progress: bool | None = None,
@@ -147,6 +148,8 @@ def likelihood_ratio_test(
     settings, keywords = split_options(options | {"starts": starts})
     data, fits = arguments_of(data, keywords), []
     for model in (smaller, larger):
-        binding, task = prepare(model, data, fixed, sample_weight, weight_type=weight_type, missing=missing)
+        binding, task = prepare(
+            model, data, fixed, sample_weight, weight_type=weight_type, missing=missing, integrate=integrate
+        )
         fits.append(run(binding, task, data, "em", settings))
     return bootstrap(fits[0], fits[1], settings, replicates, progress)

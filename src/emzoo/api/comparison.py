@@ -226,6 +226,7 @@ def compare(
         weight_type=weight_type,
         missing=missing,
         integrate=integrate,
+        init=settings.init,
     )
     methods = [methods] if isinstance(methods, str) else methods
     names = list(dict.fromkeys(methods or _default_methods(task)))

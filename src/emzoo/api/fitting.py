@@ -88,6 +88,7 @@ def fit(
         weight_type=weight_type,
         missing=missing,
         integrate=integrate,
+        init=init,
     )
     found = run(binding, task, data, method, options, progress, began)
     warn(found)

@@ -12,6 +12,7 @@ from ..errors import DataError, ModelError
 from ..inference.core.tensors import own_autograd
 from ..inference.reading.latent_sites import Integration
 from ..inference.task import Task
+from ..models import Model
 from .alignment import in_order, index_of
 from .binding import Binding
 from .deterministic import with_deterministics
@@ -112,6 +113,12 @@ def _site_names(integrate: Any) -> tuple[str, ...]:
     return names
 
 
+def written_in(model: Any, values: Any) -> Any:
+    """A zoo model that has two forms, in the one whose sites are given these values."""
+    has_forms = isinstance(model, Model) and hasattr(model, "written_in") and isinstance(values, Mapping)
+    return model.written_in(values) if has_forms else model
+
+
 @own_autograd()
 def prepare(
     model: Any,
@@ -125,12 +132,13 @@ def prepare(
     weight_type: str | None = None,
     missing: Any = None,
     integrate: Any = None,
+    init: Any = None,
 ) -> Prepared:
     """Bind the model once, and encode the data. `arguments_of` gives `data` with keywords."""
     if fixed is not None and not isinstance(fixed, Mapping):
         raise ModelError("fixed must be a dict from site names to values.")
     check_weight_type(weight_type, sample_weight)
-    unbound, place = Binding.of(model, data, missing), as_device(device)
+    unbound, place = Binding.of(written_in(written_in(model, init), fixed), data, missing), as_device(device)
     if integrate is not None:
         unbound = replace(unbound, integrate=_site_names(integrate))
     data = unbound.data_among(data)

@@ -9,10 +9,12 @@ from matplotlib.figure import Figure
 from .. import models
 from ..errors import DataError, ModelError
 from ..inference.reading.probes import FAILURES
+from ..results.answers import continuous_sites
 from ..results.fitted import Fitted
 from .canvas import chosen_kind, finish
 from .convergence import convergence
 from .density import density
+from .latents import items, level, loadings, scores, states
 from .lines import regimes, regression
 from .posteriors import posterior
 from .scatter import MOST_PAIRED, is_gaussian, pairs, scatter, space
@@ -26,22 +28,46 @@ KINDS: dict[str, Callable[[Scene], Figure]] = {
     "3d": space,
     "regimes": regimes,
     "transitions": transitions,
+    "level": level,
+    "states": states,
+    "scores": scores,
     "convergence": convergence,
     "posterior": posterior,
 }
 OWN_KINDS: dict[type, dict[str, Callable[[Scene], Figure]]] = {
+    models.FactorAnalysis: {"loadings": loadings},
+    models.FactorMixture: {"loadings": loadings},
+    models.StateSpace: {"loadings": loadings},
+    models.LocalLevel: {},
+    models.ItemResponse: {"items": items},
     models.LatentClass: {"profiles": profiles},
     models.DawidSkene: {"confusion": confusion},
     models.RegressionMixture: {"regression": regression},
 }
 """The plots that belong to one zoo model, its default first. They must also draw a fit that holds no data."""
 KINDS |= {kind: draw for own in OWN_KINDS.values() for kind, draw in own.items()}
+_OVER_DATA = {
+    models.LocalLevel: ["level"],
+    models.StateSpace: ["states", "loadings"],
+    models.FactorAnalysis: ["loadings", "scores"],
+    models.FactorMixture: ["loadings", "scatter", "pairs"],
+    models.ItemResponse: ["items", "scores"],
+}
+"""A model's plots where it has more of them with data at hand."""
 
 
 def _views(width: int) -> list[str]:
     if width < 3:
         return ["density" if width == 1 else "scatter"]
     return ["pairs", "scatter", "3d"] if width <= MOST_PAIRED else ["scatter", "pairs", "3d"]
+
+
+def _latent_kinds(scene: Scene) -> list[str]:
+    """For a program that we know nothing of: its scores, if it has a continuous latent."""
+    try:
+        return ["scores"] if scene.n and continuous_sites(scene.whole) else []
+    except (DataError, ModelError, *FAILURES):  # its latents are not integrated out
+        return []
 
 
 def _kinds_by_trial(scene: Scene) -> list[str]:
@@ -67,6 +93,8 @@ def suitable(scene: Scene) -> list[str]:
     model = scene.fit.model
     if isinstance(model, models.HiddenMarkov):
         own = ["regimes", "transitions"] if scene.n else ["transitions"]
+    elif scene.n and isinstance(model, tuple(_OVER_DATA)):
+        own = next(kinds for each, kinds in _OVER_DATA.items() if isinstance(model, each))
     elif isinstance(model, tuple(OWN_KINDS)):
         own = [kind for each, kinds in OWN_KINDS.items() if isinstance(model, each) for kind in kinds]
     elif is_gaussian(scene):
@@ -76,7 +104,7 @@ def suitable(scene: Scene) -> list[str]:
     elif isinstance(model, tuple(models.ZOO.values())):
         own = ["density"]
     else:
-        own = _kinds_by_trial(scene)
+        own = _kinds_by_trial(scene) + _latent_kinds(scene)
     return [*own, "convergence", "posterior"]
 
 

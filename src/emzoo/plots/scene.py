@@ -1,6 +1,6 @@
 """The rows to draw under a fit, and what the fit says of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +9,11 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import DataError, ModelError
-from ..inference.queries import Fixed
 from ..inference.reading.probes import FAILURES
 from ..inference.task import Task
 from ..models import BinomialMixture, HiddenMarkov, Model, RegressionMixture
+from ..models.support.series import TimeSeries, end_to_end
+from ..results.answers import Given
 from ..results.fitted import Fitted
 from .canvas import mark, safe, safe_all
 
@@ -33,22 +34,33 @@ class Scene:
     args: tuple[Any, ...]
     """The program's arguments; none for a loaded fit that was given no data."""
     given_weights: Tensor | None = None
+    data: Sequence[Any] = ()
+    """The data as they were passed, for their index."""
 
     @classmethod
     def of(cls, fit: Fitted, data: tuple[Any, ...] = (), keywords: dict[str, Any] | None = None) -> "Scene":
         if data or keywords:
-            return cls(fit, tuple(fit.task_for(data, keywords).args))
-        return cls(fit, tuple(fit.task.args), fit.task.weights) if fit.task else cls(fit, ())
+            return cls(fit, tuple(fit.task_for(data, keywords).args), None, () if keywords else data)
+        if fit.task is None:
+            return cls(fit, ())
+        own = fit.data if fit.data and fit.task.partitions is None else ()
+        return cls(fit, tuple(fit.task.args), fit.task.weights, own)
+
+    @cached_property
+    def by_row(self) -> tuple[Any, ...]:
+        """The arguments that may hold rows; a series' rows are its steps."""
+        if isinstance(self.fit.model, TimeSeries) and self.args:
+            return (end_to_end(*self.args),)
+        return self.args[:1] if isinstance(self.fit.model, HiddenMarkov) else self.args
 
     @cached_property
     def n(self) -> int:
-        return max((len(x) for x in self.args if isinstance(x, Tensor) and x.dim()), default=0)
+        return max((len(x) for x in self.by_row if isinstance(x, Tensor) and x.dim()), default=0)
 
     @cached_property
     def tables(self) -> dict[int, np.ndarray]:
         """The arguments that hold data row by row, as [row, column], by their place."""
-        args = self.args[:1] if isinstance(self.fit.model, HiddenMarkov) else self.args
-        return {i: x.numpy().reshape(self.n, -1) for i, x in enumerate(args) if _has_rows(x, self.n)}
+        return {i: x.numpy().reshape(self.n, -1) for i, x in enumerate(self.by_row) if _has_rows(x, self.n)}
 
     def values(self, rows: Any = slice(None)) -> np.ndarray:
         """Those arguments side by side."""
@@ -108,12 +120,12 @@ class Scene:
         args = [x[self.rows] if i in self.tables else x for i, x in enumerate(self.args)]
         return self.on(args).components(None).numpy() if args else np.empty(0, int)
 
-    def on(self, args: Any) -> Fixed:
+    def on(self, args: Any) -> Given:
         """The model on arguments that are already encoded."""
-        return Fixed(Task(self.fit.binding.program, args), self.fit.values)
+        return Given(Task(self.fit.binding.program, args), self.fit.values)
 
     @cached_property
-    def whole(self) -> Fixed:
+    def whole(self) -> Given:
         """The model on all the rows at once, as a chain needs them."""
         return self.on(self.args)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from ..errors import ModelError
 from ..inference.core.tensors import own_autograd
 from ..inference.queries import Fixed
 from ..inference.task import Task
@@ -14,6 +15,7 @@ from ..inputs import Binding
 from ..inputs.alignment import index_of
 from ..inputs.deterministic import derived
 from ..models import Model
+from ..models.support.series import TimeSeries
 
 Arrays = dict[str, np.ndarray]
 
@@ -34,16 +36,49 @@ def reported(
     return arrays(params | {name: draws[name].mean((0, 1)) for name in binding.deterministic}), arrays(draws)
 
 
+class Given(Fixed):
+    """A model at known parameters that keeps its arguments."""
+
+    def __init__(self, task: Task, params: Any) -> None:
+        super().__init__(task, params)
+        self.args = task.args
+
+
 def by_row(question: Callable[..., Tensor], model: Fixed, *_: Any, **options: Any) -> np.ndarray:
     """An answer for `ask` that is one of the engine's own."""
     return question(model, **options).contiguous().numpy()
+
+
+def continuous_sites(model: Fixed) -> list[str]:
+    """The names of the continuous latents."""
+    return list(model.problem.structure.variables)
+
+
+def moments(model: Given, binding: Binding, site: str | None) -> list[np.ndarray]:
+    """A continuous latent's posterior means and standard deviations. Series come end to end."""
+    found = model.moments(site)
+    if isinstance(binding.model, TimeSeries):
+        return [binding.model.by_step(x, model.args[1]).contiguous().numpy() for x in found]
+    return [x.contiguous().numpy() for x in found]
+
+
+def predictions(model: Given, binding: Binding, _: Any, site: str | None) -> np.ndarray:
+    """The answer of `predict`."""
+    if model.is_continuous(site):
+        return moments(model, binding, site)[0]
+    return by_row(Fixed.predictions, model, site=site)
+
+
+def spreads(model: Given, binding: Binding, _: Any, site: str | None) -> np.ndarray:
+    """The answer of `predict_sd`."""
+    return moments(model, binding, site)[1]
 
 
 def ask(answer: Any, binding: Binding, params: Any, device: Any, *data: Any, args: Any = None) -> Any:
     """`answer(model, binding, data)` at these parameters. `args` are the data, if already encoded."""
     with own_autograd():
         task = Task(binding.program, binding.encode(*data) if args is None else args, device=device)
-        return answer(Fixed(task, params), binding, data)
+        return answer(Given(task, params), binding, data)
 
 
 def result_index(binding: Binding, data: Sequence[Any], rows: int) -> pd.Index:
@@ -63,15 +98,50 @@ def result_index(binding: Binding, data: Sequence[Any], rows: int) -> pd.Index:
     return pd.RangeIndex(rows) if index is None else index
 
 
-def augmented(model: Fixed, binding: Binding, data: Sequence[Any], site: str | None) -> pd.DataFrame:
+def _index(binding: Binding, data: Sequence[Any], shape: Sequence[int]) -> pd.Index:
+    """For results [row] or [row, step]."""
+    index = result_index(binding, data, shape[0])
+    if len(index) != shape[0]:  # a latent that is not the units' own
+        index = pd.RangeIndex(shape[0])
+    if len(shape) == 1:
+        return index
+    return pd.MultiIndex.from_product([index.to_flat_index(), range(shape[1])], names=[index.name, "step"])
+
+
+def _labels(model: Fixed, binding: Binding, data: Sequence[Any], site: str | None) -> pd.DataFrame:
     """The column `label`, then `probability_<class>` for each class."""
     labels, probs = model.components(site).numpy(), model.probabilities(site).numpy()
-    index = result_index(binding, data, len(labels))
-    if labels.ndim == 2:  # the steps of a loop
-        index = pd.MultiIndex.from_product(
-            [index.to_flat_index(), range(labels.shape[1])], names=[index.name, "step"]
-        )
+    index = _index(binding, data, labels.shape)
     classes = getattr(binding.model, "class_labels", None) or range(probs.shape[-1])
     table = pd.DataFrame(probs.reshape(len(index), -1), index, [f"probability_{name}" for name in classes])
     table.insert(0, "label", pd.Index(classes)[labels.ravel()])
     return table
+
+
+def _scores(model: Given, binding: Binding, data: Sequence[Any], site: str) -> pd.DataFrame:
+    """A column of posterior means for each of the latent's cells in a row, then one of spreads for each."""
+    means, deviations = (np.atleast_1d(x) for x in moments(model, binding, site))
+    has_steps = means.ndim == 3 and means.shape[1] > 1
+    index = _index(binding, data, means.shape[: 1 + has_steps])
+    cells = means.size // len(index)
+    axes = binding.model.axes().get(site, {}) if isinstance(binding.model, Model) else {}
+    labels = [None, *axes.values()][-1] or (range(cells) if cells > 1 else ())
+    names = [f"{site}_{label}" for label in labels] or [site]
+    values = np.hstack([x.reshape(len(index), cells) for x in (means, deviations)])
+    return pd.DataFrame(values, index, [*names, *(f"{name}_sd" for name in names)])
+
+
+def augmented(model: Given, binding: Binding, data: Sequence[Any], site: str | None) -> pd.DataFrame:
+    """The labels and probabilities, then the scores of each continuous latent that has the same rows."""
+    continuous = continuous_sites(model)
+    if site in continuous:
+        return _scores(model, binding, data, site)
+    tables = [_scores(model, binding, data, name) for name in continuous if site is None]
+    if not model.is_continuous(site):
+        tables.insert(0, _labels(model, binding, data, site))
+    elif site is not None or len(set(map(len, tables))) > 1:
+        raise ModelError.of(
+            "Use {option:site=} to name one of the latents: {names}.", names=", ".join(continuous)
+        )
+    index = tables[0].index
+    return pd.concat([x.set_axis(index) for x in tables if len(x) == len(index)], axis=1)

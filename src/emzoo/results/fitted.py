@@ -19,8 +19,9 @@ from ..inputs.deterministic import derived
 from ..inputs.partitions import partitioned
 from ..models import Model
 from ..models.support.formats import is_dask
+from ..models.support.series import TimeSeries
 from . import sampling
-from .answers import Arrays, arrays, ask, augmented, by_row, reported
+from .answers import Arrays, arrays, ask, augmented, by_row, predictions, reported, spreads
 from .records import FitRecord
 
 LEAST_NEW_CODE = 997
@@ -97,11 +98,11 @@ class Fitted(FitRecord):
 
         Here and below, `keywords` are arguments of your own function, or `missing` for these data.
         """
-        return self._per_row(data, keywords, partial(by_row, queries.Fixed.predictions, site=site))
+        return self._per_row(data, keywords, partial(predictions, site=site))
 
     def predict_sd(self, *data: Any, site: str | None = None, **keywords: Any) -> np.ndarray:
         """A continuous latent's posterior standard deviation, at `params`."""
-        return self._per_row(data, keywords, partial(by_row, queries.Fixed.spreads, site=site))
+        return self._per_row(data, keywords, partial(spreads, site=site))
 
     def predict_proba(
         self, *data: Any, site: str | None = None, filtered: bool = False, **keywords: Any
@@ -111,7 +112,7 @@ class Fitted(FitRecord):
         return self._per_row(data, keywords, partial(by_row, question, site=site))
 
     def augment(self, data: Any = None, *more: Any, site: str | None = None, **keywords: Any) -> pd.DataFrame:
-        """`predict` and `predict_proba` as a table, with the data's index or the items' ids."""
+        """Labels, probabilities and scores as a table, with the data's index or the units' ids."""
         return self._per_row(more if data is None else (data, *more), keywords, partial(augmented, site=site))
 
     def log_prob(self, *data: Any, **keywords: Any) -> np.ndarray:
@@ -130,11 +131,20 @@ class Fitted(FitRecord):
         return (logs.logsumexp(0) - math.log(len(logs))).numpy()
 
     def forecast(self, steps: int, *data: Any, site: str | None = None, **keywords: Any) -> np.ndarray:
-        """A chain's state probabilities [step, state] after its end; [sequence, step, state] for several."""
+        """A chain's state probabilities [step, state] after its end; [sequence, step, state] for several.
+
+        For `LocalLevel` and `StateSpace`, the state's mean.
+        """
         if not isinstance(steps, numbers.Integral) or steps < 1:
             raise ModelError(f"steps is {steps}, but it must be a whole number of at least 1.")
-        ahead = queries.Fixed(self.task_for(data, keywords), self.values).forecast(steps, site)
-        return ahead.squeeze(0).numpy()
+        task = self.task_for(data, keywords)
+        if not isinstance(self.model, TimeSeries):
+            return queries.Fixed(task, self.values).forecast(steps, site).squeeze(0).numpy()
+        x, lengths = task.args
+        longer = torch.nn.functional.pad(x, (0, 0, 0, steps), value=math.nan), lengths + steps
+        path = ask(partial(predictions, site=site), self.binding, self.values, task.device, args=longer)
+        ahead = path[(longer[1].cumsum(0)[:, None] + torch.arange(-steps, 0)).numpy()]
+        return ahead[0] if len(ahead) == 1 else ahead
 
     def sample(self, n: int, *covariates: Any, seed: int = 0, **keywords: Any) -> Any:
         """`n` new rows at `params`. `covariates` are the model's arguments that are not observed."""

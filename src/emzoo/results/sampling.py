@@ -119,7 +119,9 @@ def sample(
     if not isinstance(n, numbers.Integral) or n < 1:
         raise DataError(f"n is {n!r}, but it must be a whole number of at least 1.")
     model = fit.model
-    if isinstance(model, Model) and (keywords or (len(model.inputs) == 1 and covariates)):
+    if isinstance(model, Model) and (
+        keywords or (len(model.inputs) == 1 and covariates and not getattr(model, "named_columns", None))
+    ):
         raise DataError(f"{type(model).__name__} has no covariates. Call sample({n}) with nothing more.")
     args = (
         model.blank(n, *covariates)
