@@ -29,7 +29,11 @@ def settle(
         vector = optimiser.ordering.sorted(vector[None], components)[0]
     found = from_rows(optimiser, vector, components, outcome.grade if outcome else Grade.SOUND)
     if converged:
-        found += _from_curvature(optimiser, vector) or findings.empty_components(components)
+        found += (
+            findings.separation(optimiser.problem, vector)
+            or _from_curvature(optimiser, vector)
+            or findings.empty_components(components)
+        )
     if converged and outcome:
         found += findings.rare_optimum(outcome)
     return vector, found

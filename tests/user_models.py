@@ -78,6 +78,7 @@ class Case:
     """The sites that have no closed form."""
     prior: Callable | None = None
     """From the sites' values to the log prior. With one, the case is fitted by MAP-EM."""
+    numerical = "gradient"
     redundant: int = 0
     """How many coordinates the fit does not count, as the constant that softmax forgets."""
     options: dict = field(default_factory=dict)
@@ -143,7 +144,7 @@ def case(body, data, start, likelihood, *rest, **options):
 def check_optimum(case):
     """The verdicts, the ascent, the likelihood, the count of parameters, and the maximum itself."""
     read = emzoo.explain(case.program, *case.data, method=case.method, show=False)
-    assert read.updates == {n: "gradient" if n in case.gradient else "closed-form" for n in case.start}
+    assert read.updates == {n: case.numerical if n in case.gradient else "closed-form" for n in case.start}
     fit, (best, coordinates) = case.fit, case.direct
     assert fit.converged
     assert (np.diff(fit.history) >= -1e-9 * np.abs(fit.history[1:])).all()

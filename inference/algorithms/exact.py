@@ -52,9 +52,10 @@ def _check_separable(vb: VariationalBayes) -> None:
     plan, space = vb.normal.plan, vb.problem.space
     for factor, active, groups in zip(plan.factors, plan.active, plan.groups, strict=True):
         missing = factor.value.isnan()
-        if (missing.any(-1) & ~missing.all(-1)).any():
+        if (missing.any(-1) & ~missing.all(-1)).any() or not factor.is_normal:
             raise ModelError(
-                f"With cells of '{factor.name}' missing, the posterior has no closed form. Use 'nuts'.",
+                f"With '{factor.name}' heavy-tailed or partly missing, the posterior has no closed form. "
+                f"Use 'nuts'.",
                 site=factor.name,
             )
         loose = active.any(-1) & (factor.closed_form("covariance").cells[..., 0, 0] < space.size)

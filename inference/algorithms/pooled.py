@@ -21,7 +21,7 @@ def pooled(problem: Problem) -> Tensor:
     filled = problem.with_parts([_filled(part) for part in problem.parts]) if has_missing else problem
     vector, rule = _within_reach(problem), Rule(blind=True)
     most_turns = 4 if has_missing else 2
-    if problem.structure.gradient:
+    if problem.structure.gradient or problem.structure.newton:
         most_turns = 12
     for turn in range(most_turns):
         expected = (problem if turn else filled).expect_at(vector, rule)

@@ -27,7 +27,9 @@ def not_conjugate(structure: Structure) -> str | None:
     for name in structure.space.sites:
         if not structure.space.is_fixed(name) and name not in structure.runner.layout.with_priors:
             return f"'{name}' has no prior"
-    for name, why in structure.gradient.items():
+    for name, why in (
+        structure.gradient | dict.fromkeys(structure.newton, "it feeds logits or log rates")
+    ).items():
         return f"'{name}' has no conjugate update: {why}"
     return None
 

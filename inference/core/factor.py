@@ -42,6 +42,7 @@ class Factor:
     log_base: Tensor  # [state or 1, row or 1]: the terms of the density that no parameter changes
 
     ROW_AXES: ClassVar[dict[str, int]] = {"value": 2, "contexts": 1, "log_base": 1}
+    has_continuous_latents: ClassVar[bool] = False
 
     @classmethod
     def build(cls, factor: "Factor", width: int, by_row: dict[str, Tensor]) -> "Factor | None":
@@ -80,6 +81,11 @@ class Factor:
     @property
     def is_continuous(self) -> bool:
         """Whether it observes numbers whose density can grow without bound."""
+        return False
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether its embedding is a response and then the predictors."""
         return False
 
     def embedding(self) -> Tensor:

@@ -69,6 +69,8 @@ class Integral(Factor):
     """The factors that no continuous latent feeds, but whose rows are not the units; with each row's unit."""
     is_mean_field: bool = False
 
+    has_continuous_latents = True
+
     def integrator(self, point: Point, blind: bool) -> Integrator:
         """With `blind` the posterior may all but ignore the data, so that one M-step makes a start."""
         nothing = point.value.new_zeros(len(point), 1, self.units)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from torch import Tensor
 
 from .argument import Argument
+from .factor import Factor
 from .space import Link, Space, Values
 
 
@@ -21,6 +22,8 @@ class Question(NamedTuple):
     """The same, with some parameters moved from the first point."""
     parents: Callable[[], list[str]]
     """The free parameters that it depends on."""
+    codes: Tensor | None = None
+    """If the value is the number of one of the `probs`: for a latent, its value in each state."""
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Match:
     argument: Argument
     links: dict[str, Link] = field(default_factory=dict)  # how each parameter behind it must be stored
     by_row: dict[str, Tensor] = field(default_factory=dict)  # a design matrix or an exposure
+    factor: type[Factor] | None = None  # in place of the family's own
 
 
 class Recogniser(Protocol):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any, TypeVar
@@ -166,3 +166,13 @@ def own_autograd() -> Iterator[None]:
     """Record no gradients until asked to, even inside the caller's `torch.inference_mode`."""
     with torch.inference_mode(False), torch.no_grad():
         yield
+
+
+def derivative(y: Tensor, x: Tensor) -> Callable[[Tensor], Tensor]:
+    """The derivative of y along any direction in x, by differentiating the backward pass."""
+    with torch.enable_grad():
+        weights = torch.zeros_like(y, requires_grad=True)
+        (gradient,) = torch.autograd.grad(y + 0 * x.sum(), x, weights, create_graph=True)
+    return lambda direction: torch.autograd.grad(gradient, weights, direction, retain_graph=True)[
+        0
+    ].nan_to_num(0, 0, 0)

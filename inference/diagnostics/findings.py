@@ -7,12 +7,14 @@ from torch import Tensor
 
 from ...errors import Message
 from ..core import Point
+from ..core.tensors import outer
 from ..families.gaussian.factor import gaussians
 from ..order.components import Components
 from ..problem import Problem
 from ..search.degeneracy import Grade, degeneracies
 from ..search.judging import Outcome
 from ..search.runs import History
+from ..updates.newton import Newton
 from .information import Information
 from .naming import named
 
@@ -23,6 +25,8 @@ FEWEST_TELLING_STARTS = 8
 """With fewer starts, it says little that only one reached the optimum."""
 MOST_CELLS_SEARCHED = 2**22
 FEWEST_AROUND_A_STRAY = 20
+SEPARATED = 1e-4
+"""A coefficient with less information than so many rows hold is on its way to infinity."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +143,9 @@ def stray_rows(problem: Problem, vector: Tensor) -> list[Finding]:
     found, point = [], Point(vector[None])
     for part in problem.data:
         for factor in gaussians(part.factors, "mean"):
-            is_plain = factor.is_observed and not factor.requests and factor.contexts is None
+            is_plain = (
+                factor.is_observed and factor.is_normal and not factor.requests and factor.contexts is None
+            )
             if not is_plain or len(factor.value) > 1 or factor.value.numel() > MOST_CELLS_SEARCHED:
                 continue
             x = factor.value[0]
@@ -157,3 +163,33 @@ def stray_rows(problem: Problem, vector: Tensor) -> list[Finding]:
     advice = "Check it: if it is a code for a missing value, write NaN."
     message = "A component owes its spread almost wholly to row {row}. " + advice
     return [Finding("thin-component", Message(message, row=row)) for row in found]
+
+
+def separation(problem: Problem, vector: Tensor) -> list[Finding]:
+    """Coefficients along which the likelihood rises for ever, as probabilities or rates go to 0."""
+    if not problem.structure.newton:
+        return []
+    newton = problem.planned(Newton)
+    _, curvature, gram = (x[0] for x in newton.system(vector[None], problem.expect_at(vector)))
+    scale = gram.diagonal().clamp(min=1e-300).rsqrt()
+    values, axes = torch.linalg.eigh(gram * outer(scale, scale))
+    whiten = (axes * values.rsqrt())[:, values > 1e-10]
+    shares, directions = torch.linalg.eigh(whiten.T @ (curvature * outer(scale, scale)) @ whiten)
+    moves = (whiten @ directions[:, shares * problem.n_observations < SEPARATED * problem.unit_weight]).norm(
+        dim=1
+    )
+    cells = newton.cells[moves > 0.05 * moves.max()].tolist()
+    names = [
+        name
+        for name, site in problem.space.sites.items()
+        if any(site.offset <= x < site.cells.stop for x in cells)
+    ]
+    message = Message(
+        "There is separation: the likelihood keeps rising as {names} grows, since some covariate values "
+        "all but "
+        "decide the outcome. The fit stopped where nothing more was to gain. Merge or drop that covariate, "
+        "or "
+        "use {option:method='map-em'}.",
+        names=" and ".join(map(repr, names)),
+    )
+    return [Finding("separation", message)] if names else []

@@ -80,7 +80,7 @@ class Information:
     def __init__(self, problem: Problem, vector: Tensor) -> None:
         vector = _off_the_boundary(problem, vector)
         self.space, self.vector, self.rotations = problem.space, vector, problem.planned(Rotations)
-        self.has_latents = bool(problem.integrals)
+        self.has_latents = any(factor.has_continuous_latents for factor in problem.factors)
         self.coordinates = coordinates = Coordinates(problem.space, vector, problem.structure.active)
         if coordinates.size > MOST_COORDINATES:
             raise ModelError.of(

@@ -9,6 +9,7 @@ from .family import Family
 from .gaussian import LOG_NORMAL, MULTIVARIATE_NORMAL, NORMAL
 from .multinomial import BINOMIAL, MULTINOMIAL, ONE_HOT
 from .poisson import EXPONENTIAL, POISSON
+from .student import MULTIVARIATE_STUDENT, STUDENT
 
 FAMILIES: dict[type, Family] = {
     dist.Bernoulli: BERNOULLI,
@@ -21,6 +22,8 @@ FAMILIES: dict[type, Family] = {
     dist.Normal: NORMAL,
     dist.LogNormal: LOG_NORMAL,
     dist.MultivariateNormal: MULTIVARIATE_NORMAL,
+    dist.StudentT: STUDENT,
+    dist.MultivariateStudentT: MULTIVARIATE_STUDENT,
 }
 
 

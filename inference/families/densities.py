@@ -12,10 +12,8 @@ from ...errors import DataError
 from ..core.tensors import FLOAT, LOG_2PI, broadcast, has_nan, unbroadcast
 from . import family_of, support
 from .gaussian.missing import Marginal
+from .student import LARGEST_SHAPE, log_density_at
 from .support import is_discrete, unwrap
-
-LARGEST_SHAPE = 1e7
-"""Past this, the log-gamma differences in a shape parameter are rounding noise, which an optimiser chases."""
 
 _SHAPES = {
     dist.StudentT: "df",
@@ -155,7 +153,7 @@ def _elliptical(base: Any, value: Tensor) -> Tensor:
     distance, d = (whiten * residual[..., None, :]).sum(-1).square().sum(-1), seen.sum(-1, dtype=FLOAT)
     if type(base) is dist.MultivariateNormal:
         return -0.5 * (distance + log_det + d * LOG_2PI)
-    return _student_at(unbroadcast(base.df), d, log_det, distance)
+    return log_density_at(unbroadcast(base.df), d, log_det, distance)
 
 
 def _student(base: Any, value: Tensor) -> Tensor:
@@ -164,10 +162,4 @@ def _student(base: Any, value: Tensor) -> Tensor:
     whiten = torch.linalg.solve_triangular(factor, torch.eye(factor.shape[-1], dtype=FLOAT), upper=False)
     whitened = torch.einsum("...ij,...j->...i", whiten, value - unbroadcast(base.loc, 1))
     log_det = 2 * factor.diagonal(0, -2, -1).log().sum(-1)
-    return _student_at(unbroadcast(base.df), factor.shape[-1], log_det, (whitened * whitened).sum(-1))
-
-
-def _student_at(df: Tensor, d: Tensor | int, log_det: Tensor, distance: Tensor) -> Tensor:
-    """The log density at a squared Mahalanobis distance."""
-    normaliser = ((df + d) / 2).lgamma() - (df / 2).lgamma() - (d * (df * math.pi).log() + log_det) / 2
-    return normaliser - (df + d) / 2 * (distance / df).log1p()
+    return log_density_at(unbroadcast(base.df), factor.shape[-1], log_det, (whitened * whitened).sum(-1))

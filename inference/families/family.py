@@ -11,7 +11,7 @@ from ..core.tensors import unbroadcast
 
 Arguments = dict[str, Tensor]
 
-EVENT_DIMS = {"probs": 1, "rate": 0, "mean": 1, "value": 1, "covariance": 2}
+EVENT_DIMS = {"probs": 1, "rate": 0, "df": 0, "mean": 1, "value": 1, "covariance": 2}
 """How many trailing axes of each kind of argument belong to one observation."""
 
 
@@ -49,3 +49,7 @@ def simplex(distribution: Any) -> Arguments:
     if "probs" in vars(distribution):
         return {"probs": unbroadcast(distribution.probs, 1)}
     return {"probs": unbroadcast(distribution.logits, 1).softmax(-1)}
+
+
+def is_normal(arguments: Arguments) -> bool:
+    return "covariance" in arguments and "df" not in arguments

@@ -5,6 +5,7 @@ import os
 from torch import Tensor
 
 from ..core import Part
+from ..families.linked import Linked
 from .integral import IntegralPass
 from .linear import LinearPass
 from .patterns import PatternPass
@@ -26,7 +27,9 @@ def plan_pass(part: Part, pseudo_statistics: Tensor | None) -> ReferencePass:
     """The quickest pass that serves the part."""
     if part.integral:
         return IntegralPass(part)
-    varying = [i for i, factor in enumerate(part.factors) if factor.row_tensors()]
+    varying = [
+        i for i, factor in enumerate(part.factors) if factor.row_tensors() and not isinstance(factor, Linked)
+    ]
     if part.needs_rows or not varying or part.latents.kernel(varying) is None:
         return ReferencePass(part)
     features = []
@@ -37,4 +40,5 @@ def plan_pass(part: Part, pseudo_statistics: Tensor | None) -> ReferencePass:
         features.append(found)
     if not any(each.needs_patterns for each in features):
         return LinearPass(part, features)
-    return PatternPass.over(part, features) or ReferencePass(part)
+    has_links = any(isinstance(factor, Linked) for factor in part.factors)
+    return (not has_links and PatternPass.over(part, features)) or ReferencePass(part)

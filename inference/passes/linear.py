@@ -21,8 +21,9 @@ class LinearPass(ReferencePass):
 
     def __init__(self, part: Part, features: list[Features]) -> None:
         self.part, self.features, self.sizes = part, features, [len(each.kind) for each in features]
-        self.constant = [factor for factor in part.factors if not factor.row_tensors()]
+        self.constant = [x for x in part.factors if not any(x is each.factor for each in features)]
         self.kernel = part.latents.kernel([i for i, x in enumerate(part.factors) if x.row_tensors()])
+        self.has_links = any(factor.row_tensors() for factor in self.constant)  # which no kernel takes
         columns = [each.columns for each in features]
         self.columns = (columns[0] if len(columns) == 1 else torch.cat(columns, 1)).contiguous()
         log_base = reduce(torch.add, (each.factor.log_base[0] for each in features)).expand(part.rows)
@@ -33,7 +34,7 @@ class LinearPass(ReferencePass):
         """The reference pass takes over the starts whose digits the raw moments would lose."""
         part = self.part
         has_kernel = part.latents.kernel_serves(rule.mode, bool(part.labels))
-        is_plain = has_kernel and not (rule.guesses or rule.blind)
+        is_plain = has_kernel and not (rule.guesses or rule.blind or self.has_links)
         compiled = part.latents.compiled and is_plain
         if compiled and part.labels:
             return reduce(Sums.plus, (each(point, rule) for each in self._by_label))
@@ -74,7 +75,7 @@ class LinearPass(ReferencePass):
         emissions = torch.addmm(bias.view(-1, 1), natural.flatten(0, 1), self.stored).view(*bias.shape, -1)
         log_marginal, (*others, own), _ = part.infer([*logs, emissions], rule)
         counts = own.sum(2)
-        others = [counts[..., None] if each is own else each for each in others]
+        others = [counts[..., None] if each is own and not self.has_links else each for each in others]
         return Totals(part.total(log_marginal), others, counts, own @ self.stored.T), kept
 
     @property

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..core import Argument, Factor, Match, Point
 from ..core.tensors import FLOAT, distinct, fingerprints, map_tensors, tensors_in
-from ..families.family import Arguments
+from ..families.family import Arguments, is_normal
 from ..families.generic import Generic
 from ..families.support import is_discrete, n_categories
 from .terms import Term
@@ -15,8 +15,7 @@ MOST_CONTEXTS = 20_000
 
 def is_diagonal(arguments: Arguments) -> bool:
     """Whether these are the arguments of a normal vector with independent cells."""
-    covariance = arguments.get("covariance")
-    if covariance is None or covariance.shape[-1] == 1:
+    if not is_normal(arguments) or (covariance := arguments["covariance"]).shape[-1] == 1:
         return False
     return bool((covariance == torch.diag_embed(covariance.diagonal(0, -2, -1))).all())
 
@@ -73,7 +72,8 @@ def build(name: str, term: Term, matches: dict[str, Match], size: int, diagonal:
         arguments["mean"] = arguments.pop("value").minus(arguments["mean"], size)  # type: ignore[attr-defined]
     by_row = {key: x for match in matches.values() for key, x in match.by_row.items()}
     factor = Factor(name, value, contexts, len(position), term.role == "observed", arguments, log_base)
-    return term.family.factor.build(factor, next(iter(term.arguments().values())).shape[-1], by_row)
+    kind = next((match.factor for match in matches.values() if match.factor), term.family.factor)
+    return kind.build(factor, next(iter(term.arguments().values())).shape[-1], by_row)
 
 
 def mismatches(factor: Factor, exposure: Tensor | float, point: Point, arguments: Arguments) -> list[str]:
@@ -83,5 +83,7 @@ def mismatches(factor: Factor, exposure: Tensor | float, point: Point, arguments
     return [
         name
         for name, (x, scale) in factor.arguments_by_row(point).items()
-        if not ((arguments[name] - x[0] * exposure).abs() <= 1e-10 * scale[0] * exposure).all()
+        if not ((arguments[name] - x[0] * exposure).abs() <= 1e-10 * scale[0] * exposure)
+        .logical_or(scale[0].isinf())
+        .all()
     ]

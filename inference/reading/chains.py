@@ -30,7 +30,7 @@ def chain_terms(statement: Statement) -> list[Term]:
         emission = chain.observation_dist
         start, moves = chain.initial_logits.softmax(-1), chain.transition_logits.softmax(-1)
     else:
-        emission, start, moves = chain.emission, chain.start, chain.transitions[..., None, :, :]
+        emission, start, moves = chain.emission, chain.start, chain.moves
     batch = (*statement.batch_shape, *statement.distribution.event_shape[:extra])
     k, n, steps = start.shape[-1], len(batch), statement.value.shape[-1 - emission.event_dim]
     states, rows = torch.arange(k), tuple(range(n + 1))

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from ...errors import ModelError
 from ..core import Values, count_rows, slice_rows
-from ..core.tensors import FLOAT, generator, normal, uniform
+from ..core.tensors import FLOAT, derivative, generator, normal, uniform
 from ..families.support import is_real, unwrap
-from .conditional.incidence import cell_shape, derivative, signals
+from .conditional.incidence import cell_shape, signals
 from .conditional.paths import hidden_states, opened
 from .conditional.runs import Runs, find_choices, loops
 from .layout import stem

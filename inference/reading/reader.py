@@ -15,6 +15,7 @@ from torch import Tensor
 from ...distributions import IMPOSSIBLE
 from ..core import LINKS, Factor, Link, Match, Point, Question, Recogniser, Site, Values, only_link
 from ..core.tensors import FLOAT, padded, same
+from ..families.family import is_normal
 from ..families.priors import ConjugatePriors, pseudo_statistics
 from . import building
 from .probes import Dependence, Probe, Runner, mild_probes, wide_points
@@ -61,8 +62,16 @@ class Reader:
         while refuted:
             self._guess_again(refuted, guesses)
             refuted = self._test(list(refuted), checkpoints)
-        self._settle()
-        self.gradient, self.used = {**numerical, **self.gradient}, self.used | set(numerical)
+        while True:
+            self._settle()
+            self.gradient, self.used = {**numerical, **self.gradient}, self.used | set(numerical)
+            # A link keeps only derivatives, which serve Newton's step but not the numerical one.
+            linked = {name: x.links for name, each in self.matches.items() for x in each.values() if x.factor}
+            if not (
+                spoilt := [name for name, links in linked.items() if links.keys() & self.gradient.keys()]
+            ):
+                break
+            self.matches = {name: each for name, each in self.matches.items() if name not in spoilt}
         # Softmax forgets a constant, which is safe only if nothing else reads the logits.
         if shared := [name for name in self.gradient if self.space.sites[name].link.name == "softmax"]:
             self.read(checkpoints, allowed | {name: [] for name in shared}, numerical)
@@ -79,8 +88,8 @@ class Reader:
         if term.family is None:
             return False
         if term.role == "parameter":
-            is_normal = "mean" in term.arguments() and term.base.support.check(-term.value.abs() - 1).all()
-            return bool(is_normal) and not term.seen().isnan().any()
+            is_real = is_normal(term.arguments()) and term.base.support.check(-term.value.abs() - 1).all()
+            return bool(is_real) and not term.seen().isnan().any()
         # A value computed from the parameters is no observation.
         other = self.probes[1].terms[name]
         if hasattr(term.base, "total_count"):  # the trials are data too
@@ -91,9 +100,16 @@ class Reader:
         if all(building.is_diagonal(probe.terms[name].arguments()) for probe in self.probes[:2]):
             self.runner.diagonal.add(name)
         first, second = (self.runner.arguments(name, probe.terms[name]) for probe in self.probes[:2])
+        codes = None
+        if term.family and term.family.takes_codes:
+            codes = (
+                term.raw().nan_to_num().amax((1, 2), keepdim=True)
+                if term.role == "latent"
+                else torch.zeros(1)
+            )
         for key in first:
             at, parents = partial(self._argument_at, name, key), partial(self.dependence.connected, name, key)
-            yield Question(name, key, first[key], second[key], at, parents)
+            yield Question(name, key, first[key], second[key], at, parents, codes)
 
     def _argument_at(self, name: str, key: str, moved: Values) -> Tensor:
         return self.runner.needs(name, self.runner.terms(self.probes[0].values | moved)[name], key)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..core import Factor, Part, Point, Site, Space, Values
 from ..core.tensors import padded
+from ..families.linked import Linked
 from .conditional.runs import Variable
 from .evaluator import Evaluator
 from .probes import Runner
@@ -45,10 +46,31 @@ class Structure:
         sites = [site for name, site in self.space.sites.items() if not self.space.is_fixed(name)]
         return [s.name for s in sites if s.name in self.used or (self.runner.priors and s.has_prior)]
 
+    @cached_property
+    def newton(self) -> list[str]:
+        """Those of them that are coefficients of logits or log rates."""
+        linked = [
+            x.affine.cells
+            for part in self.parts
+            for each in part.factors
+            for x in each.factors
+            if isinstance(x, Linked)
+        ]
+        sites = [self.space.sites[name] for name in self.active]
+        return [
+            x.name
+            for x in sites
+            if any(((cells >= x.offset) & (cells < x.cells.stop)).any() for cells in linked)
+        ]
+
     @property
     def closed_form(self) -> list[Site]:
-        """Those of them that have a closed-form update."""
-        return [self.space.sites[name] for name in self.active if name not in self.gradient]
+        """Those that have a closed-form update."""
+        return [
+            self.space.sites[name]
+            for name in self.active
+            if name not in self.gradient and name not in self.newton
+        ]
 
     @cached_property
     def poles(self) -> Tensor:

@@ -10,7 +10,6 @@ from torch import Tensor
 from ..core import Part, Potentials, Rule
 from ..core.tensors import FLOAT, normal, uniform
 from ..data.embedding import Standardiser, embed
-from ..families.gaussian.factor import gaussians
 from ..problem import Problem
 
 MOST_FEATURES = 256
@@ -55,11 +54,8 @@ class Neighbourhoods:
             self.views.append(x * (bimodality / bimodality.max()) ** 2)  # a few telling columns among noise
         if any(f.is_observed and f.value.shape[1] > 1 and f.cost > 3 for f in part.factors):
             self.views.append(self._scaled(embed(part, rows, averaged=True)))
-        self.regressions = [
-            self._scaled(f.embedding()[0])
-            for f in gaussians(part.factors, "mean")
-            if f.design is not None and f.value.shape[1:] == (1, rows, 1)
-        ]
+        regressions = [f for f in part.factors if f.is_regression and f.value.shape[1:3] == (1, rows)]
+        self.regressions = [self._scaled(factor.embedding()[0]) for factor in regressions]
         if part.needs_rows and x.shape[1] == 1 and not self.regressions:
             covariates = _covariates(args, x)
             self.regressions = [torch.cat([x, covariates], 1)] if covariates.shape[1] else []

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..core import Algorithm
@@ -72,6 +73,9 @@ class Search:
                 best = self._improve(best, max(FEWEST_MOVES, count // 4), merging=False)
                 if may_merge:
                     best = self._improve(best, FEWEST_MOVES, merging=True)
+        if count > 1 and best.run.by_gradient and any(x.has_continuous_latents for x in self.sample.factors):
+            # A race stops at a small promised gain, and with so much information missing that can be early.
+            best.run.converged = torch.zeros_like(best.run.converged)
         if not best.run.running.any():
             return best
         finished = self._judge(advance(best.run, FINAL_STEPS), count)

@@ -21,6 +21,7 @@ WORK = 7e7
 WORK_PER_CELL = 500
 MOST_RESPONSIBILITIES = 1e6
 SHAKE = 0.3
+NEWTON_STEPS = 5
 
 
 def _work(problem: Problem) -> float:
@@ -67,7 +68,9 @@ class Starts:
         for runs in torch.arange(count).split(self.problem.batch_limit()):
             point = Point(anchor.expand(count, -1)[runs])
             rule = blindly(self.problem, guesses, runs)
-            states.append(self.algorithm.m_step(self.problem.expect(point, rule)))
+            for _ in range(NEWTON_STEPS if self.problem.structure.newton else 1):
+                point = Point(self.algorithm.m_step(self.problem.expect(point, rule)))
+            states.append(point.value)
         return torch.cat(states)
 
     def fresh(self, count: int) -> Tensor:

@@ -7,6 +7,7 @@ from ..problem import Problem
 from .conjugate import Conjugate
 from .covariances import Covariances
 from .means import Means
+from .newton import Newton
 from .probabilities import Probabilities, Simplices
 from .quasi_newton import QuasiNewton
 from .rates import Rates
@@ -29,6 +30,7 @@ def plan_conjugates(problem: Problem) -> list[Conjugate]:
 
 
 def plan_updates(problem: Problem) -> list[Update]:
-    """The means come first, since a scatter is taken about them."""
+    """The coefficients come first, since a scatter is taken about them."""
     numerical = [QuasiNewton(problem)] if problem.structure.gradient else []
-    return [problem.planned(Means), *plan_conjugates(problem), *numerical]
+    newton = [problem.planned(Newton)] if problem.structure.newton else []
+    return [problem.planned(Means), *newton, *plan_conjugates(problem), *numerical]

@@ -190,7 +190,8 @@ class HiddenChain(dist.TorchDistribution):
     """A hidden Markov chain with its states summed out. `start` is the law of the first observed step.
 
     `emission` has one batch entry per state, or the batch shape (steps, states). The value holds
-    the sequences end to end, and `lengths` says where each stops.
+    the sequences end to end, and `lengths` says where each stops. With `by_step`, `transitions[t]` is the
+    move into step t.
 
     >>> emission = dist.Categorical(torch.tensor([[0.9, 0.1], [0.2, 0.8]]))
     >>> chain = HiddenChain(torch.tensor([0.9, 0.1]), torch.tensor([[0.2, 0.8], [0.6, 0.4]]), emission, [4])
@@ -207,12 +208,22 @@ class HiddenChain(dist.TorchDistribution):
         emission: dist.TorchDistribution,
         lengths: Sequence[int] | Tensor,
         validate_args: bool | None = None,
+        *,
+        by_step: bool = False,
     ) -> None:
+        self.by_step = by_step
         self.start, self.transitions, self.emission = start, transitions, emission
         self.lengths = torch.as_tensor(lengths, dtype=torch.long)
-        batch = torch.broadcast_shapes(start.shape[:-1], transitions.shape[:-2], emission.batch_shape[:-2])
+        batch = torch.broadcast_shapes(
+            start.shape[:-1], transitions.shape[: -2 - by_step], emission.batch_shape[:-2]
+        )
         event = torch.Size((int(self.lengths.sum()), *emission.event_shape))
         super().__init__(batch, event, validate_args=validate_args)
+
+    @property
+    def moves(self) -> Tensor:
+        """[..., step or 1, from, to]."""
+        return self.transitions if self.by_step else self.transitions[..., None, :, :]
 
     @property
     def support(self) -> constraints.Constraint:
@@ -225,7 +236,7 @@ class HiddenChain(dist.TorchDistribution):
         """Sum over all paths, given the log density of each step under each state."""
         restarts = torch.zeros(self.event_shape[0], 1, 1, dtype=torch.bool)
         restarts[self.lengths.cumsum(0) - self.lengths] = True
-        moves = torch.where(restarts, self.start[..., None, None, :], self.transitions[..., None, :, :])
+        moves = torch.where(restarts, self.start[..., None, None, :], self.moves)
         return log_marginal_of_chain(safe_log(self.start), safe_log(moves) + log_emissions[..., None, :])
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
@@ -235,7 +246,7 @@ class HiddenChain(dist.TorchDistribution):
             return torch.stack([self.sample(sample_shape[1:]) for _ in range(sample_shape[0])])
         steps, k = self.event_shape[0], len(self.start)
         # Draw each step's successor for every state at once; the walk then only looks them up.
-        successors = dist.Categorical(self.transitions).sample(torch.Size([steps])).tolist()
+        successors = dist.Categorical(self.moves.expand(steps, k, k)).sample().tolist()
         path: list[int] = []
         for length in self.lengths.tolist():
             path.append(int(dist.Categorical(self.start).sample()))

@@ -26,7 +26,7 @@ def is_singular(covariance: Tensor) -> Tensor:
 
 
 def degeneracy(factor: Any, moments: Moments, yardstick: Yardstick) -> Degeneracy:
-    covariance, weight = moments.covariance, moments.count[..., None, None]
+    covariance, weight = moments.covariance, moments.rows[..., None, None]
     if moments.coefficients is None:
         size = factor.value.nan_to_num().abs().amax((0, 1, 2))
     else:
@@ -35,7 +35,7 @@ def degeneracy(factor: Any, moments: Moments, yardstick: Yardstick) -> Degenerac
     collapsed = is_lost_in_rounding | is_singular(covariance)
 
     whiten, _ = whitener(ratio((covariance * weight).sum(1, True), weight.sum(1, True)))
-    count, is_used = moments.count, moments.count > 0
+    count, is_used = moments.rows, moments.rows > 0
     if lookup := factor.closed_form("covariance"):  # which may be tied, or a constant
         owner = lookup.cells[..., 0, 0]
         count, is_used = yardstick.counts[:, owner], is_used & (owner < yardstick.counts.shape[1] - 1)

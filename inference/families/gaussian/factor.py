@@ -29,7 +29,16 @@ class Gaussian(Factor):
 
     ROW_AXES: ClassVar[dict[str, int]] = {**Factor.ROW_AXES, "design": 1}
 
+    is_normal: ClassVar[bool] = True
+
     def log_density(self, point: Point) -> Tensor:
+        distance, log_det, d = self.distances(point)
+        if self.has_missing:
+            return -0.5 * (distance + log_det + d * LOG_2PI).where(d > 0, 0).sum(2) + self.log_base
+        return -0.5 * ((distance + log_det).sum(2) + distance.shape[2] * d * LOG_2PI) + self.log_base
+
+    def distances(self, point: Point) -> tuple[Tensor, Tensor, Any]:
+        """[batch, state, position, row]: each squared Mahalanobis distance, log det Σ, and the cells seen."""
         covariance, residuals = self.covariance(point), self.residuals(point)
         d = residuals.shape[-1]
         if self.has_missing and d > 1:
@@ -37,20 +46,29 @@ class Gaussian(Factor):
             whiten, log_det = Marginal.of(covariance[:, :, parents], seen)
         else:
             cells, (whiten, log_det) = self, whitener(covariance)
-        cost = cells.multiply(residuals, whiten.mT).square().sum(-1) + cells.spread(log_det)
+        distance, log_det = cells.multiply(residuals, whiten.mT).square().sum(-1), cells.spread(log_det)
         if point.uncertainty is not None:
             u = residuals.new_ones(1) if self.design is None else _with_intercept(self.design)
-            cost = cost + (self.multiply(u, self.penalty(point.uncertainty, covariance)) * u).sum(-1)
-        if self.has_missing:
-            seen = (~self.value.isnan()).sum(-1, dtype=cost.dtype)
-            return -0.5 * (cost + seen * LOG_2PI).where(seen > 0, 0).sum(2) + self.log_base
-        return -0.5 * (cost.sum(2) + cost.shape[2] * d * LOG_2PI) + self.log_base
+            moves, log_gap = self.moves(point.uncertainty, covariance)
+            distance, log_det = (
+                distance + (self.multiply(u, moves @ moves.mT) * u).sum(-1),
+                log_det + self.spread(log_gap),
+            )
+        return (
+            distance,
+            log_det,
+            (~self.value.isnan()).sum(-1, dtype=distance.dtype) if self.has_missing else d,
+        )
 
     def statistics(self, point: Point, weights: Tensor) -> Moments:
+        weights = self.per_cell(weights)
+        return self.moments(point, weights * ~self.value.isnan().all(-1) if self.has_missing else weights)
+
+    def moments(self, point: Point, weights: Tensor, precisions: Tensor | None = None) -> Moments:
+        """The weighted count, mean and scatter. `precisions` scale each row's inverse covariance."""
         covariance, z, contexts = self.covariance(point), self.residuals(point), self.n_contexts
-        weights, d = self.per_cell(weights).expand(-1, -1, z.shape[2], -1), z.shape[-1]
-        if self.has_missing:
-            weights = weights * ~self.value.isnan().all(-1)
+        weights, d = weights.expand(-1, -1, z.shape[2], -1), z.shape[-1]
+        scaled = weights if precisions is None else weights * precisions
         if is_completed := self.has_missing and d > 1:
             cells, parents, seen = self._patterns
             own = covariance[:, :, parents]
@@ -58,10 +76,10 @@ class Gaussian(Factor):
             z = cells.multiply(z, completion.mT)
         if self.design is not None:
             z = torch.cat([self.design.expand(*z.shape[:-1], -1), z], -1)
-        count = self.collect(weights, contexts)
-        mean = ratio(self.collect_products(weights[..., None], z, contexts)[..., 0, :], count[..., None])
+        count = self.collect(scaled, contexts)
+        mean = ratio(self.collect_products(scaled[..., None], z, contexts)[..., 0, :], count[..., None])
         centred = z - self.spread(mean)
-        scatter = self.collect_products(centred * weights[..., None], centred, contexts)
+        scatter = self.collect_products(centred * scaled[..., None], centred, contexts)
         if is_completed:
             counts = cells.collect(weights, len(parents))
             scatter[..., -d:, -d:].index_add_(2, parents, unseen * counts[..., None, None])
@@ -71,13 +89,13 @@ class Gaussian(Factor):
     def expected_log_density(self, point: Point, statistics: Moments) -> Tensor:
         whiten, log_det = whitener(self.covariance(point))
         trace = ((whiten @ statistics.scatter_about(self.mean(point))) * whiten).sum((-2, -1))
-        return -0.5 * (statistics.count * log_det + trace).sum((1, 2))
+        return -0.5 * (statistics.rows * log_det + trace).sum((1, 2))
 
     def credit(self, argument: str, statistics: Moments, parameters: Tensor, sums: Tensor) -> None:
         if covariance := self.closed_form(argument):
             scatter = statistics.scatter_about(None if self.mean.request else self.mean(Point(parameters)))
             covariance.add(ratio(scatter, covariance.multiplier), sums)
-            covariance.add(statistics.count[..., None, None], sums, 1)
+            covariance.add(statistics.rows[..., None, None], sums, 1)
 
     @property
     def mean(self) -> Argument:
@@ -139,7 +157,7 @@ class Gaussian(Factor):
             **vars(factor), design=map_tensors(lambda x: x.expand(factor.value.shape[1], -1, -1), design)
         )
 
-    def features(self, pseudo_statistics: Tensor | None) -> Features:
+    def features(self, pseudo_statistics: Tensor | None) -> Features | None:
         return GaussianFeatures(self, pseudo_statistics)
 
     def arguments_by_row(self, point: Point) -> dict[str, tuple[Tensor, Tensor]]:
@@ -158,6 +176,10 @@ class Gaussian(Factor):
     @property
     def is_continuous(self) -> bool:
         return self.is_observed
+
+    @property
+    def is_regression(self) -> bool:
+        return self.is_observed and self.design is not None and self.value.shape[-1] == 1
 
     @property
     def cost(self) -> int:

@@ -18,6 +18,11 @@ class Moments:
     coefficients: Tensor | None  # those that the residuals are from; None for a mean by row
     covariance: Tensor  # as it was then
 
+    @property
+    def rows(self) -> Tensor:
+        """What the scatter is divided by."""
+        return self.count
+
     def __add__(self, other: "Moments") -> "Moments":
         count, distance = self.count + other.count, other.mean - self.mean
         share = ratio(other.count, count)[..., None]

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ....errors import ModelError
 from ...core import Values
-from ...core.tensors import FLOAT, distinct, generator, uniform
+from ...core.tensors import FLOAT, derivative, distinct, generator, uniform
 from ...families import family_of
 from ...families.densities import log_density
 from ...families.support import unwrap
@@ -45,7 +45,7 @@ def cell_logs(site: Statement, complete: bool = False) -> Tensor:
 
 def is_normal(site: Statement) -> bool:
     base = unwrap(site.distribution)[0]
-    return (family := family_of(base)) is not None and "covariance" in family.arguments(base)
+    return (family := family_of(base)) is not None and getattr(family.factor, "is_normal", False)
 
 
 def _signal(site: Statement) -> Tensor:
@@ -63,16 +63,6 @@ def _signal(site: Statement) -> Tensor:
 def signals(sites: Sites) -> Tensor:
     """Of all the sites, end to end."""
     return torch.cat([_signal(site).expand(cell_shape(site)).flatten() for site in sites.values()])
-
-
-def derivative(y: Tensor, x: Tensor) -> Callable[[Tensor], Tensor]:
-    """The derivative of y along any direction in x, by differentiating the backward pass."""
-    with torch.enable_grad():
-        weights = torch.zeros_like(y, requires_grad=True)
-        (gradient,) = torch.autograd.grad(y + 0 * x.sum(), x, weights, create_graph=True)
-    return lambda direction: torch.autograd.grad(gradient, weights, direction, retain_graph=True)[
-        0
-    ].nan_to_num(0, 0, 0)
 
 
 def _coloured(runs: Runs, along: Callable[[Tensor], Tensor]) -> Iterator[tuple[Tensor, Tensor, bool]]:

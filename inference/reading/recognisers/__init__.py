@@ -3,6 +3,7 @@
 from ...core import Recogniser
 from .affine import AffineRecogniser
 from .formula import FormulaRecogniser
+from .link import LinkRecogniser
 from .lookup import LookupRecogniser
 
-RECOGNISERS: list[type[Recogniser]] = [LookupRecogniser, AffineRecogniser, FormulaRecogniser]
+RECOGNISERS: list[type[Recogniser]] = [LookupRecogniser, AffineRecogniser, LinkRecogniser, FormulaRecogniser]

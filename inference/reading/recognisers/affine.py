@@ -14,6 +14,7 @@ from ..probes import FAILURES
 MOST_CELLS = 2000
 STEP = 2.0**20
 """A long step keeps the slopes exact beside a large offset, and runs into any clamp on the way."""
+ROUNDING = 1e-14
 LOCATION = LINKS["real"][0]
 
 
@@ -41,25 +42,25 @@ class AffineRecogniser:
 
         try:
             offset = question.at(origin)
-            found = _tables(offset.shape, slopes(offset), self.space.size)
+            found = affine_tables(offset.shape, slopes(offset), self.space.size)
         except FAILURES:
             return None
         return found and Match(found[0], dict.fromkeys(origin, LOCATION), found[1])
 
 
-def _tables(
+def affine_tables(
     shape: torch.Size, slopes: Iterable[tuple[int, Tensor]], size: int
 ) -> tuple[Affine, dict[str, Tensor]] | None:
     """Slopes that vary by row become the centred and scaled columns of a design, each distinct one once."""
     states, positions, rows, d = shape
     direction = normal(generator(0), rows)
-    columns: list[dict[tuple[float, ...], tuple[int, Tensor]]] = [{} for _ in range(positions)]
+    columns: list[dict[str, tuple[int, Tensor]]] = [{} for _ in range(positions)]
     slots: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)
     entries: list[tuple[int, int, int, int, int, float]] = []
     for cell, slope in slopes:  # the offset is cell -1, and takes the last slot
         if slope.shape != shape or not slope.isfinite().all():
             return None
-        varies = (slope != slope[:, :, :1]).any(2)
+        varies = ((slope - slope[:, :, :1]).abs() > ROUNDING * slope[:, :, :1].abs()).any(2)
         for s, j, c in (varies | (slope[:, :, 0] != 0)).nonzero().tolist():
             slot = -1 if cell < 0 else slots[s, j].setdefault(cell, len(slots[s, j]))
             values = slope[s, j, :, c].contiguous()
@@ -67,8 +68,9 @@ def _tables(
             entries.append((s, j, 0, c, slot, float(centre)))
             if varies[s, j, c]:
                 scale = (values - centre).square().mean().sqrt()
+                scale = scale * ((values - centre) @ direction).sign()  # a column and its negative are one
                 column = (values - centre) / scale
-                key = (float((column * direction).sum()), float(column[0]))
+                key = f"{float(column @ direction):.10e}"
                 number = columns[j].setdefault(key, (len(columns[j]), column))[0]
                 entries.append((s, j, 1 + number, c, slot, float(scale)))
 

@@ -76,7 +76,7 @@ class LookupRecogniser:
         sources, owners = [("", LINKS["real"][0])], [torch.zeros(1, dtype=torch.long)]
         for name, site in self.space.sites.items():
             for link in self.allowed[name]:
-                if link.kind not in _KINDS[kind] or site.side != side:
+                if link.kind not in _KINDS.get(kind, ()) or site.side != side:
                     continue
                 offers = [_offers(site, link, link.store(run[name]), size) for run in self.points]
                 for (first, index), (second, _) in zip(*offers, strict=True):
@@ -92,7 +92,7 @@ class LookupRecogniser:
         return _Candidates(key, first, cells, source, sources)
 
     def __call__(self, question: Question) -> Match | None:
-        _, kind, first, second, _, parents = question
+        _, kind, first, second, _, parents, _ = question
         kind, head, size = "mean" if kind == "value" else kind, slice(_FIRST_ROWS), self.space.size
         if first.shape != second.shape:
             return None
@@ -113,6 +113,8 @@ class LookupRecogniser:
             return Match(Lookup(cells, multiplier[..., None, None], constant), links)
         if kind == "rate":
             return _rates(Lookup(cells, multiplier, constant), links)
+        if kind != "mean":  # a constant, since no link leads to it
+            return Match(Lookup(cells, multiplier, constant))
         mean = Affine(cells, torch.eye(d, dtype=FLOAT).view(1, 1, 1, 1, d, d), constant[:, :, :, None])
         # With about as many contexts as rows, a design matrix serves better.
         keys = context_keys([mean], 1) if question.argument == "mean" else None

@@ -11,7 +11,7 @@ from ..inference.core.space import Site, Space
 from ..inference.core.tensors import own_autograd
 from ..inference.methods import method_named
 from ..inference.reading.structure import Structure
-from ..inference.updates import CONJUGATES, Means
+from ..inference.updates import CONJUGATES, Means, Newton
 from ..inputs import arguments_of, prepare
 from .fitting import default_method
 
@@ -21,7 +21,7 @@ class Explanation:
     """What `explain` returns. It prints as its `text`."""
 
     updates: dict[str, str]
-    """For each free parameter, "closed-form" or "gradient"."""
+    """For each free parameter, "closed-form", "newton" or "gradient"."""
     reasons: dict[str, str]
     text: str
 
@@ -32,6 +32,8 @@ class Explanation:
 def _update(structure: Structure, site: Site) -> tuple[str, str]:
     if site.name in structure.gradient:
         return "gradient", structure.gradient[site.name]
+    if site.name in structure.newton:
+        return "newton", Newton.in_words
     if site.name not in structure.active or site.link.kind == "other":
         return "closed-form", "nothing that this method uses depends on it, so it is not estimated"
     through = "" if site.link.name == "identity" else f", through the {site.link.name} link"

@@ -267,6 +267,7 @@ QUERIES = {
     "hundreds-of-nats": {"site": "u"},
     "long-table": {"covariates": False},
 }
+CASES["driven-hmm"].numerical = "newton"
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -218,6 +218,7 @@ CASES = {
         lambda t, y, w, s, b, a: mix(w, normal(y[:, None], a + b.T * t[:, None], s)),
     ),
 }
+CASES["poisson-regression"].numerical = CASES["gated"].numerical = "newton"
 
 
 @pytest.mark.parametrize("name", CASES)
