@@ -7,10 +7,12 @@ from .dirichlet_process import DirichletProcessMixture
 from .factor_analysis import FactorAnalysis
 from .factor_mixture import FactorMixture
 from .gaussian_mixture import GaussianMixture
+from .growth_mixture import GrowthMixture
 from .hidden_markov import HiddenMarkov
 from .item_response import ItemResponse
 from .latent_class import LatentClass
 from .local_level import LocalLevel
+from .mixed_model import MixedModel
 from .poisson_mixture import PoissonMixture
 from .regression_mixture import RegressionMixture
 from .state_space import StateSpace
@@ -26,10 +28,12 @@ __all__ = [
     "FactorAnalysis",
     "FactorMixture",
     "GaussianMixture",
+    "GrowthMixture",
     "HiddenMarkov",
     "ItemResponse",
     "LatentClass",
     "LocalLevel",
+    "MixedModel",
     "Model",
     "PoissonMixture",
     "RegressionMixture",

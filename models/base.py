@@ -119,6 +119,11 @@ class Model:
         """The places of the columns that hold ids, in one table as the user passed it."""
         return ()
 
+    @property
+    def named_columns(self) -> dict[str, str]:
+        """The columns that its settings name, as a formula or a group does; and the setting of each."""
+        return {}
+
     def sequences(self, data: Any) -> list[Any]:
         """The tables that one input holds, whose rows `predict` puts end to end."""
         return [data]

@@ -35,13 +35,14 @@ def _check_text(column: pd.Series, name: str) -> None:
         )
 
 
-def _levels(column: pd.Series, name: str) -> tuple[Any, ...] | None:
+def levels_in(column: pd.Series, name: str, is_categorical: bool = False) -> tuple[Any, ...] | None:
+    """A column's levels with the reference first; None if it holds numbers, and is not said to have any."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.cat.as_ordered()  # its first category is the reference, as in R
-    elif column.dtype.kind in "OU" and any(isinstance(each, str) for each in column.dropna().unique()):
+    elif not is_categorical:
+        if column.dtype.kind not in "OU" or not any(isinstance(x, str) for x in column.dropna().unique()):
+            return None  # booleans too: 0 and 1 are their contrast
         _check_text(column, name)
-    else:
-        return None  # booleans too: 0 and 1 are their contrast
     levels = categories_of(column, name)
     if len(levels) == 1:
         raise DataError(f"Column {name} is {levels[0]!r} in every row, so it has no contrast. Leave it out.")
@@ -52,7 +53,7 @@ def levels_of(data: Any) -> Levels | None:
     """The levels of each category or text column; None if there is no such column."""
     table = frame(data)
     names = column_names(table)
-    levels = [_levels(column, label(names, j)) for j, (_, column) in enumerate(table.items())]
+    levels = [levels_in(column, label(names, j)) for j, (_, column) in enumerate(table.items())]
     return levels if any(levels) else None
 
 

@@ -1,5 +1,5 @@
 """The contract's rows for the models with continuous latents or a mean field."""
 
-from . import factors
+from . import groups, factors
 
-LATENT_ROWS = dict(factors.ROWS)
+LATENT_ROWS = dict(factors.ROWS) | groups.ROWS

@@ -16,8 +16,10 @@ from ..errors import ModelError
 from ..models import ZOO, Model
 from ..models.base import MOST_COMPONENTS
 from ..models.support.components import COVARIANCE_TYPES
+from ..models.support.formulas import EXAMPLES
+from ..models.support.named_columns import IDS
 from .messages import engine, say
-from .options import OPTIONS_OF_FIELDS, ModelOptions, listed
+from .options import OPTIONS_OF_FIELDS, SETTINGS, ModelOptions, listed
 
 NAMES_OF_K = ("k", "K", "n_components", "num_components", "max_components")
 # Pyro programs often give their observation the default None. Other optional arguments are no data.
@@ -89,13 +91,13 @@ def _from_file(path: str, name: str) -> Any:
     return found[name]
 
 
-def _counts(text: str) -> list[int]:
+def _counts(text: str, flag: str = "-k") -> list[int]:
     counts: list[int] = []
     for item in listed(text) or [text]:
         ends = re.fullmatch(r"([0-9]{1,9})(?:(?:\.\.|-)([0-9]{1,9}))?", item)
         if not ends or not 1 <= int(ends[1]) <= int(ends[2] or ends[1]) <= MOST_COMPONENTS:
             raise ModelError(
-                f"-k is {text}, but it must be a whole number, at least 1 and at most {MOST_COMPONENTS}. "
+                f"{flag} is {text}, but it must be a whole number, at least 1 and at most {MOST_COMPONENTS}. "
                 "select also takes a range or a list, as 1..6 or 2,4."
             )
         counts += range(int(ends[1]), int(ends[2] or ends[1]) + 1)
@@ -117,8 +119,17 @@ def _value(text: str) -> Any:
         return text
 
 
+def _values(setting: str, given: Any) -> list[Any]:
+    """Those that an option offers. A formula and a column's name are taken whole."""
+    if not isinstance(given, str) or setting in (*EXAMPLES, *IDS):
+        return [] if given is None else [given]
+    if (setting, given) == ("covariance", "all"):
+        return list(COVARIANCE_TYPES)
+    return _counts(given, "--factors") if setting == "factors" else [*map(_value, listed(given))]
+
+
 def _choices(
-    name: str, defaults: dict[str, Any], options: ModelOptions, several: bool
+    name: str, defaults: dict[str, Any], options: ModelOptions, several: bool, trials: str | None
 ) -> dict[str, list[Any]]:
     """The values that each given setting takes."""
     name_of_k = next((each for each in NAMES_OF_K if each in defaults), "k")
@@ -133,12 +144,12 @@ def _choices(
             say(f"-k was not given, so it is {k}.{hint}")
     types = _pairs(listed(options.types), "--types", "age=normal")
     choices: dict[str, list[Any]] = {
-        "covariance": list(COVARIANCE_TYPES) if options.covariance == "all" else listed(options.covariance),
+        **{setting: _values(setting, getattr(options, setting)) for setting in SETTINGS},
         name_of_k: [] if k is None else _counts(k),
-        "emission": listed(options.emission),
-        "tosses": [] if options.tosses is None else [options.tosses],
         "columns": [types] if types else [],
     }
+    if trials is not None and options.formula is not None:
+        choices["trials"] = [int(trials) if trials.isdecimal() else trials]
     choices = {x: values for x, values in choices.items() if values} | {
         x: [_value(text)] for x, text in given.items()
     }
@@ -151,10 +162,15 @@ def _choices(
             raise ModelError(
                 f"{flag} takes one value here." + ("" if several else " 'emzoo select' tries several.")
             )
+    needed = [x for x in SETTINGS if defaults.get(x) is inspect.Parameter.empty and x not in choices]
+    if needed and own_file(name) is None:
+        raise ModelError(f"{name} needs {' and '.join(OPTIONS_OF_FIELDS[x] for x in needed)}.")
     return choices
 
 
-def find_models(name: str, options: ModelOptions, several: bool = False) -> list[Any]:
+def find_models(
+    name: str, options: ModelOptions, several: bool = False, trials: str | None = None
+) -> list[Any]:
     """The model that MODEL names, with its options; with `several`, one for each of their combinations."""
     path = own_file(name)
     found = _from_file(path, name.rpartition(":")[2]) if path else _from_zoo(name)
@@ -165,7 +181,7 @@ def find_models(name: str, options: ModelOptions, several: bool = False) -> list
         defaults, build = _parameters(found), found
     else:
         defaults, build = _parameters(found), lambda **settings: OwnFunction(found, settings)
-    choices = _choices(name, defaults, options, several)
+    choices = _choices(name, defaults, options, several, trials)
     with engine(own_file=path):
         try:
             return [

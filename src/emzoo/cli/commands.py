@@ -15,6 +15,7 @@ from .options import (
     FileOptions,
     FitOptions,
     Fixed,
+    Integrate,
     Method,
     ModelName,
     ModelOptions,
@@ -144,13 +145,16 @@ def explain(
     roles: ColumnOptions,
     method: Method = None,
     fixed: Fixed = None,
+    integrate: Integrate = None,
     as_json: AsJson = False,
     file: FileOptions,
 ) -> None:
     """Say what EM reads in a model, and which update each parameter gets."""
     from .jobs import Job, run_explain
 
-    run_explain(Job(model, data, shape, roles, file, FitOptions(fixed=fixed), as_json), method)
+    run_explain(
+        Job(model, data, shape, roles, file, FitOptions(fixed=fixed, integrate=integrate), as_json), method
+    )
 
 
 @command
@@ -184,7 +188,7 @@ def predict(
     roles: ColumnOptions,
     file: FileOptions,
 ) -> None:
-    """Add each row's component, and its probabilities, to a table."""
+    """Add each row's component and its probabilities, or its scores, to a table."""
     from .predicting import run_predict
 
     run_predict(saved, data, output, model, ModelOptions(k=k, settings=settings), site, roles, file)

@@ -51,9 +51,11 @@ class Job:
         options |= {name: _site_values(options[name], name) for name in ("init", "fixed")}
         weights, labels = options.pop("weights"), options.pop("labels")
         del options["standard_errors"]
+        if options["integrate"] is not None:
+            options["integrate"] = listed(options["integrate"])
         if weights is None and options["weight_type"] is not None:
             raise ModelError("--weight-type applies only with --weights.")
-        models = find_models(self.model, self.shape, several)
+        models = find_models(self.model, self.shape, several, self.roles.trials)
         self.rows = rows = take_rows(
             models[0], self.data, self.file, self.roles, {"weights": weights, "labels": labels}
         )
@@ -212,7 +214,7 @@ def run_select(job: Job, method: str | None, by: str, folds: int | None, replica
 
 def run_explain(job: Job, method: str | None) -> None:
     (model,), options = job.prepare()
-    options = {name: options[name] for name in ("fixed", "missing")}
+    options = {name: options[name] for name in ("fixed", "missing", "integrate")}
     found = job.call(explain, model, *job.rows.data, method=method, show=False, **options)
     if job.as_json:
         print_json(dataclasses.asdict(found) | job.account)

@@ -27,7 +27,7 @@ def _described(model: Any) -> dict[str, Any]:
         "name": model.name,
         "class": model.__name__,
         "description": (model.__doc__ or "").partition("\n")[0].partition(". ")[0].rstrip("."),
-        "options": list(filter(None, [*fields, *map(OPTIONS_OF_INPUTS.get, model.inputs)])),
+        "options": list(filter(None, dict.fromkeys([*fields, *map(OPTIONS_OF_INPUTS.get, model.inputs)]))),
     }
 
 

@@ -12,15 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-METHODS = "em, map-em, hard-em, vb, exact, mle, map, svi or nuts"
-OPTIONS_OF_FIELDS = {
-    "k": "-k",
-    "max_components": "-k",
-    "covariance": "--covariance",
-    "emission": "--emission",
-    "tosses": "--tosses",
-    "columns": "--types",
-}
+METHODS = "em, map-em, hard-em, vem, vb, exact, mle, map, svi or nuts"
 OPTIONS_OF_INPUTS = {"sequences": "--sequence", "trials": "--trials", "y": "--response"}
 Codes = dict[str | None, list[Any]]
 """Missing codes by column. Those under None are for every column."""
@@ -46,6 +38,10 @@ Fixed = Annotated[
     str | None,
     option("Fitting", "Values to hold, by site; null leaves a cell free.", "--fixed", metavar="JSON"),
 ]
+Integrate = Annotated[
+    str | None,
+    option("Fitting", 'The continuous sites that are latents, or "" for none.', "--integrate", metavar="a,b"),
+]
 AsJson = Annotated[bool, option("Output", "Print JSON in place of the tables.", "--json")]
 Report = Annotated[
     str | None, option("Output", "Write a self-contained page.", "--report", metavar="OUT.html")
@@ -57,6 +53,8 @@ Save = Annotated[
 
 @dataclass(frozen=True)
 class ModelOptions:
+    """Each gives the model's setting of the same name, so a new setting needs only a field here."""
+
     k: Annotated[
         str | None,
         option(
@@ -76,6 +74,35 @@ class ModelOptions:
         str | None,
         option("Model", "For hmm: gaussian (the default), poisson or categorical.", metavar="TYPE"),
     ] = None
+    formula: Annotated[
+        str | None,
+        option("Model", "The response and its terms, in R's style. Put it in quotes.", metavar="'y ~ x'"),
+    ] = None
+    family: Annotated[
+        str | None,
+        option(
+            "Model",
+            "The response's: normal (the default), poisson, binomial or negative-binomial.",
+            metavar="NAME",
+        ),
+    ] = None
+    group: Annotated[
+        str | None, option("Model", "Which group, such as a subject, each row belongs to.", metavar="COLUMN")
+    ] = None
+    random: Annotated[
+        str | None, option("Model", "The terms that vary by group. Default: '~ 1'.", metavar="'~ x'")
+    ] = None
+    factors: Annotated[
+        str | None, option("Model", "For factor-mixture: the factors of each component.", metavar="N")
+    ] = None
+    noise: Annotated[
+        str | None, option("Model", "For factor-analysis: diag (the default) or spherical.", metavar="TYPE")
+    ] = None
+    kind: Annotated[
+        str | None, option("Model", "For item-response: 2pl (the default), 1pl or graded.", metavar="TYPE")
+    ] = None
+    initial_mean: Annotated[float | None, option("Model", "For local-level: of the first level.")] = None
+    initial_variance: Annotated[float | None, option("Model", "For local-level and state-space.")] = None
     tosses: Annotated[int | None, option("Model", "For three-coin: the tosses per trial. Default: 1.")] = None
     types: Annotated[
         str | None,
@@ -87,6 +114,12 @@ class ModelOptions:
         list[str] | None,
         option("Model", "Any other setting, such as a prior's. Repeatable.", "--set", metavar="NAME=VALUE"),
     ] = None
+
+
+SETTINGS = [x.name for x in dataclasses.fields(ModelOptions) if x.name not in ("k", "types", "settings")]
+OPTIONS_OF_FIELDS = {"k": "-k", "max_components": "-k", "columns": "--types"} | {
+    name: "--" + name.replace("_", "-") for name in (*SETTINGS, "trials")
+}
 
 
 @dataclass(frozen=True)
@@ -109,7 +142,7 @@ class ColumnOptions:
         str | None,
         option(
             "Columns",
-            "For binomial: a column or a number. Default: found by name, else the second column.",
+            "A column or a number. Default: 1 with a formula; for binomial, found by name or second.",
             metavar="COLUMN|N",
         ),
     ] = None
@@ -168,6 +201,7 @@ class FitOptions:
     ] = True
     init: Annotated[str | None, option("Fitting", "Starting values, by site.", metavar="JSON")] = None
     fixed: Fixed = None
+    integrate: Integrate = None
     device: Annotated[str | None, option("Fitting", "cpu (the default) or cuda.", metavar="NAME")] = None
     guide: Annotated[str | None, option("Fitting", "For svi: mean-field or full-rank.", metavar="NAME")] = (
         None

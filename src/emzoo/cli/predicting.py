@@ -1,4 +1,4 @@
-"""`emzoo predict`: a saved fit's components, added to a table."""
+"""`emzoo predict`: a saved fit's components or scores, added to a table."""
 
 import dataclasses
 import shutil
@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ..api.fitted import Fit, load
@@ -41,15 +40,19 @@ def _arguments(found: Fit, rows: Rows) -> tuple[Any, ...]:
     )
 
 
-def _added_columns(
-    components: np.ndarray, probabilities: np.ndarray, names: list[Any], rows: Rows
-) -> pd.DataFrame:
-    if components.shape != (rows.places.max() + 1,):
+def _added_columns(answers: pd.DataFrame, model: Any, names: list[Any], rows: Rows) -> pd.DataFrame:
+    """From `Fit.augment`'s table, with a row for each of the file's, and the components by their numbers."""
+    if len(answers) != rows.places.max() + 1:
         raise DataError("This latent does not have one value for each row. Use Fit.predict in Python.")
-    added = pd.DataFrame({"component": components[rows.places]}, index=rows.frame.index)
+    added = answers.iloc[rows.places].set_axis(rows.frame.index)
+    if "label" not in added:
+        return added
+    classes = [name for name in added if name.startswith("probability_")]
+    labels = pd.Index(getattr(model, "class_labels", None) or range(len(classes)))
+    added.insert(0, "component", labels.get_indexer(added.pop("label")))
     if names:
-        added["component_label"] = added["component"].map(dict(enumerate(map(str, names))))
-    return added.join(pd.DataFrame(probabilities[rows.places], index=added.index).add_prefix("probability_"))
+        added.insert(1, "component_label", added["component"].map(dict(enumerate(map(str, names)))))
+    return added.rename(columns={name: f"probability_{j}" for j, name in enumerate(classes)})
 
 
 def run_predict(
@@ -62,7 +65,7 @@ def run_predict(
     roles: ColumnOptions,
     file: FileOptions,
 ) -> None:
-    """Write the table again, with each row's component and probabilities under a saved fit."""
+    """Write the table again, with each row's component, probabilities and scores under a saved fit."""
     if output is not None:
         check_output(output, [x for x in (saved, data, own_file(model)) if x and not is_bundled(x)])
         check_suffix(output)
@@ -76,11 +79,9 @@ def run_predict(
     roles, codes = _with_saved_roles(roles, layout), found.binding.missing
     rows = take_rows(found.model, data, file, roles, expected=expected, saved_codes=codes)
     with engine(rows.numbers, own_file(model)):
-        arguments = _arguments(found, rows)
-        components = found.predict(*arguments, site=site)
-        probabilities = found.predict_proba(*arguments, site=site)
+        answers = found.augment(*_arguments(found, rows), site=site)
     classes = class_names(found.model) or layout.get("labels", [])
-    added = _added_columns(components, probabilities, classes, rows)
+    added = _added_columns(answers, found.model, classes, rows)
     if output is not None:
         read = rows.choice.frame.join(rows.choice.reserved)
         write_table(output, rows.table, added, labels=list(read.select_dtypes(exclude="number")))

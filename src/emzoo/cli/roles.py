@@ -13,14 +13,28 @@ from ..files.table import folded, unused_name
 from ..models import BinomialMixture, DawidSkene, LatentClass, Model, RegressionMixture
 from ..models.binomial_mixture import ROLES as BINOMIAL_ROLES
 from ..models.regression_mixture import RESPONSES
+from ..models.support.named_columns import IDS, NamedColumns
 from ..models.support.roles import named_roles
 from .messages import say, some
 from .options import OPTIONS_OF_INPUTS, ColumnOptions
 
 
+def has_formula(model: Any) -> bool:
+    """Whether a formula says which columns the model takes."""
+    return isinstance(model, NamedColumns) and "formula" in model.formulas
+
+
+def named_ids(model: Any) -> list[str]:
+    """The columns that the model's settings name as ids, such as its groups'."""
+    named = model.named_columns if isinstance(model, Model) else {}
+    return [name for name, setting in named.items() if setting in IDS]
+
+
 def check_roles(model: Any, options: ColumnOptions) -> None:
     """Refuse an option that names a role which the model does not have."""
     allowed = [OPTIONS_OF_INPUTS.get(each) for each in model.inputs] if isinstance(model, Model) else []
+    if has_formula(model):
+        allowed = ["--trials"] if getattr(model, "trials", None) else []
     for flag in OPTIONS_OF_INPUTS.values():
         if getattr(options, flag.removeprefix("--")) is not None and flag not in allowed:
             raise ModelError(f"{flag} does not apply to this model. 'emzoo models' lists each one's options.")
@@ -50,6 +64,10 @@ def typed_columns(model: Any, columns: Sequence[str], names: dict[str, str]) -> 
 
     `names` maps an earlier fit's columns to those that stand for them.
     """
+    if has_formula(model):
+        labels = [names.get(name, name) for name in model.label_columns]
+        counted = model.response_columns if model.family != "binomial" else []
+        return [names.get(name, name) for name in counted], labels
     if isinstance(model, RegressionMixture) and names:
         levels = zip(model.names or (), model.levels or (), strict=False)
         labels = [names.get(name, name) for name, own in levels if own]
@@ -74,6 +92,8 @@ def arguments_of(
     """
     if not isinstance(model, Model):
         return _arguments_of_function(model, frame)
+    if has_formula(model):
+        return (frame,)
     rest, last = frame.iloc[:, :-1], frame.iloc[:, -1]
     if isinstance(model, RegressionMixture) and rest.shape[1]:
         return (rest, last) if options.response or is_settled else _regression(model, frame, options)

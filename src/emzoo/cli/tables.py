@@ -23,6 +23,8 @@ from .roles import (
     check_roles,
     default_columns,
     fitted_columns,
+    has_formula,
+    named_ids,
     typed_columns,
 )
 
@@ -86,7 +88,7 @@ def _choose(
 ) -> Choice:
     """Read each column as its role asks. `names` maps an earlier fit's columns to the table's."""
     measured, labels = typed_columns(model, list(table.cells), names)
-    ids = [roles["sequence"]] if "sequence" in roles else []
+    ids = [roles["sequence"]] if "sequence" in roles else [names.get(x, x) for x in named_ids(model)]
     if isinstance(model, DawidSkene):
         with engine():
             requested = requested if names else list(model.roles(requested))
@@ -100,13 +102,25 @@ def _choose(
         allow_text=getattr(model, "takes_labels", False),
         reserved=list(roles.values()),
         allow_empty=bool(names),
-        mixed=isinstance(model, RegressionMixture),
+        mixed=isinstance(model, RegressionMixture) or has_formula(model),
         measured=[*measured, *(roles[role] for role in ("weights", "last") if role in roles)],
         labels=[*ids, *labels, *([roles["labels"]] if "labels" in roles else [])],
         missing=_codes_by_column(table, codes, [*ids, roles.get("weights", "")]),
         steps="sequences" in model.inputs,
         sequence=roles.get("sequence"),
     )
+
+
+def _formula_columns(model: Any, table: Table, given: list[str], roles: dict[str, str]) -> list[str]:
+    """Those that the model names. For a `.` in its formula, also those given, or else all that suit."""
+    named = list(model.named_columns)
+    if not any(formula.has_dot for formula in model.formulas.values()):
+        if given:
+            raise DataError("--formula says which columns are used. Leave --columns out.")
+        return named
+    reserved = list(dict.fromkeys([*named, *roles.values()]))
+    others = given or choose_columns(table, None, allow_text=True, mixed=True, reserved=reserved).used
+    return list(dict.fromkeys([*named, *others]))
 
 
 def _sequences(column: pd.Series, table: Table) -> np.ndarray:
@@ -134,12 +148,16 @@ def take_rows(
     """
     check_roles(model, options)
     table, expected = open_table(name, file), list(expected or fitted_columns(model))
+    if has_formula(model):  # which holds its own trials
+        options = dataclasses.replace(options, trials=None)
     is_count = options.trials is not None and options.trials.isdecimal()
     last = options.response or (None if is_count else options.trials)
     named = {"last": last, "sequence": options.sequence, **(others or {})}
     roles = {role: column for role, column in named.items() if column is not None}
     requested = listed(options.columns)
-    if not requested:
+    if has_formula(model) and not expected:
+        requested = _formula_columns(model, table, requested, roles)
+    elif not requested:
         requested = expected[: -1 if last or is_count else None]
         requested = requested or default_columns(model, name if is_bundled(name) else None, table, roles)
         requested = [each for each in requested if each.casefold() not in folded(roles.values())]
@@ -155,7 +173,7 @@ def take_rows(
             f"The fit takes {len(expected)} column(s): {', '.join(expected)}. Name as many with --columns."
         )
     frame = frame.set_axis(expected or frame.columns, axis=1)
-    if isinstance(model, DawidSkene):
+    if isinstance(model, DawidSkene) or getattr(model, "group", None):
         frame = frame.dropna(how="all")
     places = units = np.arange(len(frame))
     if options.sequence is not None:
@@ -168,12 +186,22 @@ def take_rows(
         with engine((frame.index + table.first_row).tolist()):
             data = arguments_of(model, frame.reset_index(drop=True), options, bool(expected))
             items = model.units(*data) if hasattr(model, "units") else None
+            if items is not None and has_formula(model):  # later, a row's number is taken for a group's
+                model.bind(*data).encode(*data)
         taken = {name for part in data for name in pd.DataFrame(part)}
         spare = [] if expected else [each for each in offered if each not in taken]
         left_out |= dict.fromkeys(spare, "no role in this model")
     finally:  # what was left out may explain a refusal
         used = [each for each in offered if each not in spare]
-        _announce(name, table, len(frame), used, roles, left_out, None if options.columns else unasked)
+        _announce(
+            name,
+            table,
+            len(frame),
+            used,
+            roles,
+            left_out,
+            None if options.columns or has_formula(model) else unasked,
+        )
     announce_arguments(model, data)
     for note in choice.notes:
         say(note)

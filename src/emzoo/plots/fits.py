@@ -15,6 +15,7 @@ from .canvas import chosen_kind, finish
 from .convergence import convergence
 from .density import density
 from .latents import items, level, loadings, scores, states
+from .groups import shrinkage, trajectories
 from .lines import regimes, regression
 from .posteriors import posterior
 from .scatter import MOST_PAIRED, is_gaussian, pairs, scatter, space
@@ -43,6 +44,8 @@ OWN_KINDS: dict[type, dict[str, Callable[[Scene], Figure]]] = {
     models.LatentClass: {"profiles": profiles},
     models.DawidSkene: {"confusion": confusion},
     models.RegressionMixture: {"regression": regression},
+    models.MixedModel: {"shrinkage": shrinkage},
+    models.GrowthMixture: {"trajectories": trajectories},
 }
 """The plots that belong to one zoo model, its default first. They must also draw a fit that holds no data."""
 KINDS |= {kind: draw for own in OWN_KINDS.values() for kind, draw in own.items()}

@@ -1,0 +1,66 @@
+"""Formulas, groups and continuous latents on the command line."""
+
+import numpy as np
+import pytest
+from test_cli import run  # noqa: F401
+from test_cli_models import predicted
+
+import emzoo
+
+# ruff: noqa: F811  (the fixture's name recurs in every test)
+pytestmark = pytest.mark.slow
+SLEEP = emzoo.datasets.load("sleepstudy")
+MIXED = "mixed sleep.csv --formula reaction~days --group subject"
+
+
+@pytest.fixture(autouse=True)
+def sleep(run):
+    table = SLEEP.assign(subject="0" + SLEEP["subject"].astype(str), note="x").sample(frac=1, random_state=0)
+    table.to_csv("sleep.csv", index=False)
+    return table
+
+
+def test_a_mixed_model_is_fitted_and_gives_each_row_its_groups_effects(run, sleep):
+    found = run(f"fit {MIXED} --random ~days --json --save m.fit").json
+    assert found["log_likelihood"] == pytest.approx(-875.96967, abs=1e-4)
+    rows = predicted(run, "m.fit sleep.csv")
+    # lme4's conditional modes
+    np.testing.assert_allclose(rows[rows["subject"] == 309].iloc[:, 4:6], [[-40.048, -8.644]] * 10, atol=0.01)
+
+
+def test_select_a_growth_mixture_and_label_the_rows(run):
+    line = "growth-mixture sleep.csv -k 1..2 --formula reaction~days --group subject --json --save m.fit"
+    assert run(f"select {line} --report m.html").json["best"]["log_likelihood"] == pytest.approx(
+        -881.301, abs=1e-3
+    )
+    assert (predicted(run, "m.fit sleep.csv").groupby("subject")["component"].nunique() == 1).all()
+
+
+def test_a_dot_trials_and_text_columns(run, sleep):
+    table = sleep.assign(
+        slow=(sleep["reaction"] // 130).astype(int), n=4, half=np.where(sleep["days"] > 4, "b", "a")
+    )
+    table[["subject", "slow", "n", "half"]].to_csv("b.csv", index=False)
+    line = "fit mixed b.csv --formula slow~. --group subject --family binomial --json --save m.fit --trials"
+    by_column, by_number = run(f"{line} n").json, run(f"{line} 4 --columns half").json
+    assert by_column["n_params"] == 3
+    assert by_column["log_likelihood"] == pytest.approx(by_number["log_likelihood"])
+    assert len(predicted(run, "m.fit b.csv")) == len(table)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("mixed sleep.csv", "mixed needs --formula and --group"),
+        (f"{MIXED} --random ~age", "no column 'age'"),
+        (f"{MIXED} --trials 3", "--trials applies only with --family binomial"),
+        (f"{MIXED} --random ~log(days)", "log(days) is not a finite number in row {row}"),
+        (f"{MIXED} --random days|subject", "--group subject"),
+        (f"{MIXED} --integrate nothing", "nothing"),
+        ("gaussian sleep.csv --formula reaction~days", "--formula does not apply"),
+    ],
+)
+def test_errors_speak_of_options_and_of_the_files_rows(run, sleep, line, message):
+    ran = run(f"fit {line}")
+    assert ran.status == 1
+    assert message.format(row=sleep["days"].to_numpy().argmin() + 2) in ran.err
