@@ -64,3 +64,20 @@ def test_errors_speak_of_options_and_of_the_files_rows(run, sleep, line, message
     ran = run(f"fit {line}")
     assert ran.status == 1
     assert message.format(row=sleep["days"].to_numpy().argmin() + 2) in ran.err
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "score"),
+    [
+        ("factor-analysis iris -k 2 --noise spherical", "FactorAnalysis(k=2, noise='spherical')", "_1"),
+        ("factor-mixture iris -k 2 --factors 2", "FactorMixture(k=2, factors=2)", "_1"),
+        ("item-response lsat6 --kind 1pl", "ItemResponse(kind='1pl')", ""),
+        ("local-level nile --initial-mean 1000", "LocalLevel(initial_mean=1000.0)", ""),
+        ("state-space nile -k 1", "StateSpace(k=1)", ""),
+    ],
+)
+def test_options_reach_the_settings_and_predict_writes_scores(run, line, name, score):
+    assert run(f"fit {line} --starts 2 --max-iter 20 --json --save m.fit").json["model"] == name
+    data = line.split()[1]
+    expected = emzoo.load("m.fit").augment(emzoo.datasets.load(data)).filter(regex=f"{score}(_sd)?$")
+    np.testing.assert_allclose(predicted(run, f"m.fit {data}")[expected.columns], expected, atol=1e-6)

@@ -1,5 +1,5 @@
 """The contract's rows for the models with continuous latents or a mean field."""
 
-from . import groups, factors
+from . import factors, groups
 
 LATENT_ROWS = dict(factors.ROWS) | groups.ROWS

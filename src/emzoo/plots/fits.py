@@ -14,8 +14,8 @@ from ..results.fitted import Fitted
 from .canvas import chosen_kind, finish
 from .convergence import convergence
 from .density import density
-from .latents import items, level, loadings, scores, states
 from .groups import shrinkage, trajectories
+from .latents import items, level, loadings, scores, states
 from .lines import regimes, regression
 from .posteriors import posterior
 from .scatter import MOST_PAIRED, is_gaussian, pairs, scatter, space
