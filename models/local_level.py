@@ -21,7 +21,7 @@ from ..distributions import GaussianChain
 from ..errors import DataError, ModelError
 from .base import sample_variances, tensor
 from .support.factors import NOISE_SHARE
-from .support.series import TimeSeries
+from .support.series import TimeSeries, observe
 
 DIFFUSE = 10
 """The first level's variance, in variances of the whole series."""
@@ -79,4 +79,4 @@ class LocalLevel(TimeSeries):
         step = dist.Normal(x.new_zeros(1), level_variance.sqrt()).to_event(1)
         with pyro.plate("series", len(x)):
             level = pyro.sample("level", GaussianChain(first, torch.eye(1, dtype=x.dtype), step, x.shape[1]))
-            pyro.sample("x", dist.Normal(level, noise_variance.sqrt()).to_event(2), obs=x)
+            observe(dist.Normal(level, noise_variance.sqrt()), x, lengths)

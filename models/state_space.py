@@ -19,7 +19,7 @@ from ..distributions import GaussianChain
 from ..errors import ModelError
 from .base import check_count, sample_each, tensor
 from .support.factors import LinearFactors
-from .support.series import TimeSeries, end_to_end
+from .support.series import TimeSeries, end_to_end, observe
 
 MOST_STATES = 20
 
@@ -71,4 +71,4 @@ class StateSpace(TimeSeries, LinearFactors):
         step = dist.Normal(x.new_zeros(k), 1.0).to_event(1)
         with pyro.plate("series", len(x)):
             state = pyro.sample("state", GaussianChain(first, transition, step, steps))
-            pyro.sample("x", dist.Normal(mean + state @ loadings.T, noise.sqrt()).to_event(2), obs=x)
+            observe(dist.Normal(mean + state @ loadings.T, noise.sqrt()), x, lengths)

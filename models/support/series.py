@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyro
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -24,9 +25,18 @@ def end_to_end(x: Tensor, lengths: Tensor) -> Tensor:
     return x[0] if len(x) == 1 else x[torch.arange(x.shape[1]) < lengths[:, None]]
 
 
+def observe(step: Any, x: Tensor, lengths: Tensor) -> None:
+    """Observe each series up to its end. `step` is a distribution of each cell [series, step, column]."""
+    if (lengths == x.shape[1]).all():
+        pyro.sample("x", step.to_event(2), obs=x)
+    else:
+        is_step = torch.arange(x.shape[1]) < lengths[:, None]
+        pyro.sample("x", step.to_event(1).mask(is_step).to_event(1), obs=x.where(is_step[..., None], 0))
+
+
 @dataclass(frozen=True, repr=False)
 class TimeSeries(Model):
-    """Its program takes the values [series, step, column], padded with NaN, and each series' length."""
+    """Its program takes the values [series, step, column], padded, and each series' length."""
 
     inputs = ("sequences",)
 

@@ -105,7 +105,7 @@ def items(kind, truth, wrong):
 
 
 def system(params):
-    """The transition, the step's variance, the mean, the loadings and the noise. The start has variance 10."""
+    """The transition, the step's variance, the mean, the loadings and the noise."""
     if "level_variance" in params:
         return np.eye(1), params["level_variance"], np.zeros(1), np.eye(1), params["noise_variance"][None]
     return params["transition"], 1.0, params["mean"], params["loadings"], params["noise_variances"]

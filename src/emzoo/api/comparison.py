@@ -94,7 +94,7 @@ def _gap(fit: Fit, truth: Fit) -> float:
     """The largest distance of an estimate from the true posterior mean, in posterior standard deviations."""
     spreads, gaps = truth.standard_errors(), []
     for name, x in fit.params.items():
-        varies = spreads[name] > 1e-12 * np.abs(x)
+        varies = spreads[name] > 1e-12 * np.abs(x)  # false for a site that was not estimated
         gaps.append(np.abs(x - truth.params[name])[varies] / spreads[name][varies])
     return float(np.concatenate(gaps).max(initial=0))
 

@@ -1,5 +1,6 @@
 """`Fit`, which every method returns, and `load`, which returns a saved one."""
 
+import math
 from collections.abc import Callable
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -51,7 +52,10 @@ class Fit(Fitted):
         save(self, path)
 
     def __repr__(self) -> str:
-        return f"<Fit of {self.name} by {self.method}: log likelihood {self.log_likelihood:.4f}>"
+        name, value = "log likelihood" + " at least" * self.is_bound, self.log_likelihood
+        if math.isnan(value):
+            name, value = self.objective
+        return f"<Fit of {self.name} by {self.method}: {name} {value:.4f}>"
 
     def __str__(self) -> str:
         return self.summary()

@@ -80,7 +80,7 @@ class _Scorer:
     def __call__(self, fit: Fit) -> dict[str, float]:
         if math.isnan(fit.log_likelihood):
             raise ModelError(
-                f"{fit.name} has continuous latents, which '{fit.method}' does not integrate out, so there "
+                f"{fit.name} has latents that '{fit.method}' does not integrate out, so there "
                 "is no likelihood to choose by. Use emzoo.fit on each candidate."
             )
         scores = {name: getattr(fit, name) for name in ("log_likelihood", "n_params", "aic", "bic", "icl")}

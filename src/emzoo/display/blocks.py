@@ -1,7 +1,7 @@
 """What a fit, a comparison and a selection say about themselves, in a terminal and in a notebook."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -27,7 +27,11 @@ from .estimates import (
 
 MOST_ROWS = 60
 MOST_COMPONENTS = 12
-NO_LIKELIHOOD = "There is no log likelihood, AIC or BIC: the continuous latents are not integrated out."
+NO_LIKELIHOOD = "There is no log likelihood, AIC or BIC: the latents are not integrated out."
+ONLY_A_BOUND = (
+    "The latents cannot be integrated out exactly, so the log likelihood is a lower bound, and AIC and BIC "
+    "are upper bounds."
+)
 SAMPLING_WEIGHTS = "The weights are sampling weights, scaled to a mean of 1."
 
 CRITERION_NAMES = {
@@ -117,22 +121,27 @@ def _criteria(fit: Fitted, work: float) -> list[Block]:
     scores = {objective: f"{value:.4f}{error}"}
     is_integrated = not math.isnan(fit.log_likelihood)
     if is_integrated:
-        scores["log likelihood"] = f"{fit.log_likelihood:.4f}"
+        scores["log likelihood"] = f"{'at least ' * fit.is_bound}{fit.log_likelihood:.4f}"
     criteria = {"AIC": fit.aic, "BIC": fit.bic}
     with suppress(ModelError):
-        if is_integrated and is_quick(fit, "icl", work):
+        if is_integrated and not fit.is_bound and is_quick(fit, "icl", work):
             criteria["ICL"] = fit.icl
     listed = ", ".join(f"{name} {x:.2f}" for name, x in criteria.items())
-    absent = "" if "ICL" in criteria else " ICL was not computed."
+    absent = "" if "ICL" in criteria or fit.is_bound else " ICL was not computed."
     names = {"r_hat": "largest R-hat", "ess": "least effective sample size", "pareto_k": "largest Pareto k"}
     checks = {
         names.get(name, name.replace("_", " ")): f"{x:.3f}" if name in ("r_hat", "pareto_k") else f"{x:,.0f}"
         for name, x in fit.diagnostics.items()
+        if name != "is_bound"
     }
     first, *rest = (", ".join(f"{name} {x}" for name, x in each.items()) for each in (scores, checks))
     verdict = f"{listed} (lower is better).{absent}" if is_integrated else NO_LIKELIHOOD
     lines = [f"{first}.", verdict, *(f"{line}." for line in rest if line)]
     return [Paragraph(line[0].upper() + line[1:]) for line in lines]
+
+
+def _bounds(fits: Iterable[Fitted | None]) -> list[Block]:
+    return [Paragraph(ONLY_A_BOUND, "note")] if any(fit and fit.is_bound for fit in fits) else []
 
 
 def _weighting(fit: Fitted) -> list[Block]:
@@ -170,6 +179,7 @@ def fit_blocks(fit: Fitted, work: float = WORK, most: int = MOST_ROWS) -> list[B
         Paragraph(f"{sizes}. {outcome}, in {fit.seconds:.2f} s."),
         *_weighting(fit),
         *_criteria(fit, work),
+        *_bounds([fit]),
         *_fit_estimates(fit, work, most),
         *_findings({"": fit}),
     ]
@@ -214,6 +224,7 @@ def comparison_blocks(comparison: ComparisonRecord, work: float = WORK, most: in
         *_weighting(first),
         Table(_columns(table.reset_index())),
         *(Paragraph(text.format(**names), "note") for name, text in _MEANINGS.items() if name in table),
+        *_bounds(fits.values()),
         Heading("Estimates"),
         *estimates,
         *_legend(estimates, meaning, is_cut, "estimates"),
@@ -247,6 +258,7 @@ def candidate_blocks(selection: SelectionRecord) -> list[Block]:
         *_weighting(selection.best),
         Table(columns, best),
         Paragraph(f"* marks the choice. {rule}", "note"),
+        *_bounds(selection.fits),
         *_section("Other candidates", remarks),
     ]
 

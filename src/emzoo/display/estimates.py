@@ -122,6 +122,8 @@ def estimate_text(fit: Fitted, spreads: dict[str, np.ndarray], site: str, place:
     """An estimate with its spread. Without one, it has the digits that tell it from the other components'."""
     values = fit.params[site]
     x, spread = float(values[place]), float(spreads[site][place]) if spreads else math.nan
+    if math.isnan(x):
+        return "not estimated"
     is_probability = bool(place) and values[place[:-1]].min() >= 0 and np.isclose(values[place[:-1]].sum(), 1)
     if abs(x) < 1e-8 * (1 if is_probability and not spread > 0 else spread):
         x = 0.0  # what is left of a value that EM drives toward 0

@@ -43,6 +43,8 @@ def _draw_cell(ax: Any, cell: Cell, fits: Mapping[str, Fitted], errors: Mapping[
     has_curves, level = any(fit.draws for fit in fits.values()), 0.0
     for j, (method, fit) in enumerate(fits.items()):
         x = fit.params[site][place]
+        if np.isnan(x):  # this method did not estimate it
+            continue
         draws = np.moveaxis(fit.draws[site], (0, 1), (-2, -1))[place].ravel() if fit.draws else np.zeros(1)
         reach = np.nan_to_num(1.96 * errors[method][site][place]) if method in errors else 0
         label = f"{method}, with its 95% interval" if method in errors else method

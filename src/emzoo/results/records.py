@@ -100,6 +100,11 @@ class FitRecord:
         return name_of(self.model)
 
     @property
+    def is_bound(self) -> bool:
+        """Whether `log_likelihood` is only a lower bound, since the latents cannot be integrated out."""
+        return bool(self.diagnostics.get("is_bound"))
+
+    @property
     def n_iter(self) -> int:
         """How many E-steps, gradient steps or draws `history` holds."""
         return len(self.history)
