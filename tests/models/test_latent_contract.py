@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pandas as pd
 import pyro
 import pytest
 import torch
@@ -32,6 +33,8 @@ def with_missing(x, rng):
     """The same values, without a fifth of them."""
     if isinstance(x, list):
         return [with_missing(each, rng) for each in x]
+    if isinstance(x, pd.DataFrame):  # only a response may be missing
+        return x.assign(y=x["y"].mask(rng.random(len(x)) < 0.2))
     return np.where(rng.random(x.shape) < 0.2, np.nan, x)
 
 
@@ -50,6 +53,7 @@ def test_the_likelihood_is_the_integral_and_at_its_top(name):
     assert fit.log_likelihood == pytest.approx(expected.sum(), abs=1e-3)
     for site in top.keys() - {"weights"}:
         move = 1e-3 * rng.normal(size=top[site].shape)
+        move = move + move.T if site.endswith("covariance") else move
         up, down = (row.log_prob(top | {site: top[site] + x}, *data).sum() for x in (move, -move))
         assert max(up, down) < expected.sum() + 1e-6, site
 

@@ -15,6 +15,7 @@ from ..inference.diagnostics.findings import Finding
 from ..inference.families.support import unwrap
 from ..inference.reading.tracing import run, simulate
 from ..models import Model
+from ..models.support.series import TimeSeries
 from ..results.answers import Arrays
 from ..results.fitted import Fitted
 from ..results.units import Units
@@ -110,8 +111,12 @@ def _predictive(fit: Fitted, args: Sequence[Any], draws: Arrays, observed: Array
 def _data_axes(fit: Fitted, name: str, x: np.ndarray, rows: int) -> Axes:
     axes: dict[str, Any] = {"row": None} if x.shape[:1] == (rows,) else {}
     if isinstance(fit.model, Model):
-        columns = fit.model.axes().get("means", {}).get("column")
-        axes = (axes or {"step": None}) | ({"column": columns} if columns else {})
+        named = {axis: labels for each in fit.model.axes().values() for axis, labels in each.items()}
+        axes = (axes or {"step": None}) | ({"step": None} if isinstance(fit.model, TimeSeries) else {})
+        if x.ndim == len(axes) + 1:
+            axes |= {
+                axis: named[axis] for axis in ("column", "item") if len(named.get(axis) or ()) == x.shape[-1]
+            }
     return _padded(name, axes, x.ndim)
 
 

@@ -120,7 +120,7 @@ def sample(
         raise DataError(f"n is {n!r}, but it must be a whole number of at least 1.")
     model = fit.model
     if isinstance(model, Model) and (
-        keywords or (len(model.inputs) == 1 and covariates and not getattr(model, "named_columns", None))
+        keywords or (len(model.inputs) == 1 and covariates and not model.named_columns)
     ):
         raise DataError(f"{type(model).__name__} has no covariates. Call sample({n}) with nothing more.")
     args = (
