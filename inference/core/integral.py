@@ -51,6 +51,8 @@ class Expectations:
 def sum_by(units: Tensor, x: Tensor, count: int) -> Tensor:
     """From [..., row or 1] to [..., unit], given each row's unit."""
     x = x.expand(*x.shape[:-1], len(units))
+    if count == 1:
+        return x.sum(-1, keepdim=True)
     return x.new_zeros(*x.shape[:-1], count).index_add(-1, units, x)
 
 

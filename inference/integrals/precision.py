@@ -19,14 +19,12 @@ LARGEST_BLOCK = 3000
 MOST_ENTRIES = 2**25
 WIDEST_BAND = 128
 LARGEST_SMALL_BLOCK = 128
-FEWEST_COMPILED_CELLS = 2000
-"""Counted over all states and likely starts. Small problems never wait for the compiler."""
 
 
 class Solution(NamedTuple):
     """Each is [batch, state, ...]."""
 
-    mean: Tensor  # by cell
+    mean: Tensor  # by cell, and then a 0
     covariance: Tensor  # by place
     log_pivots: Tensor  # by cell; over a block they add up to the log determinant of its precision
 
@@ -38,8 +36,15 @@ class Precision(Protocol):
     def places(self, first: Tensor, second: Tensor) -> Tensor:
         """Of the entries between these cells."""
 
+    def diagonal(self, entries: Tensor) -> Tensor:
+        """By cell."""
+
     def solve(self, entries: Tensor, information: Tensor) -> Solution:
         """For the density exp(informationᵀ z - zᵀ precision z / 2). NaN unless it is positive definite."""
+
+
+def _ranks(order: Tensor) -> Tensor:
+    return torch.empty_like(order).scatter_(0, order, torch.arange(len(order)))
 
 
 class Dense:
@@ -60,6 +65,9 @@ class Dense:
             first.maximum(second) < len(self.rank), self.size
         )
 
+    def diagonal(self, entries: Tensor) -> Tensor:
+        return entries.index_select(2, (self.rows + self.slots)[:-1])
+
     def solve(self, entries: Tensor, information: Tensor) -> Solution:
         squares = entries[..., :-1].split(
             [side * n for side, n in zip(self.sides, self.cells, strict=True)], -1
@@ -77,7 +85,7 @@ class Dense:
             log_pivots = (2 * root.diagonal(0, -2, -1).log()).masked_fill(failed[..., None] > 0, torch.nan)
             found.append((mean.flatten(-3), (whiten.mT @ whiten).flatten(-3), log_pivots.flatten(-2)))
         mean, covariance, log_pivots = (torch.cat(x, -1) for x in zip(*found, strict=True))
-        return Solution(mean[..., self.rank], padded(covariance), log_pivots[..., self.rank])
+        return Solution(padded(mean[..., self.rank]), padded(covariance), log_pivots[..., self.rank])
 
 
 class Banded:
@@ -86,7 +94,8 @@ class Banded:
     """
 
     def __init__(self, order: Tensor, width: int, is_chain: bool) -> None:
-        self.order, self.rank, self.width, self.size = order, order.argsort(), width, len(order) * width
+        self.order, self.rank, self.width, self.size = order, _ranks(order), width, len(order) * width
+        self.is_in_order = bool((order.diff() == 1).all())
         self.in_words = "by a Kalman smoother" if is_chain else "unit by unit"
 
     def places(self, first: Tensor, second: Tensor) -> Tensor:
@@ -95,37 +104,47 @@ class Banded:
             first.maximum(second) < len(self.rank), self.size
         )
 
+    def _by_cell(self, x: Tensor) -> Tensor:
+        return x if self.is_in_order else x.index_select(2, self.rank)
+
+    def diagonal(self, entries: Tensor) -> Tensor:
+        return self._by_cell(entries[..., : -1 : self.width])
+
     def solve(self, entries: Tensor, information: Tensor) -> Solution:
         from ..kernels.banded import smooth
 
-        mean, covariance = information.index_select(-1, self.order), torch.zeros_like(entries)
-        entries, pivots = entries.clone(), torch.empty_like(mean)
-        smooth(self.width, *(x.flatten(0, 1).numpy() for x in (entries, mean, covariance, pivots)))
-        return Solution(
-            mean.index_select(-1, self.rank), covariance, pivots.log_().index_select(-1, self.rank)
+        mean = padded(information[..., :-1] if self.is_in_order else information.index_select(2, self.order))
+        factor, covariance, pivots = (
+            entries.clone(),
+            torch.zeros_like(entries),
+            torch.empty_like(mean[..., :-1]),
         )
+        smooth(self.width, *(x.flatten(0, 1).numpy() for x in (factor, mean, covariance, pivots)))
+        mean = mean if self.is_in_order else padded(self._by_cell(mean))
+        return Solution(mean, covariance, self._by_cell(pivots.log_()))
 
 
-def plan_precision(blocks: Tensor, indices: list[Tensor], copies: int, name: str) -> Precision:
+def plan_precision(blocks: Tensor, indices: list[Tensor], compiled: bool, name: str) -> Precision:
     """The quickest form. Each of `indices` is [slot, row]: the cells that a row joins."""
     counts, size = blocks.bincount(), len(blocks)
     largest = int(counts.max())
     if largest <= LARGEST_SMALL_BLOCK:
-        is_many = 1 < largest <= 16 and size * copies >= FEWEST_COMPILED_CELLS
+        is_many = compiled and 1 < largest <= 16
         return Banded(blocks.argsort(stable=True), largest, False) if is_many else Dense(blocks)
 
     def width(order: Tensor) -> int:
-        ranks = [(padded(order.argsort())[x], x < size) for x in indices]
+        ranks = [(padded(_ranks(order))[x], x < size) for x in indices]
         return 1 + max(int((x.where(has, -1).amax(0) - x.where(has, size).amin(0)).max()) for x, has in ranks)
 
     order = torch.arange(size)
-    if width(order) > 2 * max(map(len, indices)):
+    if (narrowest := width(order)) > 2 * max(map(len, indices)):
         pairs = torch.cat([torch.stack([x.amin(0).expand_as(x), x]).flatten(1) for x in indices], 1)
         edges = pairs[:, pairs[1] < size].numpy()
         graph = coo_array((np.ones(edges.shape[1]), edges), shape=(size, size)).tocsr()
         order = min(order, torch.tensor(reverse_cuthill_mckee(graph).copy()).long(), key=width)
-    if width(order) <= min(WIDEST_BAND, largest // 4):
-        return Banded(order, width(order), True)
+        narrowest = width(order)
+    if narrowest <= min(WIDEST_BAND, largest // 4):
+        return Banded(order, narrowest, True)
     if largest > LARGEST_BLOCK or counts.square().sum() > MOST_ENTRIES:
         raise ModelError(
             f"'{name}' has {largest:,} cells that hang together, and not as a chain. The limit is "

@@ -13,7 +13,7 @@ def smooth(
 
     `means` come in as the information vectors. Going forward is the filter, and going back the smoother.
     """
-    size = means.shape[1]
+    size = pivots.shape[1]
     for start in range(len(bands)):
         band, mean, inverse, pivot = bands[start], means[start], inverses[start], pivots[start]
         for i in range(size):

@@ -1,11 +1,10 @@
 """The ways over a part's rows. `reference.py` serves any part; the others are tested against it."""
 
-import os
-
 from torch import Tensor
 
 from ..core import Part
 from ..families.linked import Linked
+from ..kernels.choice import is_compiled
 from .integral import IntegralPass
 from .linear import LinearPass
 from .patterns import PatternPass
@@ -13,14 +12,7 @@ from .reference import ReferencePass
 
 
 def is_worth_compiling(part: Part, rows: int) -> bool:
-    """Small problems never wait for the compiler. EMZOO_COMPILED=always or never overrides the choice."""
-    choice = os.environ.get("EMZOO_COMPILED", "auto")
-    if choice == "never" or (choice != "always" and rows < part.latents.fewest_compiled_rows):
-        return False
-    import numba
-
-    # The kernels are made of intrinsics, which Python cannot run.
-    return not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+    return is_compiled(rows >= part.latents.fewest_compiled_rows)
 
 
 def plan_pass(part: Part, pseudo_statistics: Tensor | None) -> ReferencePass:

@@ -15,6 +15,7 @@ from ...core import Entry, Point
 from ...core.tensors import FLOAT, LOG_2PI, has_nan, one_hot, outer, whitener
 from .factor import Gaussian
 from .missing import Marginal
+from .moments import Moments
 
 
 def _contract(equation: str, x: Tensor, y: Tensor) -> Tensor:
@@ -143,8 +144,13 @@ class LatentRegression:
             spread = factor.collect(
                 cells.expand(-1, -1, factor.value.shape[1], -1, -1, -1), factor.n_contexts
             )
+        return Entry(factor, self.with_spread(moments, spread), weights.sum(2), None)
+
+    def with_spread(self, moments: Moments, spread: Tensor) -> Moments:
+        """Add the covariance of the latent columns to their scatter, and through them to the residual's."""
         assert moments.coefficients is not None
-        slopes = moments.coefficients[..., -len(slots) :, :]
-        moved = torch.cat([torch.eye(len(slots), dtype=FLOAT).expand(*slopes.shape[:3], -1, -1), -slopes], -1)
-        moments.scatter[..., known.shape[-1] :, known.shape[-1] :] += moved.mT @ spread @ moved
-        return Entry(factor, moments, weights.sum(2), None)
+        count, d = len(self.slots), moments.coefficients.shape[-1]
+        slopes = moments.coefficients[..., -count:, :]
+        moved = torch.cat([torch.eye(count, dtype=FLOAT).expand(*slopes.shape[:3], -1, -1), -slopes], -1)
+        moments.scatter[..., -count - d :, -count - d :] += moved.mT @ spread @ moved
+        return moments

@@ -7,20 +7,23 @@ import torch
 from torch import Tensor
 
 from ....errors import ModelError
-from ...core import Factor, Integral, Space, Values
+from ...core import Factor, Integral, Space, Values, sum_by
 from ...core.space import domain_of
 from ...core.tensors import FLOAT, generator, has_nan, normal, padded
 from ...families.gaussian.latent import LatentRegression
 from ...families.support import unwrap
 from ...integrals.conjugate import SHAPES, Conjugate
-from ...integrals.linear_gaussian import LinearGaussian, Site
+from ...integrals.linear_gaussian import LinearGaussian
 from ...integrals.precision import plan_precision
 from ...integrals.quadrature import NODES, Quadrature
+from ...integrals.sites import Site
+from ...kernels.choice import is_compiled
 from ..evaluator import Batched
 from .incidence import NONE, Incidence, Met, cell_logs, signals
 from .linear import Linear
 from .runs import Runs, Sites
 
+FEWEST_COMPILED_CELLS = 20_000
 MOST_PAIRS = 2**25
 """Of latent cells that rows join, over all the rows that are in hand."""
 
@@ -52,11 +55,10 @@ def _meeting(found: Found) -> dict[str, Met]:
     return {name: met for name, met in found.incidence.terms.items() if len(met.index)}
 
 
-def _precision(found: Found) -> Any:
+def _precision(found: Found, compiled: bool) -> Any:
     size, runs = found.runs.size, found.runs
     indices = [met.index.where(met.index != NONE, size) for met in _meeting(found).values()]
-    copies = 1 if runs.states == 1 else 24 * runs.states
-    return plan_precision(found.incidence.blocks, indices, copies, "' and '".join(runs.variables))
+    return plan_precision(found.incidence.blocks, indices, compiled, "' and '".join(runs.variables))
 
 
 def check_size(found: Found) -> None:
@@ -81,8 +83,9 @@ def check_size(found: Found) -> None:
         for met in _meeting(found).values()
     ):
         raise refusal(names, f"its rows join over {MOST_PAIRS:,} pairs of cells")
-    if found.is_linear and largest.max() > 1000:
-        _precision(found)
+    is_chain = any(met.order is not None for met in _meeting(found).values()) and len(variables) == 1
+    if found.is_linear and largest.max() > 1000 and not is_chain:
+        _precision(found, False)
 
 
 def feeding(runs: Runs, terms: dict[str, Met], values: Values, fixed: Values, home: Tensor) -> dict[str, str]:
@@ -178,15 +181,24 @@ def build(
     if not found.is_linear:
         return _by_nodes(found, common | {"rows": rows}, space, typical, is_met[:-1], factorisation)
 
-    linear, sites = found.runner.linear, {}
+    # With components, there are many starts.
+    compiled = is_compiled(rows * (1 if runs.states == 1 else 24 * runs.states) >= FEWEST_COMPILED_CELLS)
+    linear, sites, precision = found.runner.linear, {}, _precision(found, compiled)
     for name, met in meeting.items():
         value, log_base = terms[name].cells()
         seen = ~linear.cells(name, value)[0].isnan() if has_nan(value) else None
         assert met.units is not None
         index = met.index.where(met.index != NONE, runs.size)
-        sites[name] = Site(index, met.units, log_base, seen, name in linear.data, regressions.get(name))
+        sites[name] = Site(
+            index,
+            precision.places(index[:, None], index),
+            met.units,
+            sum_by(met.units, log_base, incidence.units),
+            seen,
+            name in linear.data,
+            regressions.get(name),
+        )
     numerical = [name for name in meeting if name not in regressions]
-    precision = _precision(found)
     return LinearGaussian(
         **common,
         numbers=precision.size + 3 * rows * (2 + max(len(met.index) for met in meeting.values())),
@@ -196,6 +208,7 @@ def build(
         is_idle=~is_met[:-1],
         factorisation=factorisation,
         scores=_scores(found),
+        compiled=compiled,
     )
 
 

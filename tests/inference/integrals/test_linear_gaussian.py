@@ -216,7 +216,7 @@ def test_the_posterior_is_the_dense_one(name, form, monkeypatch):
     fit = fitted(name)
     if form == "banded":
         monkeypatch.setattr(precision, "LARGEST_SMALL_BLOCK", 16)
-        monkeypatch.setattr(precision, "FEWEST_COMPILED_CELLS", 0)
+        monkeypatch.setenv("EMZOO_COMPILED", "always")
     _, mean, covariance = dense(name, fit.params)
     found = fit.predict(site="b").ravel()
     assert_allclose(found, mean[: len(found)], atol=1e-8)
@@ -230,7 +230,7 @@ def test_regressions_on_the_latents_have_closed_forms(name):
     assert "integrated out exactly" in read.text and " b (" in read.text
 
 
-def test_a_step_is_the_textbook_step():
+def test_a_step_is_the_textbook_step(both_passes):
     start, seen = {"m": 1.0, "tau": 0.5, "s": 2.0}, ~np.isnan(Y)
     _, mean, covariance = dense("design", start)
     m = (Y - GROUPS @ mean)[seen].mean()
@@ -251,7 +251,7 @@ def test_the_errors_invert_the_dense_hessian(name):
 
 @pytest.mark.parametrize("program", [centred, not_centred])
 @pytest.mark.parametrize(("offset", "unit"), [(1e7, 1.0), (0.0, 1e6), (0.0, 1e-6)])
-def test_the_units_of_the_data_do_not_matter(program, offset, unit):
+def test_the_units_of_the_data_do_not_matter(program, offset, unit, both_passes):
     fit = emzoo.fit(program, GROUP, offset + unit * Y)
     assert fit.log_likelihood + 88 * np.log(unit) == pytest.approx(fitted("centred").log_likelihood, abs=1e-4)
     assert fit.converged and not fit.findings
@@ -331,3 +331,16 @@ def test_too_many_crossed_cells_are_refused():
 
     with pytest.raises(emzoo.ModelError, match="'b' and 'a' has [0-9,]+ cells that hang together"):
         emzoo.fit(program, *random.integers(2500, size=(2, 20_000)), random.normal(size=20_000))
+
+
+@pytest.mark.parametrize("name", CLOSED_FORM)
+def test_the_compiled_steps_are_those_of_the_reference(name, monkeypatch):
+    fits, start = [], {key: 1.2 * x for key, x in fitted(name).params.items()}
+    for choice in "never", "always":
+        monkeypatch.setenv("EMZOO_COMPILED", choice)
+        fits.append(
+            emzoo.fit(CASES[name][0], *CASES[name][1], init=start, max_iter=2, tol=0, accelerate=False)
+        )
+    assert_allclose(fits[0].history, fits[1].history, rtol=1e-11)
+    for key in start:
+        assert_allclose(fits[0].params[key], fits[1].params[key], rtol=1e-9)
