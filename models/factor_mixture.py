@@ -25,8 +25,8 @@ IF_YES_NO = "Leave it out. If it is a measurement, give prior_scale and a method
 class FactorMixture(LinearFactors):
     """Rows from k components, each with its own mean and loadings. They share the noise variances.
 
-    >>> FactorMixture(3, factors=1)
-    FactorMixture(k=3, factors=1)
+    >>> FactorMixture(3, factors=2)
+    FactorMixture(k=3, factors=2)
     """
 
     name = "factor-mixture"

@@ -50,3 +50,24 @@ CASES = {
     ),
     "function": (visits, (pd.Series(ROW % 4 + 15 * GROUP, name="count"), 1.0 + ROW % 3, 2)),
 }
+
+
+def levels(group, y):
+    """Its `svi` fit, levels-v1.emzoo, holds the random effects `b` among its parameters."""
+    centre = pyro.sample("centre", dist.Normal(0.0, 10.0))
+    between = pyro.sample("between", dist.LogNormal(0.0, 1.0))
+    with pyro.plate("groups", 6):
+        b = pyro.sample("b", dist.Normal(centre, between))
+    with pyro.plate("rows", len(y)):
+        pyro.sample("y", dist.Normal(b[group], 1.0), obs=y)
+
+
+def noisy(y):
+    """Its `svi` fit, noisy-v1.emzoo, holds a latent `t` for each row among its parameters."""
+    centre = pyro.sample("centre", dist.Normal(0.0, 10.0))
+    with pyro.plate("rows", len(y)):
+        t = pyro.sample("t", dist.Normal(centre, 2.0))
+        pyro.sample("y", dist.Normal(t, 1.0), obs=y)
+
+
+WITH_LATENTS = {"levels": (levels, (ROW % 6, ROW % 6 + NOISE)), "noisy": (noisy, ((3 * NOISE)[:8],))}
