@@ -13,7 +13,10 @@ import numpy as np
 
 from ..display.progress import progress_bar
 from ..errors import DataError, FitWarning, ModelError
+from ..inference.core.tensors import own_autograd
 from ..inference.methods import maximum_likelihood
+from ..inference.reading import tracing
+from ..inference.reading.layout import stem
 from ..inference.reading.tracing import observing, simulate
 from ..inference.task import Options, Task
 from ..inputs import arguments_of, prepare
@@ -121,6 +124,16 @@ def bootstrap(
     return LikelihoodRatioTest(statistic, p_value, np.array(simulated))
 
 
+@own_autograd()
+def _with_own_latents(task: Task) -> Task:
+    """The smaller model may lack a latent that `integrate` names: it is often the thing under test."""
+    if not task.integration.sites:
+        return task
+    names = tracing.run(task.program, task.args, {}, None).statements
+    own = {*names, *map(stem, names)} & {*task.integration.sites}
+    return dataclasses.replace(task, integration=task.integration._replace(sites=sorted(own)))
+
+
 def likelihood_ratio_test(
     smaller: Callable[..., Any],
     larger: Callable[..., Any],
@@ -151,5 +164,6 @@ def likelihood_ratio_test(
         binding, task = prepare(
             model, data, fixed, sample_weight, weight_type=weight_type, missing=missing, integrate=integrate
         )
+        task = task if fits else _with_own_latents(task)
         fits.append(run(binding, task, data, "em", settings))
     return bootstrap(fits[0], fits[1], settings, replicates, progress)

@@ -21,7 +21,7 @@ from ..inference.task import Options, Task
 from ..inputs import Binding, arguments_of, prepare
 from ..results.several import ComparisonRecord
 from .fitted import Fit
-from .fitting import run, split_options, warn
+from .fitting import default_method, run, split_options, warn
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -81,13 +81,18 @@ def adjusted_rand_index(first: np.ndarray, second: np.ndarray) -> float:
     return 1.0 if best == by_chance else float((both - by_chance) / (best - by_chance))
 
 
-def _default_methods(task: Task) -> list[str]:
+@own_autograd()
+def _default_methods(model: Any, task: Task) -> list[str]:
+    if default_method(model) == "vem":  # it has no exact E-step
+        return ["vem", "vb"]
     found = task.traced(priors=True)
-    if not found.runner.layout.with_priors:
-        return ["em", "mle"]
-    with own_autograd():
-        bayesian = ["svi"] if not_conjugate(found.read()) else ["vb", "svi"]
-    return ["em", "mle", "map-em", "map", *bayesian]
+    structure, layout = found.read(), found.runner.layout
+    # With one latent, mean field is exact.
+    mean_field = ["vem"] if structure.variables and len(structure.variables) + len(layout.latents) > 1 else []
+    if not layout.with_priors:
+        return ["em", "mle", *mean_field]
+    bayesian = ["svi"] if not_conjugate(structure) else ["vb", "svi"]
+    return ["em", "mle", *mean_field, "map-em", "map", *bayesian]
 
 
 def _gap(fit: Fit, truth: Fit) -> float:
@@ -204,8 +209,8 @@ def compare(
 ) -> Comparison:
     """Fit one model by several methods from one point, and set the answers side by side.
 
-    By default: em, mle, map-em, map, vb where it applies, and svi. `test` is held-out data, or a tuple of
-    the model's arguments. Other options are those of `fit`; each goes to the methods that can honour it.
+    By default: em, mle, map-em, map, svi, and vem and vb where they apply. `test` is held-out data, or a
+    tuple of the model's arguments. Other options are those of `fit`; each goes to the methods that honour it.
 
     >>> import emzoo
     >>> from emzoo.models import GaussianMixture
@@ -229,7 +234,7 @@ def compare(
         init=settings.init,
     )
     methods = [methods] if isinstance(methods, str) else methods
-    names = list(dict.fromkeys(methods or _default_methods(task)))
+    names = list(dict.fromkeys(methods or _default_methods(model, task)))
     _check_options(task, settings, names)
     if settings.init:
         init, notes = settings.init, ["Every method starts from init."]
