@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from .display.blocks import candidate_blocks, comparison_blocks, counted, fit_blocks, fit_title
-from .display.document import STYLE, Block, Column, Heading, Paragraph, Table, as_html
+from .display.document import STYLE, Block, Column, Heading, Paragraph, Table, as_html, printable
 from .display.estimates import number
+from .display.tables import coefficient_blocks, goodness_blocks
 from .files import atomic_write
 from .inputs.arguments import as_argument
 from .models import HiddenMarkov, Model
@@ -129,7 +130,8 @@ def _data_blocks(fit: Fitted, notes: Sequence[str]) -> list[Block]:
 def _fit_section(fit: Fitted, heading: str) -> list[Block]:
     _, *blocks = fit_blocks(fit, most=MOST_ROWS)
     all_clear: list[Block] = [Heading("Findings"), Paragraph("The fit raised no warnings.")]
-    return [Heading(heading), *blocks, *([] if fit.findings else all_clear)]
+    blocks += [] if fit.findings else all_clear
+    return [Heading(heading), *blocks, *coefficient_blocks(fit, MOST_ROWS), *goodness_blocks(fit)]
 
 
 def _fit_figures(fit: Fitted) -> list[tuple["Figure", str]]:
@@ -149,8 +151,9 @@ def _image(figure: "Figure", caption: str) -> str:
     return f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
 
 
-def _page(title: Block, blocks: Sequence[Block], figures: Iterable[tuple["Figure", str]]) -> str:
+def _page(title: Block, source: str, blocks: Sequence[Block], figures: Iterable[tuple["Figure", str]]) -> str:
     assert isinstance(title, Paragraph)
+    words = escape(printable(f"{source}: {title.text}" if source else title.text))
     images = "\n".join(_image(figure, escape(caption)) for figure, caption in figures)
     return f"""<!DOCTYPE html>
 <html lang="en">
@@ -158,11 +161,11 @@ def _page(title: Block, blocks: Sequence[Block], figures: Iterable[tuple["Figure
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<title>{escape(title.text)}</title>
+<title>{words}</title>
 <style>{STYLE}{_PAGE_STYLE}</style>
 </head>
 <body>
-<h1>{escape(title.text)}</h1>
+<h1>{words}</h1>
 {as_html([*blocks, Heading("Plots")], style="")}
 {images}
 <footer>Made by emzoo {__version__}.</footer>
@@ -171,28 +174,30 @@ def _page(title: Block, blocks: Sequence[Block], figures: Iterable[tuple["Figure
 """
 
 
-def fit_page(fit: Fitted, notes: Sequence[str] = ()) -> str:
-    """A fit's report. `notes` are lines about where the data came from.
+def fit_page(fit: Fitted, notes: Sequence[str] = (), source: str = "") -> str:
+    """A fit's report. `notes` are lines about where the data came from, and `source` is their file's name.
 
     >>> import emzoo
     >>> found = emzoo.fit(emzoo.models.GaussianMixture(1), emzoo.datasets.load("faithful"))
     >>> "272 rows and 2 columns, with 0 missing cells." in fit_page(found)
     True
     """
-    return _page(fit_title(fit), _data_blocks(fit, notes) + _fit_section(fit, "Estimates"), _fit_figures(fit))
+    return _page(
+        fit_title(fit), source, _data_blocks(fit, notes) + _fit_section(fit, "Estimates"), _fit_figures(fit)
+    )
 
 
-def comparison_page(comparison: ComparisonRecord, notes: Sequence[str] = ()) -> str:
-    """A comparison's report. `notes` are as for `fit_page`."""
+def comparison_page(comparison: ComparisonRecord, notes: Sequence[str] = (), source: str = "") -> str:
+    """A comparison's report. The rest is as for `fit_page`."""
     first, kinds = next(iter(comparison.fits.values())), comparison_kinds(comparison)
     title, *blocks = comparison_blocks(comparison, most=MOST_ROWS)
     figures = [] if "density" in kinds else [(plot_fit(first), _CAPTIONS[kinds_for(first)[0]])]
     figures += [(plot_comparison(comparison, kind), _COMPARISON_CAPTIONS[kind]) for kind in kinds]
-    return _page(title, [*_data_blocks(first, notes), Heading("Methods"), *blocks], figures)
+    return _page(title, source, [*_data_blocks(first, notes), Heading("Methods"), *blocks], figures)
 
 
-def selection_page(selection: SelectionRecord, notes: Sequence[str] = ()) -> str:
-    """A selection's report, with that of the chosen fit. `notes` are as for `fit_page`."""
+def selection_page(selection: SelectionRecord, notes: Sequence[str] = (), source: str = "") -> str:
+    """A selection's report, with that of the chosen fit. The rest is as for `fit_page`."""
     best, (title, *candidates) = selection.best, candidate_blocks(selection)
     blocks = [
         *_data_blocks(best, notes),
@@ -201,7 +206,10 @@ def selection_page(selection: SelectionRecord, notes: Sequence[str] = ()) -> str
         *_fit_section(best, "The chosen model"),
     ]
     return _page(
-        title, blocks, [(plot_selection(selection), "The criterion of each candidate."), *_fit_figures(best)]
+        title,
+        source,
+        blocks,
+        [(plot_selection(selection), "The criterion of each candidate."), *_fit_figures(best)],
     )
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from ..results.fitted import Fitted
+from .tables import Tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Fit(Fitted):
+class Fit(Tables):
     """A fitted model: its record, what can be asked of it, and here the ways to show and to keep it.
 
     >>> import emzoo

@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from ..inference.diagnostics.findings import Finding
 from ..inference.task import Options
 from ..inputs import arguments_of, name_of, prepare
 from ..io.arviz_export import loo
+from ..results.goodness import goodness
 from ..results.several import CRITERIA, LEVEL, SelectionRecord
 from ..results.units import Units
 from .bootstrap import bootstrap, check_test
@@ -83,7 +84,7 @@ class _Scorer:
                 f"{fit.name} has latents that '{fit.method}' does not integrate out, so there "
                 "is no likelihood to choose by. Use emzoo.fit on each candidate."
             )
-        scores = {name: getattr(fit, name) for name in ("log_likelihood", "n_params", "aic", "bic", "icl")}
+        scores = {name: getattr(fit, name) for name in ("log_likelihood", "n_params")} | goodness(fit)
         if self.by == "cv":
             if len(units := Units(fit)) not in self.splits:
                 self.splits[len(units)] = split(units, self.folds, self.options.seed)
@@ -114,16 +115,22 @@ def _not_compared(
     ]
 
 
-def _choose_by_test(table: pd.DataFrame, fits: list[Fit | None], options: Options, replicates: int) -> int:
+def _test(
+    table: pd.DataFrame, fits: list[Fit | None], options: Options, replicates: int, every: bool
+) -> None:
+    """Test each candidate against the one before: `every` larger one, or until a test does not reject."""
+    table["lrt"] = math.nan
+    for (_, smaller), (i, larger) in pairwise((i, fit) for i, fit in enumerate(fits) if fit is not None):
+        if not every or larger.n_params > smaller.n_params:
+            table.loc[i, "lrt"] = p_value = bootstrap(smaller, larger, options, replicates).p_value
+            if p_value > LEVEL and not every:
+                break
+
+
+def _choose_by_test(table: pd.DataFrame) -> int:
     """Go on to each next candidate for as long as the test rejects the one before."""
-    fitted = [(i, fit) for i, fit in enumerate(fits) if fit is not None]
-    table["lrt"], chosen = math.nan, fitted[0][0]
-    for (_, smaller), (i, larger) in pairwise(fitted):
-        table.loc[i, "lrt"] = p_value = bootstrap(smaller, larger, options, replicates).p_value
-        if p_value > LEVEL:
-            break
-        chosen = i
-    return chosen
+    first, *later = table.index[table["reason"] == ""]
+    return int([first, *takewhile(lambda i: table["lrt"][i] <= LEVEL, later)][-1])
 
 
 def select(
@@ -132,6 +139,7 @@ def select(
     by: str = "bic",
     method: str | None = None,
     folds: int = 5,
+    lrt: bool = False,
     replicates: int = 99,
     fixed: Mapping[str, Any] | None = None,
     sample_weight: Any = None,
@@ -146,9 +154,11 @@ def select(
     """Fit every candidate and choose the best. Other options and keywords are as for `fit`.
 
     Args:
-        by: "bic", "aic" or "icl"; "cv", the held-out log likelihood over `folds`; "loo", ArviZ's estimate of
-            it from a posterior; or "lrt", bootstrap tests at the 5% level of each candidate against the next.
+        by: "bic", "aic", "sabic", "caic" or "icl"; "cv", the held-out log likelihood over `folds`; "loo",
+            ArviZ's estimate of it from a posterior; or "lrt", bootstrap tests at the 5% level of each
+            candidate against the next.
         method: by default the candidates' own, if they agree; "em" for "lrt", and "nuts" for "loo".
+        lrt: also test each candidate against the one before by the bootstrap, whatever `by` is.
 
     >>> import emzoo
     >>> from emzoo.models import GaussianMixture
@@ -162,8 +172,8 @@ def select(
             "select needs some models, a whole number of folds from 2 up, and by as one of: "
             f"{', '.join(CRITERIA)}."
         )
-    method = method or _common_method(models, by)
-    if by == "lrt":
+    method = method or _common_method(models, "lrt" if lrt else by)
+    if by == "lrt" or lrt:
         check_test(replicates, method)
     data, scores_of = arguments_of(data, keywords), _Scorer(by, settings, folds)
     reading = {"weight_type": weight_type, "missing": missing, "integrate": integrate}
@@ -190,8 +200,10 @@ def select(
     if len(errors) == len(models):
         raise errors[0]
     table = pd.DataFrame(rows)
+    if by == "lrt" or lrt:
+        _test(table, fits, settings, replicates, every=lrt)
     if by == "lrt":
-        chosen = _choose_by_test(table, fits, settings, replicates)
+        chosen = _choose_by_test(table)
     else:
         scores = table[by].where(table["reason"] == "")
         chosen = int(scores.idxmin() if CRITERIA[by] == "lower" else scores.idxmax())

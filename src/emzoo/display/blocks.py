@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..errors import ModelError
 from ..inference.methods import METHODS
+from ..results.classification import class_name
 from ..results.fitted import Fitted
 from ..results.several import CRITERIA, LEVEL, ComparisonRecord, SelectionRecord
 from .document import PLUS_MINUS, Block, Column, Heading, Paragraph, Table
@@ -24,6 +25,7 @@ from .estimates import (
     sites_of,
     spreads_of,
 )
+from .tables import GOODNESS_MEANINGS, GOODNESS_NAMES, statistic
 
 MOST_ROWS = 60
 MOST_COMPONENTS = 12
@@ -35,9 +37,7 @@ ONLY_A_BOUND = (
 SAMPLING_WEIGHTS = "The weights are sampling weights, scaled to a mean of 1."
 
 CRITERION_NAMES = {
-    "bic": "BIC",
-    "aic": "AIC",
-    "icl": "ICL",
+    **{name: GOODNESS_NAMES[name] for name in CRITERIA if name in GOODNESS_NAMES},
     "cv": "held-out log likelihood",
     "loo": "leave-one-out log density",
     "lrt": "bootstrap p-value",
@@ -45,14 +45,13 @@ CRITERION_NAMES = {
 _HEADERS = {
     "log_likelihood": "log lik.",
     "n_params": "params",
-    "bic": "BIC",
-    "aic": "AIC",
-    "icl": "ICL",
+    **GOODNESS_NAMES,
+    "lrt": "bootstrap p",
     "pareto_k": "Pareto k",
 }
 _FORMATS = {
     **dict.fromkeys(["value", "log_likelihood", "held_out", "evidence_gap"], ".4f"),
-    **dict.fromkeys(["seconds", "gap", "aic", "bic", "icl", "cv", "loo", "loo_error"], ".2f"),
+    **dict.fromkeys(["seconds", "gap", *GOODNESS_NAMES, "cv", "loo", "loo_error"], ".2f"),
     **dict.fromkeys(["steps", "n_params"], ",.0f"),
     **dict.fromkeys(["agreement", "lrt"], ".3f"),
     "pareto_k": ".2f",
@@ -107,7 +106,7 @@ def _fit_estimates(fit: Fitted, work: float, most: int) -> list[Block]:
         is_absent = bool(first) and first[0] >= len(fit.params[cell.site])
         return "" if is_absent else estimate_text(fit, spreads, cell.site, first + cell.place)
 
-    tables = _grid(rows, {f"component {j}": (j,) for j in range(min(k, MOST_COMPONENTS))}, text)
+    tables = _grid(rows, {class_name(fit, j): (j,) for j in range(min(k, MOST_COMPONENTS))}, text)
     tables += _grid(shared, {"estimate": ()}, text)
     meaning = reason or f"± is one {_spread_name(fit)}."
     return tables + _legend(tables, meaning, are_rows_cut or is_cut or k > MOST_COMPONENTS, "params")
@@ -191,7 +190,7 @@ def _columns(table: pd.DataFrame) -> list[Column]:
             return "-"
         if isinstance(x, bool):
             return "yes" if x else "no"
-        return format(x, _FORMATS.get(name, ""))
+        return statistic(name, x) if name in GOODNESS_NAMES else format(x, _FORMATS.get(name, ""))
 
     return [
         Column(_HEADERS.get(name, name.replace("_", " ")), [text(name, x) for x in cells], name in _FORMATS)
@@ -238,13 +237,17 @@ def candidate_blocks(selection: SelectionRecord) -> list[Block]:
     table, by = selection.table.reset_index(drop=True), selection.by
     best, direction = int(table["best"].argmax()), CRITERIA[by]
     names = [f"{'*' if i == best else ' '} {name}" for i, name in enumerate(table["model"])]
-    columns = [Column("  model", names, False), *_columns(table[[x for x in table if x in _FORMATS]])]
+    shown = [x for x in table if x in _FORMATS and (x == by or table[x].notna().any())]
+    further = [x for x in shown if x in GOODNESS_NAMES and x not in ("aic", "bic", "icl", by)]
+    columns = [Column("  model", names, False), *_columns(table[[x for x in shown if x not in further]])]
+    meanings = [GOODNESS_MEANINGS[x] for x in shown if x in GOODNESS_MEANINGS]
     if direction == "test":
         rule = f"Each candidate is tested against the one before, for as long as p is at most {LEVEL}."
     else:
         behind = (table[by] - table[by][best]).abs()
         columns.append(Column("behind", ["-" if math.isnan(x) else f"{x:.2f}" for x in behind]))
         rule = f"By {CRITERION_NAMES[by]}, {direction} is better; behind is the distance from the best."
+        meanings += ["bootstrap p tests each candidate against the one before."] * ("lrt" in shown)
     remarks: list[Block] = []
     for name, codes, reason in table.loc[~table["best"], ["model", "findings", "reason"]].to_numpy():
         if reason:
@@ -257,7 +260,8 @@ def candidate_blocks(selection: SelectionRecord) -> list[Block]:
         Paragraph(f"{among}, fitted by {selection.best.method}."),
         *_weighting(selection.best),
         Table(columns, best),
-        Paragraph(f"* marks the choice. {rule}", "note"),
+        *[Table([columns[0], *_columns(table[further])], best)] * bool(further),
+        Paragraph(" ".join(["* marks the choice.", rule, *meanings]), "note"),
         *_bounds(selection.fits),
         *_section("Other candidates", remarks),
     ]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from ..display.estimates import WORK, is_quick, spreads_of
+from ..display.tables import GOODNESS_NAMES
 from ..errors import DataError, ModelError
 from ..inference.diagnostics.findings import Finding
 from ..inference.methods import METHODS
@@ -18,7 +19,10 @@ from ..inputs.missing import codes_from
 from ..models import ZOO, Model
 from ..models.support.formats import is_table
 from ..results.answers import Arrays
+from ..results.coefficients import coefficient_sites
 from ..results.fitted import Fitted
+from ..results.goodness import goodness
+from ..results.intervals import bounds
 from ..results.sampling import Argument
 from ..version import __version__
 from .archive import FilePath, damaged, read_archive, write_archive
@@ -38,9 +42,13 @@ def save(fit: Fitted, path: FilePath) -> None:
     """
     with suppress(ModelError):
         if is_quick(fit, "icl", WORK):
-            fit.icl  # noqa: B018  (it is remembered, as the standard errors are)
-    spreads_of(fit)
+            goodness(fit)  # the fit remembers it, as it does what follows
+    with suppress(ModelError):
+        if spreads_of(fit)[0]:
+            bounds(fit)
+            coefficient_sites(fit)
     groups = {"params": fit.params, "draws": fit.draws, "errors": fit.remembered.get("standard_errors")}
+    groups["bounds"], statistics = fit.remembered.get("bounds"), fit.remembered.get("goodness")
     record = {
         "written_by": f"emzoo {__version__}",
         "model": _describe_model(fit),
@@ -51,6 +59,8 @@ def save(fit: Fitted, path: FilePath) -> None:
         "converged": bool(fit.converged),
         **{name: _number(getattr(fit, name)) for name in _NUMBERS + _BOUNDS},
         "classification_log_likelihood": _number(fit.remembered.get("icl")),
+        "goodness": statistics and {name: _number(x) for name, x in statistics.items()},
+        "links": fit.remembered.get("links"),
         "findings": [{"code": each.code, "message": each.message} for each in fit.findings],
         "diagnostics": {name: _number(x) for name, x in fit.diagnostics.items()},
         "layout": fit.remembered.get("layout"),
@@ -158,10 +168,17 @@ def _fit_of(kind: type[F], binding: Binding, record: Mapping[str, Any], arrays: 
     for sites, leading in ((draws, 2), (errors, 0)):
         if any(x.shape[leading:] != params[name].shape for name, x in (sites or {}).items()):
             raise ValueError("its arrays differ in shape")
+    limits = _group(record, arrays, "bounds") if "bounds" in record else None
+    if limits is not None and any(limits[name].shape != (*x.shape, 2) for name, x in params.items()):
+        raise ValueError("its arrays differ in shape")
+    statistics, links = record.get("goodness"), record.get("links")
     complete, layout, described = record["classification_log_likelihood"], record["layout"], record["model"]
     remembered = {
         "icl": None if complete is None else float(complete),
         "standard_errors": errors,
+        "bounds": limits,
+        "goodness": statistics and {x: float(statistics[x]) for x in GOODNESS_NAMES if x in statistics},
+        "links": None if links is None else {x: str(links[x]) for x in params if x in links},
         "layout": None if layout is None else dict(layout),
         "arguments": [_argument_of(each) for each in described.get("arguments", ())] or None,
     }

@@ -8,7 +8,8 @@ import pandas as pd
 from ..errors import InputError
 from .fitted import Fitted
 
-CRITERIA = {"bic": "lower", "aic": "lower", "icl": "lower", "cv": "higher", "loo": "higher", "lrt": "test"}
+CRITERIA = dict.fromkeys(["bic", "aic", "sabic", "caic", "icl"], "lower")
+CRITERIA |= {"cv": "higher", "loo": "higher", "lrt": "test"}
 LEVEL = 0.05
 """Of the bootstrap likelihood-ratio test."""
 
