@@ -1,13 +1,14 @@
 """The log density of any Pyro distribution, with missing cells integrated out and exact zeros kept."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from ...distributions import IMPOSSIBLE, HiddenChain, log_marginal_of_chain, safe_log
+from ...distributions import IMPOSSIBLE, Columns, HiddenChain, log_marginal_of_chain, safe_log
 from ...errors import DataError
 from ..core.tensors import FLOAT, LOG_2PI, broadcast, has_nan, unbroadcast
 from . import family_of, support
@@ -58,6 +59,8 @@ def _log_prob(base: Any, value: Tensor) -> Tensor:
     """0 outside the support, and where an argument is out of its range, whatever the formula gives there."""
     if isinstance(base, HiddenChain | dist.DiscreteHMM):
         return _chain(base, value)
+    if isinstance(base, Columns):
+        return reduce(torch.add, (log_density(*piece) for piece in base.pieces(value)))
     if isinstance(base, dist.MaskedMixture):
         return _masked_mixture(base, value)
     if type(base) is dist.MixtureSameFamily:
@@ -126,8 +129,8 @@ def _chain(chain: Any, value: Tensor) -> Tensor:
 
 
 def _log_prob_with_missing(base: Any, value: Tensor) -> Tensor:
-    if isinstance(base, HiddenChain | dist.DiscreteHMM):
-        return _chain(base, value)
+    if isinstance(base, HiddenChain | dist.DiscreteHMM | Columns):
+        return _log_prob(base, value)
     if type(base) in (dist.MultivariateNormal, dist.MultivariateStudentT):
         return _elliptical(base, value)
     seen = ~value.isnan()

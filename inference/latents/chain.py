@@ -82,14 +82,19 @@ class Chain(Latents):
             pairs.append(pair.sum(2, keepdim=True) if is_constant else pair)
         moved = sum(pairs[1:], pairs[0]) if is_constant else torch.cat(pairs, 2)
         singles, moved = singles.movedim(-1, 0).contiguous(), moved.flatten(0, 1).movedim(-1, 0)
-        return Posterior(log_marginal, [singles[..., self.firsts], moved, singles], {self.name: singles})
+        by_factor = [singles[..., self.firsts], moved, *[singles] * len(logs[EMISSIONS:])]
+        return Posterior(log_marginal, by_factor, {self.name: singles})
 
     def filtered(self, logs: list[Tensor]) -> Tensor:
         return self._forward_of_possible(*self._arrange(logs, {}), "mean")[0].softmax(0).movedim(-1, 0)
 
     def _arrange(self, logs: list[Tensor], potentials: Potentials) -> tuple[Tensor, Tensor]:
         """Transitions [from, to, step or 1, batch] and emissions [state, step, batch] with the start."""
-        k, (start, transitions, emissions) = self.states, logs
+        k, (start, transitions), emissions = (
+            self.states,
+            logs[:EMISSIONS],
+            reduce(torch.add, logs[EMISSIONS:]),
+        )
         emissions = emissions + potentials[self.name] if potentials else emissions
         batch = max(len(start), len(transitions), len(emissions))
         shapes = (start, (k, self.units)), (transitions, (k * k, -1)), (emissions, (k, self.rows))
@@ -161,7 +166,7 @@ class Chain(Latents):
         return torch.zeros_like(forward).scatter_(0, path[None], 1.0)
 
     def kernel(self, varying: list[int]) -> Any:
-        return self._compiled if varying == [EMISSIONS] else None
+        return self._compiled if varying[:1] == [EMISSIONS] else None
 
     def kernel_serves(self, mode: Mode, has_labels: bool) -> bool:
         return mode == "mean" and not has_labels
@@ -184,7 +189,7 @@ class Chain(Latents):
         """A Markov q, from the joint of each step with the one before. A first step needs only its margin."""
         if q.dim() != 3:
             return None
-        k, (start, moves, emissions) = self.states, (x[0] for x in logs)
+        k, start, moves, emissions = self.states, logs[0][0], logs[1][0], sum(x[0] for x in logs[EMISSIONS:])
         pairs = check_probabilities(q, (self.rows, k, k), f"'{self.name}'")
         before, now = pairs.unflatten(0, (k, k)).sum(1), pairs.unflatten(0, (k, k)).sum(0)
         if not (self.restarts | ((before - now.roll(1, 1)).abs() < 1e-6).all(0)).all():

@@ -1,7 +1,7 @@
 """Rotations and signs of continuous latents that a model leaves free, and the convention that fixes them.
 
 The axes are turned until Lᵀ Ψ⁻¹ L is diagonal and falling, for loadings L and noise variances Ψ (or 1, where
-there are none). Each then takes the sign that makes the sum of its loadings positive.
+there are none). Each then takes the sign that makes the sum of its column of Ψ^(-1/2) L positive.
 """
 
 import itertools
@@ -89,11 +89,11 @@ class Rotation:
     def conventional(self, problem: Problem, vectors: Tensor) -> Tensor:
         """The turns that take each vector to the convention."""
         turns = torch.eye(self.side, dtype=FLOAT).expand(len(vectors), self.states, -1, -1)
+        units = Units(problem, vectors)
+        scaled = self._loadings(vectors / units(vectors).where(units.is_by_noise, 1))
         if self.turns_freely:
-            units = Units(problem, vectors)
-            scaled = self._loadings(vectors / units(vectors).where(units.is_by_noise, 1))
             turns = torch.linalg.eigh((scaled.mT @ scaled).nan_to_num())[1].flip(-1)
-        return turns * (1 - 2 * ((self._loadings(vectors) @ turns).sum(2, keepdim=True) < 0))
+        return turns * (1 - 2 * ((scaled @ turns).sum(2, keepdim=True) < 0))
 
     def _loadings(self, vectors: Tensor) -> Tensor:
         """[batch, state, row, axis]."""

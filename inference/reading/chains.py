@@ -5,14 +5,12 @@ import math
 import pyro.distributions as dist
 import torch
 
-from ...distributions import HiddenChain
+from ...distributions import Columns, HiddenChain
 from ..core import Latent
 from ..families.support import unwrap
 from ..latents.chain import Chain
 from .statements import Statement
 from .terms import Axes, Term
-
-PIECES = ("start", "transitions", "emissions")
 
 
 def is_chain(statement: Statement) -> bool:
@@ -22,8 +20,8 @@ def is_chain(statement: Statement) -> bool:
     return type(unwrap(statement.distribution)[0]) in (HiddenChain, dist.DiscreteHMM)
 
 
-def chain_terms(statement: Statement) -> list[Term]:
-    """The chain as three terms, in the order of `PIECES`."""
+def chain_terms(statement: Statement) -> dict[str, Term]:
+    """Its start, its transitions and its emissions, of which `Columns` gives one term for each column."""
     chain, extra, mask = unwrap(statement.distribution, statement.mask)
     lead_in = not isinstance(chain, HiddenChain)
     if lead_in:
@@ -34,21 +32,28 @@ def chain_terms(statement: Statement) -> list[Term]:
     batch = (*statement.batch_shape, *statement.distribution.event_shape[:extra])
     k, n, steps = start.shape[-1], len(batch), statement.value.shape[-1 - emission.event_dim]
     states, rows = torch.arange(k), tuple(range(n + 1))
-    cells = emission.event_shape[: unwrap(emission)[1]]
     first = Axes((*batch, k), (n,), (k,), rows[:-1])
     between = Axes((*batch, steps, k, k), (n + 1, n + 2), (k, k), rows, lead_in)
-    emitted = Axes((*batch, steps, k, *cells), (n + 1,), (k,), rows, lead_in)
-    value = statement.value.unsqueeze(-1 - emission.event_dim)
-    return [
-        Term(dist.Categorical(start[..., None, :], validate_args=False), states, None, first, "latent"),
-        Term(dist.Categorical(moves[..., None, :], validate_args=False), states, None, between, "latent"),
-        Term(emission, value, None if mask is None else mask[..., None, None], emitted, "observed"),
-    ]
+    terms = {
+        key: Term(dist.Categorical(probs[..., None, :], validate_args=False), states, None, axes, "latent")
+        for key, probs, axes in (("start", start, first), ("transitions", moves, between))
+    }
+    value, mask = (
+        statement.value.unsqueeze(-1 - emission.event_dim),
+        None if mask is None else mask[..., None, None],
+    )
+    emitted = {"emissions": (emission, value)}
+    if isinstance(emission, Columns):
+        emitted = {f"column {i}": piece for i, piece in enumerate(emission.pieces(value))}
+    for key, (each, cells) in emitted.items():
+        axes = Axes((*batch, steps, k, *each.event_shape[: unwrap(each)[1]]), (n + 1,), (k,), rows, lead_in)
+        terms[key] = Term(each, cells, mask, axes, "observed")
+    return {f"{statement.name} ({key})": term for key, term in terms.items()}
 
 
 def chain_latents(statement: Statement) -> Chain:
     """The chain's hidden state, with the length of every sequence."""
-    chain, axes = unwrap(statement.distribution)[0], chain_terms(statement)[2].axes
+    chain, axes = unwrap(statement.distribution)[0], [*chain_terms(statement).values()][-1].axes
     *batch, steps = axes.extent(axes.rows)
     lengths = (torch.tensor([steps + 1]) if axes.lead_in else chain.lengths).repeat(math.prod(batch))
     latent = Latent(axes.sizes[0], int(lengths.sum()))

@@ -1,7 +1,7 @@
 """Which continuous sites are latents, and not parameters.
 
 - those with a value for each row or step, or whose law depends on a latent;
-- random effects: the data choose their cell, as in `b[group]`, and a free parameter sets their spread.
+- random effects: the data choose their cell, as in `b[group]`, and a parameter sets their spread.
 """
 
 import itertools
@@ -54,10 +54,10 @@ def _tensors(x: Any, depth: int = 0) -> Iterator[Tensor]:
 class Parents:
     """What each site's density is computed from, and which sites multiply each other, by autograd's graph."""
 
-    def __init__(self, program: Program, args: Sequence[Any], values: Values, free: Collection[str]) -> None:
-        leaves = {name: values[name].clone().requires_grad_() for name in free}
+    def __init__(self, program: Program, args: Sequence[Any], values: Values) -> None:
+        leaves = {name: x.clone().requires_grad_() for name, x in values.items()}
         with torch.enable_grad():
-            self.trace = run(program, args, values | leaves, None)
+            self.trace = run(program, args, leaves, None)
             sites = [site for site in self.trace.statements.values() if not site.is_hidden]
             states = {
                 x.name: torch.zeros(shape, dtype=FLOAT, requires_grad=True)
@@ -113,7 +113,7 @@ class Rule:
 
     @cached_property
     def parents(self) -> Parents:
-        return Parents(self.program, self.args, self.values, self.free)
+        return Parents(self.program, self.args, self.values)
 
     def _size(self, names: list[str]) -> int:
         return sum(self.values[name].numel() for name in names)
@@ -221,11 +221,11 @@ class Rule:
         if above & {*self.latents, *names}:
             return True
         used = frozenset().union(*(x for name, x in of.items() if name not in self.values))
-        has_free_spread = bool(above - used)
-        if self._size(names) > 1 and (has_free_spread or self._is_scaled(names)):
+        spreads = above - used
+        if self._size(names) > 1 and (spreads or self._is_scaled(names)):
             if (chooser := self._chooser(names)) == "data":
                 return True
-            if chooser is None and has_free_spread and set(names) & used:
+            if chooser is None and spreads & set(self.free) and set(names) & used:
                 self.open += names
         self.open += [name for name in names if name in local]
         return False
@@ -241,7 +241,7 @@ class Rule:
             if (names[-1] in local and is_by_row) or is_by_class or self._follows_the_rows(names):
                 self.latents += names
         before = -1
-        while len(self.free) > 1 and len(self.latents) > before:
+        while len(self.values) > 1 and len(self.latents) > before:
             before, self.open = len(self.latents), []
             for names in self.candidates.values():
                 try:

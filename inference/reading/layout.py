@@ -14,7 +14,7 @@ from ..core import Latent, Latents
 from ..families.support import n_categories, unwrap
 from ..latents.graph import Graph, Piece
 from ..latents.mixture import Mixture
-from .chains import PIECES, chain_latents, chain_terms, is_chain
+from .chains import chain_latents, chain_terms, is_chain
 from .statements import Statement, Trace
 from .terms import Axes, Stack, Term
 
@@ -22,6 +22,10 @@ MOST_JOINT_STATES = 512
 """Up to here, several latents per row are treated as one; past it they are summed out in turn."""
 SHORTEST_LOOP = 4
 _LAST_NUMBER = re.compile(r"_?(\d+)(?=\D*$)")
+
+
+class OutsideThePlate(ModelError):
+    """A site depends on a latent of another plate. As `z[group]`, it can still be read state by state."""
 
 
 @dataclass
@@ -58,8 +62,7 @@ class Layout:
             if outline.role == "prior" and not priors:
                 continue
             if not any(outline.terms.values()) and outline.terms:
-                pieces = chain_terms(trace.statements[next(iter(outline.latents.sites))])
-                terms.update(zip(outline.terms, pieces, strict=True))
+                terms |= chain_terms(trace.statements[next(iter(outline.latents.sites))])
                 continue
             for name, sites in outline.terms.items():
                 each = [_term(trace.statements[site], axes, outline.role == "prior") for site, axes in sites]
@@ -102,7 +105,7 @@ class _Sorter:
         for latent in latents:
             turns = self.sites[latent].turns if self.sites[latent].shares_axis else ()
             if not set(self.plates[latent]) <= set(plates) or turns != site.turns[: len(turns)]:
-                raise ModelError(
+                raise OutsideThePlate(
                     f"'{name}' depends on the latent '{latent}' but lies outside its plate. "
                     "Nest the site in that plate, padding and masking ragged groups; for a chain, loop with "
                     "pyro.markov.",
@@ -282,7 +285,7 @@ def lay_out(trace: Trace, depth: int) -> Layout:
     parts = sorter.by_root([name for name in sorter.sites if name not in taken])
     outlines += [sorter.outline(() if root is None else (root,), names) for root, names in parts.items()]
     for name in chains:
-        pieces: dict[str, Any] = {f"{name} ({piece})": [] for piece in PIECES}
+        pieces: dict[str, Any] = {piece: [] for piece in chain_terms(sorter.sites[name])}
         outlines.append(Outline("data", chain_latents(sorter.sites[name]), pieces))
     priors = {name: [(name, sorter.axes(name, (), ()))] for name in sorter.parameters}
     homes: list[set[str | None]] = [{root} for root in parts]

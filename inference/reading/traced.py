@@ -18,7 +18,7 @@ from .conditional.runs import Runs, find_choices, find_variables
 from .conditioning import conditioned_parameters
 from .laid_out import Traced
 from .latent_sites import BY_THE_RULE, Integration, Rule, continuous_latents
-from .layout import lay_out
+from .layout import OutsideThePlate, lay_out
 from .missing import check_casts, check_missing_cells
 from .probes import FAILURES, Runner
 from .sites import find_sites, given_values, pin, without_prior_bounds
@@ -100,21 +100,21 @@ def traced(
     latents = continuous_latents(rule, how, runner.layout.local if laid_out else (), priors)
     if laid_out:
         runner.layout.local = latents
-    if ((variables := find_variables(plain, latents)) or plain.is_by_row) and not (
-        how.are_sampled and laid_out
-    ):
+    variables, is_by_group = find_variables(plain, latents), isinstance(failure, OutsideThePlate)
+    if (variables or plain.is_by_row or is_by_group) and not (how.are_sampled and laid_out):
         if partly := given.keys() & set(latents):
             raise ModelError.of(
                 "'{site}' is a latent, so {option:fixed} can hold only all of it.", site=min(partly)
             )
         own = {name: x for name, x in values.items() if name not in latents}
-        loadings = rule.parents.multipliers({*latents, *variables}) if len(free) > len(latents) else []
+        multipliers = rule.parents.multipliers({*latents, *variables}) if len(free) > len(latents) else []
+        loadings = [name for name in multipliers if name in free]
         try:
             return integrated(
                 Runs(program, args, variables, find_choices(plain)), plain, own, given, loadings, priors
             )
         except ModelError as error:
-            failure = error
+            failure = failure if is_by_group and not variables else error
             if laid_out and latents:
                 laid_out.refusal = error
     if laid_out is None:

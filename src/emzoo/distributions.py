@@ -105,6 +105,40 @@ class InverseWishart(dist.TorchDistribution):
         return root.mT @ root
 
 
+class Columns(dist.TorchDistribution):
+    """A vector of independent cells, each with a scalar distribution of its own, as for mixed emissions.
+
+    >>> pair = Columns([dist.Normal(0.0, 1.0), dist.Poisson(1.0)])
+    >>> round(pair.log_prob(torch.zeros(2)).item(), 4)
+    -1.9189
+    """
+
+    arg_constraints: dict[str, constraints.Constraint] = {}
+    support = constraints.real_vector
+
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self.parts = list(parts)
+        batch = torch.broadcast_shapes(*(part.batch_shape for part in parts))
+        super().__init__(batch, torch.Size([len(parts)]), validate_args=False)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Columns":
+        return Columns([part.expand(batch_shape) for part in self.parts])
+
+    def pieces(self, value: Tensor) -> list[tuple[Any, Tensor]]:
+        """The distribution and the value of each column."""
+        return list(zip(self.parts, value.unbind(-1), strict=True))
+
+    @property
+    def mean(self) -> Tensor:
+        return torch.stack([part.mean.expand(self.batch_shape) for part in self.parts], -1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return torch.as_tensor(sum(part.log_prob(x) for part, x in self.pieces(value)))
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return torch.stack([part.expand(self.batch_shape).sample(sample_shape) for part in self.parts], -1)
+
+
 class GaussianChain(dist.TorchDistribution):
     """A path [step, state] with x[0] ~ first and x[t + 1] = matrix @ x[t] + noise. Both are normal vectors.
 

@@ -92,10 +92,14 @@ def _coloured(runs: Runs, along: Callable[[Tensor], Tensor]) -> Iterator[tuple[T
 
 
 def _chosen_by(runs: Runs, points: list[Values], u: Tensor, units: int) -> Tensor:
-    """The unit whose discrete latents each signal depends on, from its number in binary."""
+    """The unit whose discrete latents each signal depends on, from its number in binary; tested with
+    the units in random states.
+    """
     values = points[-1] if (signals(runs(points[-1], u, 0)).abs() < 1e20).all() else points[0]
     first = signals(runs(values, u, 0))
     found = torch.full(first.shape, NONE, dtype=torch.int)
+    drawn = torch.randint(runs.states, (2, units), generator=generator(0))
+    expected = first.expand(2, -1)
     for state in range(1, runs.states):
         other = signals(runs(values, u, state))
         is_open = ((other - first).abs() > 0) & (found == NONE)
@@ -103,12 +107,14 @@ def _chosen_by(runs: Runs, points: list[Values], u: Tensor, units: int) -> Tenso
         found[is_open] = 0
         for bit in bits:
             mixed = signals(runs(values, u, state * (torch.arange(units) >> bit & 1)))
-            if (is_open & (mixed != first) & (mixed != other)).any():
-                raise ModelError(
-                    f"Some density depends on several cells of '{next(iter(runs.choices))}', so it cannot be "
-                    "summed out unit by unit. Use method='vem', or for a chain loop with pyro.markov."
-                )
             found += (is_open & (mixed == other)).int() << bit
+        expected = other.where(drawn[:, found.clamp_(max=units - 1)] == state, expected)
+    for states, x in zip(drawn, expected, strict=True):
+        if not torch.allclose(signals(runs(values, u, states)), x, rtol=1e-12, atol=0, equal_nan=True):
+            raise ModelError(
+                f"Some density depends on several cells of '{next(iter(runs.choices))}', so it cannot be "
+                "summed out unit by unit. Use method='vem', or for a chain loop with pyro.markov."
+            )
     return found
 
 

@@ -130,7 +130,7 @@ def _scores(found: Found) -> Tensor:
         x = x - x.nanmean(0)
         x = (x / x.square().nanmean(0).sqrt()).nan_to_num(0, 0, 0)
         axes = torch.linalg.svd(x[:: max(1, len(x) // 5000)], full_matrices=False).Vh[: len(met.index)]
-        scores = (axes * axes.sum(1, keepdim=True).sign()) @ x.T
+        scores = axes.where(axes.sum(1, keepdim=True) >= 0, -axes) @ x.T
         scores = torch.cat([scores, normal(generator(0), len(met.index) - len(scores), len(x))])
         scores = scores / scores.square().mean(1, keepdim=True).sqrt().clamp(min=1e-8)
         total.index_put_((met.index,), scores, accumulate=True)

@@ -344,10 +344,15 @@ def test_fixed_effects_are_parameters():
         one_site(lambda group: dist.Laplace(real("b", 12)[group], positive("s"))), SCORES, GROUP, starts=1
     )
     assert fit.n_params == 13
-    held = emzoo.fit(
-        one_site(lambda g: dist.Normal(EFFECTS["centred"]()[g], 1.0)), SCORES, GROUP, fixed={"tau": 2}
-    )
-    assert_allclose(held.params["b"], SCORES.reshape(12, 4).mean(1))
+
+
+def test_random_effects_stay_latent_when_their_spread_is_held():
+    program = one_site(lambda g: dist.Normal(EFFECTS["centred"]()[g], 1.0))
+    held = emzoo.fit(program, SCORES, GROUP, fixed={"tau": 2})
+    marginal = stats.multivariate_normal(cov=4 + np.eye(4))
+    assert held.log_likelihood == pytest.approx(marginal.logpdf(SCORES.reshape(12, 4)).sum())
+    effects = emzoo.fit(program, SCORES, GROUP, fixed={"tau": 2}, integrate=[])
+    assert_allclose(effects.params["b"], SCORES.reshape(12, 4).mean(1))
 
 
 def test_a_posterior_has_no_likelihood_that_is_conditional_on_its_effects():

@@ -84,13 +84,6 @@ def scaled(x, mu, z):
         observe(mu[z], x)
 
 
-def outside_its_plate(x):
-    mu = means()
-    with pyro.plate("rows", len(x)):
-        z = component()
-    observe(mu[z], x)
-
-
 def chain_in_a_plate(x):
     mu, z = means(), 0
     for t in pyro.plate("steps", len(x)):
@@ -125,7 +118,6 @@ FOR_NONE = {
     "same-name": (around(lambda x, mu, z: observe(mu[z], x, "z")), "two sites named 'z'"),
     "undeclared-axis": (around(lambda x, mu, z: observe(mu[z], x[:, None])), "'x'.*no plate declares"),
     "wrong-shape": (around(lambda x, mu, z: observe(mu[z], x[:7])), r"fails on these arguments \(\(20,\)\)"),
-    "outside-its-plate": (outside_its_plate, "'x' depends on the latent 'z'"),
     "chain-in-a-plate": (chain_in_a_plate, r"depends on the latent 'z_\d+'.*pyro.markov"),
     "crossed-plates": (crossed, "u, v lie in crossed plates"),
 }
