@@ -14,6 +14,7 @@ from .search.judging import SAME_OPTIMUM, Outcome, grade
 from .search.multistart import Search
 from .search.runs import Limits, Runs
 
+SAMPLE_ALLOWANCE = 5
 CONFIRMING_ALLOWANCE = 100
 """How many times the usual work may go into checking a suspicion."""
 
@@ -56,9 +57,10 @@ def _from_curvature(optimiser: Optimiser, vector: Tensor) -> list[Finding]:
     has_twins = optimiser.init and duplicates(optimiser.rows, vector[None]).any()
     if has_twins and _gains_by_parting(optimiser, vector):
         return [findings.SADDLE]
-    if not problem.is_streamed and findings.can_examine(problem, n_params):
+    allowance = SAMPLE_ALLOWANCE if not optimiser.init and optimiser.sample is problem else 1
+    if not problem.is_streamed and findings.can_examine(problem, n_params, allowance):
         return findings.from_information(problem, vector)
-    if not optimiser.init and findings.can_examine(optimiser.sample, n_params, allowance=5):
+    if not optimiser.init and findings.can_examine(optimiser.sample, n_params, SAMPLE_ALLOWANCE):
         return _confirmed(optimiser, vector, _from_sample(optimiser.sample, vector))
     return []
 

@@ -23,6 +23,8 @@ def pooled(problem: Problem) -> Tensor:
     most_turns = 4 if has_missing else 2
     if problem.structure.gradient or problem.structure.newton:
         most_turns = 12
+    if problem.structure.gradient and problem.integrals and all(part.states == 1 for part in problem.parts):
+        most_turns = 2  # with nothing to pool, these are the fit's own steps, and L-BFGS takes them faster
     for turn in range(most_turns):
         expected = (problem if turn else filled).expect_at(vector, rule)
         before, vector = vector, EM(problem).m_step(expected)[0]

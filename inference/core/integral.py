@@ -124,6 +124,10 @@ class Integral(Factor):
     def expected_log_density(self, point: Point, statistics: Expectations) -> Tensor:
         return point.value.new_zeros(len(point))
 
+    def thinned(self, statistics: Expectations) -> Expectations | None:
+        """Statistics that give about the same expected log density with far less work, if there are any."""
+        return None
+
     def first_column(
         self, statistics: Expectations, weights: Tensor | None, counts: Tensor
     ) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,7 @@ from ..search.degeneracy import Grade, degeneracies
 from ..search.judging import Outcome
 from ..search.runs import History
 from ..updates.newton import Newton
-from .information import Information
+from .information import Information, is_plainly_identified
 from .naming import named
 
 INFORMATION_WORK = 1e7
@@ -72,6 +72,8 @@ def can_examine(problem: Problem, n_params: int, allowance: float = 1.0) -> bool
 
 def from_information(problem: Problem, vector: Tensor) -> list[Finding]:
     """A saddle point, or the sites that the data do not identify."""
+    if problem.integrals and problem.structure.gradient and is_plainly_identified(problem, vector):
+        return []
     found = Information(problem, vector)
     if found.is_saddle:
         return [SADDLE]

@@ -56,6 +56,23 @@ def _score_products(vectors: Tensor, problem: Problem) -> Tensor:
     return total
 
 
+def is_plainly_identified(problem: Problem, vector: Tensor) -> bool:
+    """Whether the units' scores span every direction. That takes a fraction of the work of a Hessian."""
+    coordinates = Coordinates(problem.space, vector, problem.structure.active)
+    if problem.is_streamed or len(problem.data) > 1 or problem.data[0].latents.units < 3 * coordinates.size:
+        return False
+    curvature = Curvature(problem, coordinates, vector, rough=True)
+    complete, weights = curvature(problem.expect_at(vector)), problem.data[0].weights
+    if not (complete.diagonal() > EMPTY * problem.unit_weight * ~coordinates.has_units).all():
+        return False
+    steps = SCORE_STEP * complete.diagonal().rsqrt()
+    vectors = coordinates.vector(torch.cat([curvature.u[None], curvature.u + (curvature.frame * steps).T]))
+    logs = torch.cat([problem.answers(point).log_marginal for point in problem.in_batches(vectors)])
+    scores = ((logs[1:] - logs[0]) / steps[:, None]).nan_to_num(0, 0, 0)
+    shares, _ = _shares(complete, (scores if weights is None else scores * weights) @ scores.T)
+    return int((shares < 100 * UNIDENTIFIED).sum()) <= problem.planned(Rotations).dimension
+
+
 def _off_the_boundary(problem: Problem, vector: Tensor) -> Tensor:
     """A ridge of equally good answers may end on a boundary. Only further along does it show as a ridge."""
     space, em = problem.space, EM(problem)

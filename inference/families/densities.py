@@ -111,6 +111,8 @@ def _transformed(distribution: Any, value: Tensor) -> Tensor:
 def _formula(base: Any, value: Tensor) -> Tensor:
     if type(base) is dist.MultivariateStudentT:
         return _student(base, value)
+    if type(base) is dist.Bernoulli and "probs" not in vars(base):  # quicker, and it never underflows
+        return torch.nn.functional.logsigmoid(unbroadcast(base.logits) * (2 * value.to(FLOAT) - 1))
     family = family_of(base)
     if family is None or family.log_prob is None:
         return base.log_prob(value.to(FLOAT) if family or not is_discrete(base) else value)

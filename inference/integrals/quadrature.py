@@ -1,14 +1,14 @@
 """Adaptive Gauss-Hermite quadrature: a block's nodes are centred on its mode, scaled by its curvature."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import torch
 from numpy.polynomial.hermite_e import hermegauss
 from torch import Tensor
 
-from ..core import Point
+from ..core import Expectations, Point
 from ..core.tensors import FLOAT
 from .nodes import ByNodes, LogJoint, Nodes
 
@@ -17,6 +17,9 @@ NODES = {1: (15, 25, 41, 65, 101, 151), 2: (7, 11, 17, 25, 37), 3: (5, 7, 11, 15
 SETTLED = 1e-4
 MOST_DENSITIES = 2**26
 """In one pass, for one start and one state."""
+FEWEST_THINNED = 200
+"""How many nodes, of all the blocks together, give a rough curvature."""
+GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 MOST_NEWTON_STEPS = 80
 MOST_MEAN_FIELD_STEPS = 500
 
@@ -135,6 +138,19 @@ class Quadrature(ByNodes):
             if not ((factors[0].exp() - before).abs() > 1e-9).any():
                 break
         return torch.as_tensor(sum(factors)).flatten(2, -2)
+
+    def thinned(self, statistics: Expectations) -> Expectations | None:
+        """A few of each block's nodes, at evenly spread quantiles: over many blocks, their errors cancel."""
+        nodes, weights = statistics.by_row
+        blocks = weights.shape[3]
+        count = math.ceil(FEWEST_THINNED / blocks)
+        if 2 * count > weights.shape[2]:
+            return None
+        offsets = (torch.arange(1, blocks + 1, dtype=FLOAT) * GOLDEN_RATIO).frac()
+        totals, quantiles = weights.sum(2, keepdim=True), (torch.arange(count)[:, None] + offsets) / count
+        picks = (weights.cumsum(2)[:, :, None] < (quantiles * totals)[:, :, :, None]).sum(3)
+        chosen = nodes.take_along_dim(picks.clamp(max=weights.shape[2] - 1)[..., None], 2)
+        return replace(statistics, by_row=(chosen, (totals / count).expand_as(picks)))
 
     def refine(self, point: Point) -> bool:
         counts, first = NODES[self.cells.shape[1]], self.level

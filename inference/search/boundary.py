@@ -17,6 +17,7 @@ FAR = 3
 LARGEST_LOGIT = 50
 """A real number past this is taken to be in the data's units."""
 SHARES_OF_THE_WAY = (0.25, 0.5, 0.7, 0.85, 1.0)
+COSTLY = 1.0
 MOST_PULLED = 100
 RETREATS = (1e-1, 1e-2, 1e-4, 0.0)
 
@@ -90,6 +91,13 @@ def pull_back(problem: Problem, vector: Tensor) -> Tensor:
     if not far.any():
         return vector
     ways_home = torch.diag(home - u)[far][:MOST_PULLED]
+    # Where the first part of the way already costs much, the gradient has not died.
+    first = problem.held.objectives(
+        coordinates.vector(torch.cat([u[None], u + SHARES_OF_THE_WAY[0] * ways_home]))
+    )
+    ways_home = ways_home[~(first[1:] < first[0] - COSTLY * problem.unit_weight)]
+    if not len(ways_home):
+        return vector
     moves = (torch.tensor(SHARES_OF_THE_WAY, dtype=u.dtype)[:, None, None] * ways_home).flatten(0, 1)
     trials = coordinates.vector(torch.cat([u[None], u + moves]))
     objective = problem.held.objectives(trials)

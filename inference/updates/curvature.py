@@ -1,9 +1,11 @@
 """Second derivatives by differencing a gradient, and the change of variables that makes them the identity."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
-from ..core import Coordinates, Expected, Point
+from ..core import Coordinates, Expected, Integral, Point
 from ..core.tensors import FLOAT, outer
 from ..problem import Problem
 from .gradient import value_and_gradient
@@ -12,6 +14,7 @@ from .means import Means
 
 MOST_COORDINATES = 1500
 MOST_ADAPTATIONS = 6
+THINNED_BATCH = 8
 
 
 def _frame(problem: Problem, coordinates: Coordinates, expected: Expected | None) -> Tensor:
@@ -28,6 +31,17 @@ def _frame(problem: Problem, coordinates: Coordinates, expected: Expected | None
         if (own >= 0).all() and basis.any(0).all():
             frame[own[:, None], own] = basis
     return frame
+
+
+def _thinned(expected: Expected) -> Expected | None:
+    """The complete information is only ever a yardstick, so a few nodes of an integral will do."""
+    entries = {
+        name: x._replace(statistics=few)
+        for name, x in expected.entries.items()
+        if isinstance(x.factor, Integral) and x.statistics.by_row is not None
+        if (few := x.factor.thinned(x.statistics))
+    }
+    return replace(expected, entries=expected.entries | entries) if entries else None
 
 
 def _known_steps(problem: Problem) -> dict[tuple[str, ...], Tensor]:
@@ -61,6 +75,8 @@ class Curvature:
         up, gradients = self.u + (self.frame * steps).T, []
         down = self.u[None] if self.rough else self.u - (self.frame * steps).T
         size = self.problem.batch_limit(expected is None or any(x.needs_rows for x in self.problem.parts))
+        if expected and (thinned := _thinned(expected)):
+            expected, size = thinned, max(size, THINNED_BATCH)
         for points in torch.cat([up, down]).split(size):
             anchor = None if expected is None else expected.take(torch.zeros(len(points), dtype=torch.long))
             _, gradient = value_and_gradient(self.problem, self.coordinates, anchor, self.vector, points)

@@ -143,7 +143,9 @@ class Integrated(Traced):
         parts = self._parts(reader, regressions, space, typical) + parts_of(
             runner.layout, reader.factors, {}, reader.priors
         )
-        tabled = [(reader.factors[name], exposure_of(matches)) for name, matches in reader.matches.items()]
+        tabled = [
+            (x, exposure_of(reader.matches[n])) for n, x in reader.factors.items() if n in reader.matches
+        ]
         sums = reader.priors.sums if reader.priors else None
         found = reader.gradient, reader.used, sums, tabled, [*checkpoints]
         return Structure(runner, space, typical, parts, *found, self.runs.variables, self.loadings)
