@@ -53,7 +53,8 @@ def choose_latent(latents: Mapping[str, Latent], name: str | None, option: str =
     """The latent that the user means: the only one, the one named, or the loop that has a step so named."""
     if not latents:
         raise ModelError(
-            "The model has no discrete latent, so its rows have no components. Add one, or for a continuous latent use predict and predict_sd."
+            "The model has no discrete latent, so its rows have no components. Add one, or for a "
+            "continuous latent use predict and predict_sd."
         )
     if name is None and len(latents) == 1:
         return next(iter(latents))

@@ -40,10 +40,11 @@ class Site:
         contexts = (
             torch.arange(factor.value.shape[1])[:, None] if factor.contexts is None else factor.contexts
         )
-        arrays = factor.value[0, ..., 0].T, factor.design.transpose(0, 1), contexts.T, self.regression.slots
-        return Rows(
-            *(x.contiguous().numpy() for x in (*arrays, self.index.T, self.places.movedim(2, 0), self.units))
-        )
+        numbers = factor.value[0, ..., 0].T, factor.design.transpose(0, 1)
+        indices = contexts.T, self.regression.slots, self.index.T, self.places.movedim(2, 0), self.units
+        # Unsigned indices spare the loops a test for negative ones.
+        value, design = (x.contiguous().numpy() for x in numbers)
+        return Rows(value, design, *(x.numpy().astype("uint32", "C") for x in indices))
 
 
 def _gather(x: Tensor, places: Tensor) -> Tensor:

@@ -31,21 +31,22 @@ def add_precision(
 ) -> None:
     """`loadings` [slot] is working memory."""
     value, design, contexts, slots, cells, places, _ = rows
-    known, by_row, own_contexts = design.shape[2] - len(slots), len(design) > 1, len(contexts) > 1
+    known, by_row, own_contexts = max(design.shape[2] - len(slots), 0), len(design) > 1, len(contexts) > 1
     for run in range(len(coefficients)):
         for row in range(len(value)):
+            own, shared = np.uint32(row * by_row), np.uint32(row * own_contexts)
             for position in range(value.shape[1]):
-                residual, context = value[row, position], contexts[row * own_contexts, position]
+                residual, context = value[row, position], contexts[shared, position]
                 if np.isnan(residual):
                     continue
                 residual -= coefficients[run, context, 0]
                 for j in range(known):
-                    residual -= coefficients[run, context, 1 + j] * design[row * by_row, position, j]
+                    residual -= coefficients[run, context, 1 + j] * design[own, position, j]
                 for a in range(len(loadings)):
                     loadings[a] = 0.0
                 for j in range(len(slots)):
                     loadings[slots[j]] += (
-                        coefficients[run, context, 1 + known + j] * design[row * by_row, position, known + j]
+                        coefficients[run, context, 1 + known + j] * design[own, position, known + j]
                     )
                 for a in range(len(loadings)):
                     weighted = precisions[run, context] * loadings[a]
@@ -65,18 +66,19 @@ def add_log_density(
 ) -> None:
     """At the latents' means, to each unit's total."""
     value, design, contexts, slots, cells, _, units = rows
-    known, by_row, own_contexts = design.shape[2] - len(slots), len(design) > 1, len(contexts) > 1
+    known, by_row, own_contexts = max(design.shape[2] - len(slots), 0), len(design) > 1, len(contexts) > 1
     for run in range(len(coefficients)):
         for row in range(len(value)):
+            own, shared = np.uint32(row * by_row), np.uint32(row * own_contexts)
             cost = 0.0
             for position in range(value.shape[1]):
-                residual, context = value[row, position], contexts[row * own_contexts, position]
+                residual, context = value[row, position], contexts[shared, position]
                 if np.isnan(residual):
                     continue
                 residual -= coefficients[run, context, 0]
                 for j in range(design.shape[2]):
                     latent = means[run, cells[row, slots[j - known]]] if j >= known else 1.0
-                    residual -= coefficients[run, context, 1 + j] * design[row * by_row, position, j] * latent
+                    residual -= coefficients[run, context, 1 + j] * design[own, position, j] * latent
                 cost += precisions[run, context] * residual * residual + log_norms[run, context]
             totals[run, units[row]] -= cost / 2
 
@@ -98,19 +100,20 @@ def add_moments(
     Each context takes its first row as the origin of u, which comes in as NaN, so that no digits cancel.
     """
     value, design, contexts, slots, cells, places, units = rows
-    known, by_row, own_contexts = design.shape[2] - len(slots), len(design) > 1, len(contexts) > 1
+    known, by_row, own_contexts = max(design.shape[2] - len(slots), 0), len(design) > 1, len(contexts) > 1
     last = len(u) - 1
     for run in range(len(coefficients)):
         for row in range(len(value)):
+            own, shared = np.uint32(row * by_row), np.uint32(row * own_contexts)
             weight = weights[run, units[row]]
             for position in range(value.shape[1]):
-                residual, context = value[row, position], contexts[row * own_contexts, position]
+                residual, context = value[row, position], contexts[shared, position]
                 if np.isnan(residual) or weight == 0:
                     continue
                 residual -= coefficients[run, context, 0]
                 for j in range(design.shape[2]):
                     latent = means[run, cells[row, slots[j - known]]] if j >= known else 1.0
-                    u[1 + j] = design[row * by_row, position, j] * latent
+                    u[1 + j] = design[own, position, j] * latent
                     residual -= coefficients[run, context, 1 + j] * u[1 + j]
                 u[0], u[last] = 1.0, residual
                 if np.isnan(origins[run, context, last]):
@@ -121,9 +124,9 @@ def add_moments(
                     for j in range(i + 1):
                         sums[run, context, i, j] += weight * u[i] * u[j]
                 for i in range(len(slots)):
-                    weighted = weight * design[row * by_row, position, known + i]
+                    weighted = weight * design[own, position, known + i]
                     for j in range(i + 1):
                         covariance = covariances[run, places[row, slots[i], slots[j]]]
                         spreads[run, context, i, j] += (
-                            weighted * design[row * by_row, position, known + j] * covariance
+                            weighted * design[own, position, known + j] * covariance
                         )
