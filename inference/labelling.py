@@ -23,6 +23,8 @@ def make_problem(
     problem = Problem(structure, [dataclasses.replace(part, labels={}) for part in structure.parts], device)
     if problem.integrals and device != CPU:
         raise ModelError.of("Continuous latents are integrated out on the CPU. Leave out {option:device}.")
+    if problem.variational and device != CPU:
+        raise ModelError.of("Mean field runs on the CPU. Leave out {option:device}.")
     if weights is not None:
         _attach_weights(problem, weights)
     if isinstance(labels, Tensor):

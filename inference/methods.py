@@ -1,6 +1,7 @@
 """The table of methods, and the hand-written ones end to end."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,21 +13,26 @@ from torch import Tensor
 from ..errors import Message, ModelError
 from .algorithms.exact import check_size, sum_over_assignments
 from .algorithms.hard_em import HardEM
-from .algorithms.vb import VariationalBayes, check_conjugate
+from .algorithms.variational import VariationalEM
+from .algorithms.vb import StepwiseBayes, VariationalBayes, check_conjugate
 from .core import ALL_BUT_IMPOSSIBLE, Values
 from .core.tensors import own_autograd
 from .diagnostics.collapse import check_enough_rows
 from .em import EM
 from .optimise import Optimiser
+from .problem import Problem
 from .pyro_methods.nuts import fit_nuts
 from .pyro_methods.point import fit_point
 from .pyro_methods.start import early_start
 from .pyro_methods.svi import fit_svi
+from .queries import read_at
+from .reading.approximate import Bounded
 from .reading.tracing import isolated
 from .results import DRAWS, affordable_draws, point_result, posterior_result
 from .search.degeneracy import ABSURD
 from .search.runs import History
 from .task import Options, Result, Task
+from .variational import VariationalOptimiser
 
 
 def fit_em(task: Task, options: Options, priors: bool, algorithm: type[EM] = EM) -> Result:
@@ -50,10 +56,14 @@ def fit_em(task: Task, options: Options, priors: bool, algorithm: type[EM] = EM)
 
 
 def fit_vem(task: Task, options: Options) -> Result:
-    """`vem`: EM with a mean-field E-step. It sets out from the exact optimum, where there is one."""
-    exact = Optimiser(
-        task, task.problem(False, options.seed, whole=True), EM, options.but(max_iter=None, tol=None)
-    )
+    """`vem`: EM with a mean-field E-step. Beside integrals, it sets out from the exact optimum."""
+    problem = dataclasses.replace(task, mean_field=True).problem(False, options.seed, whole=True)
+    if problem.variational:
+        return _fit_bound(task, problem, options)
+    if not problem.integrals:  # one latent for each unit, or one chain: mean field is exact
+        result = fit_em(task, options, priors=False)
+        return dataclasses.replace(result, elbo=result.log_likelihood)
+    exact = Optimiser(task, problem, EM, options.but(max_iter=None, tol=None))
     if not exact.init:
         start = exact.ordering.sorted(exact.run().vector[None])[0]
         options = options.but(init=exact.space.restore(start))
@@ -64,16 +74,33 @@ def fit_vem(task: Task, options: Options) -> Result:
     return dataclasses.replace(result, elbo=outcome.objective, n_params=exact.n_params)
 
 
+def _fit_bound(task: Task, problem: Problem, options: Options) -> Result:
+    optimiser = VariationalOptimiser(task, problem, options)
+    outcome = optimiser.run()
+    result = point_result(optimiser, outcome.vector, outcome, outcome.run.history(), outcome.objective)
+    result.elbo = outcome.objective
+    if len(problem.latents) > 1:  # they may yet be summed out together
+        exact, vector = read_at(partial(task.given(result.params).problem, False, whole=True), result.params)
+        if not exact.variational:
+            result.log_likelihood, result.diagnostics = float(exact.expect_at(vector).log_likelihood), {}
+    return result
+
+
 def fit_vb(task: Task, options: Options) -> Result:
     """`vb`: the mean-field posterior, with its mean as the estimate."""
     problem = task.problem(priors=True, seed=options.seed)
     check_conjugate(problem.structure, "vb")
-    optimiser = Optimiser(task, problem, VariationalBayes, options)
+    if problem.variational:
+        optimiser: Optimiser = VariationalOptimiser(task, problem, options)
+    else:
+        kind = StepwiseBayes if problem.structure.gradient else VariationalBayes
+        optimiser = Optimiser(task, problem, kind, options)
     run, vb = optimiser.run().run, optimiser.algorithm
+    state, vb = (vb.inner_state(run.state), vb.inner) if isinstance(vb, VariationalEM) else (run.state, vb)
     assert isinstance(vb, VariationalBayes)
     with isolated(options.seed):
-        count = affordable_draws(run.state.shape[1], fewest=100)
-        vectors = torch.cat([vb.mean(run.state), vb.draw(run.state.expand(count, -1))])
+        count = affordable_draws(state.shape[1], fewest=100)
+        vectors = torch.cat([vb.mean(state), vb.draw(state.expand(count, -1))])
     if not problem.structure.holds_at(problem.space.restore(vectors[0])):
         raise ModelError.of(
             "The program is not conjugate near its answer (a clamp, perhaps). Use {option:method='svi'}."
@@ -155,6 +182,20 @@ def options_given(task: Task, options: Options) -> set[str]:
     return {name for name in is_given if is_given[name]}
 
 
+def _without_shares(task: Task, result: Result) -> Result:
+    """Pyro's methods sample each document's shares. They are latents, so that new documents get their own."""
+    found = task.traced(priors=True)
+    if not isinstance(found, Bounded) or found.shares is None or result.draws is None:
+        return result
+    del result.params[found.shares], result.draws[found.shares]
+    problem, vector = read_at(partial(task.given(result.params).problem, False), result.params)
+    bound, diagnostics = (
+        float(problem.expect_at(vector).log_likelihood),
+        result.diagnostics | {"is_bound": 1.0},
+    )
+    return dataclasses.replace(result, log_likelihood=bound, diagnostics=diagnostics)
+
+
 @own_autograd()
 def infer(name: str, task: Task, options: Options) -> Result:
     """Fit by the named method, after refusing any option that it cannot honour."""
@@ -174,6 +215,8 @@ def infer(name: str, task: Task, options: Options) -> Result:
             able=able,
         )
     result = method.fit(task, options)
+    if math.isnan(result.log_likelihood):
+        result = _without_shares(task, result)
     objective = result.history.objectives[-1] if result.elbo is None else result.elbo
     if not ALL_BUT_IMPOSSIBLE < objective < ABSURD:
         raise ModelError(

@@ -19,6 +19,7 @@ from .order.components import describe_components
 from .order.ordering import Ordering
 from .order.rotation import Rotations
 from .problem import Problem
+from .reading.approximate import no_exact_step
 from .reading.sites import given_values
 from .search.degeneracy import Grade, duplicates
 from .search.iteration import advance
@@ -39,9 +40,13 @@ class Optimiser:
     the form that is quickest to pass over. `sample` is small enough to search on.
     """
 
+    takes_bounds = False
+
     def __init__(
         self, task: Task, rows: Problem, algorithm: type[Algorithm[Problem]], options: Options
     ) -> None:
+        if rows.variational and not self.takes_bounds:
+            raise no_exact_step(rows.variational)
         if rows.data and not rows.n_observations:
             raise no_values()
         if options.ridge is not None:

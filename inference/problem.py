@@ -25,12 +25,15 @@ from .core import (
     Request,
     Rule,
     Space,
+    Variational,
 )
 from .core.tensors import FLOAT, map_tensors
+from .core.variational import MOST_SWEEPS
 from .kernels.threads import cores_for_kernels
 from .passes import is_worth_compiling, plan_pass
 from .passes.compact import compact
 from .passes.reference import ReferencePass
+from .passes.variational import VariationalPass
 from .reading.structure import Structure
 
 CPU = torch.device("cpu")
@@ -56,7 +59,7 @@ class Problem:
 
     def expect(self, point: Point, rule: Rule = TEXTBOOK) -> Expected:
         """The E-step, for a batch of starts."""
-        if len(point) > 1 or point.uncertainty or point.computed or rule.guesses:
+        if len(point) > 1 or point.uncertainty or point.computed or rule.guesses or point.beliefs is not None:
             return self._expect(point, rule)
         # A fit's last step is asked for again by its grade, its order and its result.
         last = self._last
@@ -69,9 +72,10 @@ class Problem:
         totals = dict.fromkeys(["likelihood", "prior"], torch.zeros(len(point), dtype=FLOAT))
         for part, its_pass in zip(self.parts, self.passes, strict=True):
             if self.device == CPU or part.role != "data":
-                total, found = its_pass(point, rule)
+                total, found, beliefs = its_pass(point, rule)
+                point = point if beliefs is None else dataclasses.replace(point, beliefs=beliefs)
             else:
-                total, found = its_pass(*map_tensors(lambda x: x.to(self.device), (point, rule)))
+                total, found, _ = its_pass(*map_tensors(lambda x: x.to(self.device), (point, rule)))
                 pairs = zip(part.factors, found, strict=True)
                 total, found = total.to(CPU), [Entry(f, *x.map(lambda x: x.to(CPU))[1:]) for f, x in pairs]
             key = "prior" if part.role == "prior" else "likelihood"
@@ -83,7 +87,10 @@ class Problem:
         """The log marginal of every unit, and the posterior of every latent."""
         point = map_tensors(lambda x: x.to(self.device), self.computed_at(point))
         log_marginals, pieces = [], defaultdict(list)
-        for its_pass in (ReferencePass(self._placed(part)) for part in self.data):
+        for part in self.data:
+            its_pass = (VariationalPass if isinstance(part.latents, Variational) else ReferencePass)(
+                self._placed(part)
+            )
             for block in its_pass.answers(point, mode):
                 log_marginals.append(block.log_marginal.to(CPU))
                 for name, marginal in block.marginals.items():
@@ -209,9 +216,29 @@ class Problem:
         return [part.integral for part in self.parts if part.integral]
 
     def refine(self, vector: Tensor) -> bool:
-        """Integrate more finely if the likelihood at this vector has not settled, and say whether it did."""
+        """Integrate more finely if the likelihood at this vector has not settled, and say whether it did.
+
+        Where there is only a bound, anchor it at the best q that can be found there.
+        """
+        if latents := self.variational:
+            self.anchor(latents.search(self.parts[0], self.computed_at(Point(vector[None]))))
         self._last = None if self.integrals else self._last
         return any([x.refine(self.computed_at(Point(vector[None]))) for x in self.integrals])  # noqa: C419
+
+    @property
+    def variational(self) -> Variational | None:
+        """The latents that have no exact E-step. They are always in the first part."""
+        return next((x.latents for x in self.parts if isinstance(x.latents, Variational)), None)
+
+    def anchor(self, beliefs: Tensor | None, sweeps: int = MOST_SWEEPS) -> None:
+        """From now on, an ascent sets out from these beliefs."""
+        assert self.variational
+        self._last, self.variational.anchor.beliefs, self.variational.anchor.sweeps = None, beliefs, sweeps
+
+    def relabel(self, latent: str, order: Tensor) -> None:
+        """Keep any anchor in step with parameters whose components are being put in this order."""
+        if (latents := self.variational) and latents.anchor.beliefs is not None:
+            self.anchor(latents.relabelled(latents.anchor.beliefs, latent, order), latents.anchor.sweeps)
 
     @property
     def latents(self) -> dict[str, Latent]:

@@ -14,6 +14,7 @@ from .core.tensors import generator, own_autograd
 from .data.sample import subsample
 from .diagnostics.information import Information
 from .labelling import choose_latent, make_problem
+from .latents.admixture import Admixture
 from .order.ordering import Ordering
 from .order.rotation import continuous_moments
 from .problem import Problem
@@ -40,6 +41,11 @@ class Fixed:
         self.point = Point(self.problem.structure.typical[None])
         self.problem.refine(self.point.value[0])
 
+    @property
+    def _shares(self) -> Admixture | None:
+        latents = self.problem.variational
+        return latents if isinstance(latents, Admixture) else None
+
     def part_of(self, site: str | None) -> tuple[Part, str]:
         """The part and the name of the latent that `site` means."""
         name = choose_latent(self.problem.latents, site)
@@ -58,6 +64,10 @@ class Fixed:
 
     def probabilities(self, site: str | None, hard: bool = False) -> Tensor:
         """[row, value]; for the steps of a loop, [row, step, value]."""
+        if (shares := self._shares) and site in [source.latent or "" for source in shares.sources]:
+            point = self.problem.expect(self.point).point
+            assert site and point.beliefs is not None
+            return shares.memberships(self.problem.parts[0], point, point.beliefs, site)
         part, name = self.part_of(site)
         # One latent of several gets its own most probable value; a chain gets its most probable path.
         hard = hard and (part.latents.is_sequence or bool(part.latents.sites[name].steps))
@@ -76,11 +86,16 @@ class Fixed:
 
     def is_continuous(self, site: str | None) -> bool:
         """Whether `site` means a continuous latent. By default it is the discrete one, if there is any."""
+        if self._shares:
+            return site == self._shares.name
         variables = self.problem.structure.variables
         return bool(variables) and (site in variables or not self.problem.latents)
 
     def moments(self, site: str | None) -> tuple[Tensor, Tensor]:
         """The posterior mean and standard deviation of a continuous latent, in its own shape."""
+        if (shares := self._shares) and site in (None, shares.name):
+            assert shares.anchor.beliefs is not None
+            return shares.moments(shares.anchor.beliefs)
         variables = self.problem.structure.variables
         if site not in variables and (site is not None or len(variables) != 1):
             names = ", ".join(variables) or "it has none"
@@ -125,7 +140,7 @@ class Fixed:
         return torch.stack(ahead[1:], 1)
 
 
-def _read_at(read: Callable[..., Problem], values: Values) -> tuple[Problem, Tensor]:
+def read_at(read: Callable[..., Problem], values: Values) -> tuple[Problem, Tensor]:
     """The problem, read so that its tables hold at the first of the values; and their vectors."""
     problem = read(checkpoints=())
     typical = problem.space.restore(problem.structure.typical)
@@ -142,7 +157,7 @@ def _read_at(read: Callable[..., Problem], values: Values) -> tuple[Problem, Ten
 def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
     """[chain, draw, unit], with the latents summed out."""
     found = dataclasses.replace(task.given(draws), fixed=None).traced(priors=False)
-    problem, vectors = _read_at(partial(task.problem_from, found, any_sites=True), draws)
+    problem, vectors = read_at(partial(task.problem_from, found, any_sites=True), draws)
     logs = [problem.answers(point).log_marginal for point in problem.in_batches(vectors.flatten(0, 1))]
     return torch.cat(logs).unflatten(0, vectors.shape[:2])
 
@@ -150,7 +165,7 @@ def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
 @own_autograd()
 def standard_errors(task: Task, params: Values, priors: bool, derive: Callable[[Values], Values]) -> Values:
     """For the sites and what `derive` makes of them: by the observed information, or the sandwich."""
-    problem, vector = _read_at(partial(task.given(params).problem, priors, any_program=True), params)
+    problem, vector = read_at(partial(task.given(params).problem, priors, any_program=True), params)
     squared = None
     if task.weight_type == "sampling":
         checkpoints = problem.structure.checkpoints
@@ -166,14 +181,14 @@ def standard_errors(task: Task, params: Values, priors: bool, derive: Callable[[
 @own_autograd()
 def classification_log_likelihood(task: Task, params: Values) -> float:
     """log p(x, z) at the most probable z."""
-    problem, vector = _read_at(partial(task.given(params).problem, False, any_program=True), params)
+    problem, vector = read_at(partial(task.given(params).problem, False, any_program=True), params)
     return float(problem.compact().expect_at(vector, Rule("max")).log_likelihood)
 
 
 @own_autograd()
 def relabelled(task: Task, values: Values, reference: Values) -> Values:
     """A batch of estimates, relabelled alike so that the first matches the reference."""
-    problem, vectors = _read_at(partial(task.given(values).problem, False, any_program=True), values)
+    problem, vectors = read_at(partial(task.given(values).problem, False, any_program=True), values)
     ordering = Ordering(problem, subsample(problem.held.compact(), generator(0)), problem.labels)
     moved = ordering.matched(
         vectors, problem.space.store(reference).where(~problem.space.store(reference).isnan(), vectors[0])

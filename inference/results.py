@@ -29,7 +29,9 @@ def _result(optimiser: Optimiser, vector: Tensor, history: History, log_likeliho
     if log_likelihood is None:
         log_likelihood = float(problem.expect_at(vector).log_likelihood)
     found = findings.unfinished(history)
-    return Result(params, log_likelihood, optimiser.n_params, problem.n_observations, history, found)
+    result = Result(params, log_likelihood, optimiser.n_params, problem.n_observations, history, found)
+    result.diagnostics = {"is_bound": 1.0} if problem.variational else {}
+    return result
 
 
 def point_result(

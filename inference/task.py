@@ -19,6 +19,7 @@ from .data.partitions import SquaredWeights
 from .diagnostics.findings import Finding
 from .labelling import make_problem
 from .problem import CPU, Problem
+from .reading.approximate import Bounded
 from .reading.latent_sites import BY_THE_RULE, Integration
 from .reading.traced import Traced, traced
 from .reading.tracing import Program
@@ -50,6 +51,8 @@ class Task:
     integration: Integration = BY_THE_RULE
     weight_type: str = "frequency"
     """Or "sampling": the weights then have mean 1, and the standard errors are the sandwich's."""
+    mean_field: bool = False
+    """Whether q factorises over the discrete latents even where they can be summed out."""
 
     @own_autograd()
     def weight_scale(self) -> float:
@@ -72,12 +75,15 @@ class Task:
 
     def traced(self, priors: bool) -> Traced:
         """Run the program and check its data. With `priors`, they will count in the objective."""
-        return traced(self.program, self.args, self.fixed, priors, self.integration)
+        return traced(self.program, self.args, self.fixed, priors, self.integration, self.mean_field)
 
     def problem_from(
         self, found: Traced, checkpoints: Sequence[Values] = (), any_sites: bool = False
     ) -> Problem:
         """With `any_sites`, a continuous latent per row is accepted, and nothing is probed."""
+        if any_sites and isinstance(found, Bounded) and found.shares and self.integration.parameters is None:
+            how = Integration([found.shares], are_sampled=True)
+            found = traced(self.program, found.runner.args, self.fixed, found.runner.priors, how)
         structure = found.unread() if any_sites and found.runner.layout.local else found.read(checkpoints)
         return make_problem(structure, self.weights, self.labels, self.device)
 
@@ -99,7 +105,7 @@ class Task:
         """
 
         def traced_on(args: Sequence[Any]) -> Traced:
-            found = traced(self.program, args, self.fixed, priors, self.integration)
+            found = traced(self.program, args, self.fixed, priors, self.integration, self.mean_field)
             if not (any_program or subsampled):
                 found.check_whole()
             return found
@@ -122,6 +128,7 @@ class Task:
             is_long
             and head
             and not whole
+            and not isinstance(head, Bounded)
             and self.device == CPU
             and (cut := in_blocks(head, traced_on, lambda found: found.read(checkpoints), rows, seed))
         ):
@@ -177,3 +184,4 @@ class Result:
     draws: Values | None = None
     """[chain, draw, *shape] for each site."""
     diagnostics: dict[str, float] = field(default_factory=dict)
+    """With "is_bound", `log_likelihood` is only a lower bound, since the latents cannot be summed out."""

@@ -4,6 +4,7 @@ E-step   uses the expected log density under q(θ), in place of the log density 
 M-step   keeps the whole conjugate posterior, in place of its mode
 """
 
+import dataclasses
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -11,10 +12,10 @@ import torch
 from torch import Tensor
 
 from ...errors import ModelError
-from ..core import Algorithm, Expected, Point, Uncertainty
+from ..core import Algorithm, Expected, Point, Uncertainty, Update
 from ..problem import Problem
 from ..reading.structure import Structure
-from ..updates import plan_conjugates
+from ..updates import plan_conjugates, plan_updates
 from ..updates.conjugate import Conjugate
 from ..updates.means import Means
 from .normal_posterior import NormalPosterior
@@ -22,21 +23,31 @@ from .normal_posterior import NormalPosterior
 NORMALISER_STEPS = 30
 
 
-def not_conjugate(structure: Structure) -> str | None:
-    """Why the model has no conjugate posterior, if it has none."""
-    for name in structure.space.sites:
-        if not structure.space.is_fixed(name) and name not in structure.runner.layout.with_priors:
-            return f"'{name}' has no prior"
+def points_of(structure: Structure) -> list[str]:
+    """The free sites without a prior."""
+    free = [name for name in structure.space.sites if not structure.space.is_fixed(name)]
+    return [name for name in free if name not in structure.runner.layout.with_priors]
+
+
+def not_conjugate(structure: Structure, with_points: bool = False) -> str | None:
+    """Why the model has no conjugate posterior, if it has none. `with_points`, a site may lack a prior."""
+    points = points_of(structure)
+    if points and not with_points:
+        return f"'{points[0]}' has no prior"
+    for factor in (each for part in structure.parts for x in part.factors for each in x.factors):
+        if points and factor.requests and any(map(factor.closed_form, factor.arguments)):
+            return f"'{factor.name}' has an argument with no closed-form update, beside one that has"
     for name, why in (
         structure.gradient | dict.fromkeys(structure.newton, "it feeds logits or log rates")
     ).items():
-        return f"'{name}' has no conjugate update: {why}"
+        if name not in points:
+            return f"'{name}' has no conjugate update: {why}"
     return None
 
 
 def check_conjugate(structure: Structure, method: str) -> None:
     """Refuse a model that has no conjugate posterior, and say why."""
-    if cause := not_conjugate(structure):
+    if cause := not_conjugate(structure, with_points=method == "vb"):
         raise ModelError.of(
             "{cause}. Method '{method}' needs conjugate priors throughout; use {option:method='svi'}.",
             cause=cause,
@@ -45,7 +56,10 @@ def check_conjugate(structure: Structure, method: str) -> None:
 
 
 class VariationalBayes(Algorithm[Problem]):
-    """A state is each cell's centre, then its strength, then the roots of the means' covariances."""
+    """A state is each cell's centre, then its strength, then the roots of the means' covariances.
+
+    A site without a prior stays a point, at which the bound is highest.
+    """
 
     is_bayesian = True
 
@@ -53,11 +67,17 @@ class VariationalBayes(Algorithm[Problem]):
         return self.problem.expect(self.point(state))
 
     def m_step(self, expected: Expected) -> Tensor:
-        means = self.problem.planned(Means)
-        plan, moments = means.met_by(expected)
-        centre = means(expected.point.value, expected).clone()
+        plan, moments = self._random.planned(Means).met_by(expected)
+        centre = self.problem.planned(Means)(expected.point.value, expected).clone()
         strength, correction = torch.ones_like(centre), self.normal.correction(plan, moments, len(centre))
-        for update in self.problem.planned(plan_conjugates):
+        for update in self._point_updates:
+            if isinstance(update, Conjugate):
+                sums = (expected.sums(update.argument, centre) + correction).index_select(2, update.cells)
+                estimate = update.estimate(*sums.unbind(1))
+                centre[:, update.cells] = estimate.where(estimate.isfinite(), centre[:, update.cells])
+            elif not isinstance(update, Means):
+                centre = update(centre, expected).clone()
+        for update in self._random.planned(plan_conjugates):
             sums = (expected.sums(update.argument, centre) + correction).index_select(2, update.cells)
             centre[:, update.cells], strength[:, update.cells] = update.posterior(*sums.unbind(1))
         return torch.cat([centre, strength, self.normal.roots(plan, moments, centre).flatten(1)], 1)
@@ -103,7 +123,24 @@ class VariationalBayes(Algorithm[Problem]):
 
     @cached_property
     def normal(self) -> NormalPosterior:
-        return NormalPosterior(self.problem.space, self.problem.planned(Means).own)
+        return NormalPosterior(self.problem.space, self._random.planned(Means).own)
+
+    def _without(self, names: list[str]) -> Problem:
+        """The problem in which these sites have no closed-form update."""
+        structure = self.problem.structure
+        structure = dataclasses.replace(structure, gradient=structure.gradient | dict.fromkeys(names, ""))
+        return dataclasses.replace(self.problem, structure=structure) if names else self.problem
+
+    @cached_property
+    def _random(self) -> Problem:
+        return self._without(points_of(self.problem.structure))
+
+    @cached_property
+    def _point_updates(self) -> list[Update]:
+        if not points_of(self.problem.structure):
+            return []
+        numerical = [x for x in self.problem.planned(plan_updates) if not isinstance(x, Conjugate)]
+        return [*plan_conjugates(self._without(self.problem.structure.runner.layout.with_priors)), *numerical]
 
     def _split(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         size = self.problem.space.size
@@ -112,7 +149,7 @@ class VariationalBayes(Algorithm[Problem]):
 
     def _posteriors(self, state: Tensor) -> Iterator[tuple[Conjugate, Tensor, Tensor]]:
         centre, strength, _ = self._split(state)
-        for update in self.problem.planned(plan_conjugates):
+        for update in self._random.planned(plan_conjugates):
             yield update, centre.index_select(1, update.cells), strength.index_select(1, update.cells)
 
     @cached_property
@@ -126,3 +163,19 @@ class VariationalBayes(Algorithm[Problem]):
         for _ in range(NORMALISER_STEPS):
             bound, state = priors.step(state)
         return float(bound)
+
+
+class StepwiseBayes(VariationalBayes):
+    """Beside points with a numerical M-step, where the search would otherwise climb the likelihood itself."""
+
+    is_smooth = False
+
+    def point(self, state: Tensor) -> Point:
+        return super().point(self._whole(state))
+
+    def step(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        return super().step(self._whole(state))
+
+    def _whole(self, state: Tensor) -> Tensor:
+        """That search first tries the pooled parameters, which are not yet a posterior."""
+        return self.state_at(state) if state.shape[1] == self.problem.space.size else state

@@ -32,3 +32,4 @@ from .recogniser import Match, Question, Recogniser
 from .rows import Answer, Labels, Partition, Rows, count_rows, slice_rows
 from .space import LINKS, PLAIN, Link, Site, Space, Values, domain_of, only_link
 from .update import Update
+from .variational import Swept, Variational

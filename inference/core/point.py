@@ -28,6 +28,7 @@ class Point:
     value: Tensor  # [batch, cell]
     uncertainty: Uncertainty | None = None
     computed: dict[Request, Tensor] | None = None  # filled in by `Problem.computed_at`
+    beliefs: Tensor | None = None  # where the E-step is an ascent: the q to set out from, or that it reached
 
     def __len__(self) -> int:
         return len(self.value)

@@ -115,15 +115,42 @@ class Graph(Latents):
                 tables.append(self._table(chunk, (step,), self.homes[step]))
         return tables
 
+    def check(self) -> None:
+        """Refuse latents that cannot be summed out, by following the elimination without any numbers."""
+        turn = {name: i for i, name in enumerate(self._order)}
+        buckets: list[set[str]] = [set() for _ in turn]
+
+        def file(latents: set[str]) -> None:
+            homes = [set(self.homes[name]) for name in latents]
+            if not all(home <= max(homes, key=len) for home in homes):
+                raise ModelError(
+                    f"The latents {', '.join(sorted(latents))} lie in crossed plates, and not in nested ones."
+                )
+            if latents:
+                buckets[min(map(turn.__getitem__, latents))] |= latents
+
+        for piece in self.pieces:
+            file(set(piece.latents))
+        for name, bucket in zip(turn, buckets, strict=True):
+            size = math.prod(
+                [*(self.sizes[n] for n in bucket), *(self.plate_sizes[n] for n in self.homes[name])]
+            )
+            if size > LARGEST_TABLE:
+                raise ModelError(
+                    f"Summing out '{name}' takes a table of {size:,} cells, over the limit of "
+                    f"{LARGEST_TABLE:,}. "
+                    "Let each site depend on fewer latents."
+                )
+            file(bucket - {name})
+
+    @property
+    def _order(self) -> list[str]:
+        return sorted(self.homes, key=lambda name: len(self.homes[name]))[::-1]  # deepest and latest first
+
     def _leave_plates(self, table: Table) -> Table:
         """Multiply over the plates that none of the table's latents lives in."""
         homes = [self.homes[name] for name in table.latents]
         kept = max(homes, key=len, default=self.root)
-        if not all(set(home) <= set(kept) for home in homes):
-            raise ModelError(
-                f"The latents {', '.join(table.latents)} lie in crossed plates, so they cannot be summed "
-                "out. Nest one plate inside the other."
-            )
         axes = [i - len(table.plates) for i, plate in enumerate(table.plates) if plate not in kept]
         return Table(table.logs.sum(axes), table.latents, kept) if axes else table
 
@@ -131,12 +158,6 @@ class Graph(Latents):
         """The sum of the tables, with the latent `last` on the first axis after the batch."""
         latents = tuple(dict.fromkeys([last, *(name for table in tables for name in table.latents)]))
         plates = self.homes[last]
-        size = math.prod(self.sizes[n] for n in latents) * math.prod(self.plate_sizes[n] for n in plates)
-        if size > LARGEST_TABLE:
-            raise ModelError(
-                f"Summing out '{last}' takes a table of {size:,} cells, over the limit of {LARGEST_TABLE:,}. "
-                "Let each site depend on fewer latents."
-            )
         aligned = []
         for logs, own, own_plates in tables:
             order = [1 + own.index(name) for name in latents if name in own]
@@ -147,7 +168,7 @@ class Graph(Latents):
         return Table(sum(aligned[1:], aligned[0]), latents, plates)
 
     def _eliminate(self, logs: list[Tensor], potentials: Potentials, mode: Mode) -> Tensor:
-        order = sorted(self.homes, key=lambda name: len(self.homes[name]))[::-1]  # deepest and latest first
+        order = self._order
         turn = {name: i for i, name in enumerate(order)}
         buckets: list[list[Table]] = [[] for _ in range(len(order) + 1)]
 

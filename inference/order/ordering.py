@@ -48,6 +48,7 @@ class Ordering:
                     continue
                 order = favoured_order(self.sample, symmetry, vectors[0], order)
             vectors = symmetry.permute(vectors, order)
+            self.problem.relabel(symmetry.latent, torch.tensor(order))
             components[symmetry.latent] = Components(*(x[order] for x in components[symmetry.latent]))
         return vectors
 

@@ -134,7 +134,9 @@ def find_symmetries(problem: Problem, vector: Tensor, labels: dict[str, Tensor])
         moved = _apply(generic, swap)
         if not torch.allclose(problem.space.pin(moved), moved, rtol=1e-12, atol=1e-15):
             return False  # it moves a fixed cell
+        problem.relabel(latent, order)
         after = problem.answers_at(moved)
+        problem.relabel(latent, order)  # a swap undoes itself
         if not torch.allclose(after.log_marginal, before.log_marginal, rtol=1e-8, atol=1e-7):
             return False
         return torch.allclose(after.marginals[latent], before.marginals[latent][:, order], atol=1e-6)

@@ -2,13 +2,14 @@
 
 from torch import Tensor
 
-from ..core import Part
+from ..core import Part, Variational
 from ..families.linked import Linked
 from ..kernels.choice import is_compiled
 from .integral import IntegralPass
 from .linear import LinearPass
 from .patterns import PatternPass
 from .reference import ReferencePass
+from .variational import VariationalPass
 
 
 def is_worth_compiling(part: Part, rows: int) -> bool:
@@ -17,6 +18,8 @@ def is_worth_compiling(part: Part, rows: int) -> bool:
 
 def plan_pass(part: Part, pseudo_statistics: Tensor | None) -> ReferencePass:
     """The quickest pass that serves the part."""
+    if isinstance(part.latents, Variational):
+        return VariationalPass(part)
     if part.integral:
         return IntegralPass(part)
     varying = [

@@ -18,6 +18,7 @@ class Sums(NamedTuple):
 
     log_likelihood: Tensor  # [batch]
     entries: list[Entry]
+    beliefs: Tensor | None = None
 
     def plus(self, other: "Sums") -> "Sums":
         entries = list(map(Entry.plus, self.entries, other.entries))

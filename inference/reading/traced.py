@@ -11,8 +11,10 @@ from torch import Tensor
 from ...errors import DataError, ModelError
 from ..core import LINKS, PLAIN, Link, Site, Values
 from ..core.tensors import FLOAT, has_nan
+from ..latents.graph import Graph
 from . import checks
 from .adapting import Adapted
+from .approximate import Approximation
 from .conditional.integrated import integrated
 from .conditional.runs import Runs, find_choices, find_variables
 from .conditioning import conditioned_parameters
@@ -76,8 +78,12 @@ def traced(
     fixed: Mapping[str, Any] | None = None,
     priors: bool = False,
     how: Integration = BY_THE_RULE,
+    mean_field: bool = False,
 ) -> Traced:
-    """Run the program, lay out its sites and check its data."""
+    """Run the program, lay out its sites and check its data.
+
+    Latents with no exact E-step are read for mean field. With `mean_field`, so are several discrete ones.
+    """
     checks.check_arguments(args)
     program, plain = _first_run(program, args)
     if held := conditioned_parameters(program, args, plain):
@@ -90,10 +96,17 @@ def traced(
     values |= {name: value for name, value in given.items() if not value.isnan().any()}
     free = [name for name in sites if name not in given or given[name].isnan().any()]
     rule, laid_out, failure = Rule(program, args, plain, free), None, None
+    approximation = Approximation(program, args, plain, values, given, priors)
+    if bounded := approximation.before_the_rule(rule, how, mean_field):
+        return _checked(bounded)
+    is_indexed = True
     try:
         if not plain.is_by_row:
             trace = _enumerated_run(program, args, values, plain, plain.depth)
             runner = Runner(program, args, lay_out(trace, plain.depth), checks.signature(trace), priors)
+            is_indexed = False
+            for graph in (x.latents for x in runner.layout.outlines if isinstance(x.latents, Graph)):
+                graph.check()
             laid_out = Traced(runner, trace, runner.layout.terms(trace, priors), given)
     except ModelError as error:  # it may yet be read state by state
         failure = error
@@ -117,14 +130,19 @@ def traced(
             failure = failure if is_by_group and not variables else error
             if laid_out and latents:
                 laid_out.refusal = error
+    are_several = laid_out and any(len(x.latents.sites) > 1 for x in laid_out.runner.layout.outlines)
+    if (failure or (mean_field and are_several)) and not how.are_sampled:
+        bounded = approximation.after(latents, is_indexed)
+        if failure and not bounded and mean_field:  # its advice may be to use this very method
+            raise approximation.failure if isinstance(approximation.failure, ModelError) else failure
+        laid_out = bounded.in_place_of(failure) if bounded else laid_out
     if laid_out is None:
         assert failure is not None
         raise failure
-    _check_data(laid_out)
-    return laid_out
+    return _checked(laid_out)
 
 
-def _check_data(found: Traced) -> None:
+def _checked(found: Traced) -> Traced:
     runner, trace = found.runner, found.trace
     has_missing = trace.has_missing or any(isinstance(x, Tensor) and has_nan(x) for x in runner.args)
     if has_missing:
@@ -132,6 +150,7 @@ def _check_data(found: Traced) -> None:
     for name, term in found.terms.items():
         for each in getattr(term, "terms", [term]):
             checks.check_term(name, each, has_missing)
+    return found
 
 
 @dataclass

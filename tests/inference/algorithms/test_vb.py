@@ -157,7 +157,7 @@ def test_a_parameter_without_a_prior_is_named():
             pyro.sample("x", dist.Poisson(rate), obs=x)
 
     with pytest.raises(emzoo.ModelError, match="'rate' has no prior"):
-        emzoo.fit(program, COUNTS, method="vb")
+        emzoo.fit(program, COUNTS, method="exact")
 
 
 @pytest.mark.parametrize("seed", range(4))
