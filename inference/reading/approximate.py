@@ -23,7 +23,8 @@ def no_exact_step(latents: Variational) -> ModelError:
     """For a method that needs the likelihood itself."""
     return ModelError.of(
         "The latent '{site}' cannot be summed or integrated out exactly, as this method needs. Use "
-        "{option:method='vem'}, which maximises a bound on the likelihood; or 'vb', with conjugate priors.{cause}",
+        "{option:method='vem'}, which maximises a bound on the likelihood; or 'vb', with conjugate "
+        "priors.{cause}",
         cause=latents.obstacle and f" The obstacle: {latents.obstacle}",
         site="' and '".join(list(latents.sites)[:3]),
     )
