@@ -88,6 +88,9 @@ def test_an_old_svi_fit_keeps_the_latent_among_its_parameters(name):
     means = old.params["b"][data[0]] if name == "levels" else old.params["t"]
     assert_allclose(old.log_prob(*data), norm.logpdf(data[-1], means))
     assert old.log_likelihood == pytest.approx(old.log_prob(*data).sum())
+    site = "b" if name == "levels" else "t"
+    assert_allclose(old.predict(site=site), old.params[site])
+    assert_allclose(old.predict_sd(site=site), old.draws[site].std((0, 1), ddof=1))
     assert "centre" in old.summary() and "<img" in old.to_html()
 
 
@@ -110,3 +113,16 @@ def test_the_bootstrap_integrates_what_it_is_told_to():
     assert test.p_value == 0.05
     named = emzoo.likelihood_ratio_test(common, shrinkage, y, replicates=19, starts=1, integrate="effect")
     assert_allclose(named.simulated, test.simulated)
+
+
+@pytest.mark.slow
+def test_mean_field_is_compared_where_two_latents_meet():
+    def two_groups(y):
+        centres = pyro.param("centres", torch.tensor([0.0, 1.0]))
+        with pyro.plate("rows", len(y)):
+            z = pyro.sample("z", dist.Categorical(torch.ones(2)))
+            pyro.sample("y", dist.Normal(pyro.sample("t", dist.Normal(centres[z], 1.0)), 1.0), obs=y)
+
+    table = emzoo.compare(two_groups, ESTIMATES + 5 * (np.arange(40) % 2)).table
+    assert list(table.index) == ["em", "mle", "vem"] and table["agreement"]["mle"] == 1
+    assert table["value"]["vem"] < table["log_likelihood"]["vem"] < table["value"]["em"]

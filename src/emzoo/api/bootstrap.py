@@ -159,7 +159,7 @@ def likelihood_ratio_test(
     """
     check_test(replicates, options.pop("method", None) or "em")
     settings, keywords = split_options(options | {"starts": starts})
-    data, fits = arguments_of(data, keywords), []
+    data, fits = arguments_of(data, keywords), list[Fit]()
     for model in (smaller, larger):
         binding, task = prepare(
             model, data, fixed, sample_weight, weight_type=weight_type, missing=missing, integrate=integrate

@@ -16,6 +16,7 @@ from ..inference.algorithms.vb import not_conjugate
 from ..inference.core.tensors import own_autograd
 from ..inference.methods import METHODS, method_named, options_given, shared_start
 from ..inference.problem import CPU
+from ..inference.queries import Fixed
 from ..inference.search.judging import SAME_OPTIMUM
 from ..inference.task import Options, Task
 from ..inputs import Binding, arguments_of, prepare
@@ -86,10 +87,11 @@ def _default_methods(model: Any, task: Task) -> list[str]:
     if default_method(model) == "vem":  # it has no exact E-step
         return ["vem", "vb"]
     found = task.traced(priors=True)
-    structure, layout = found.read(), found.runner.layout
+    problem = task.problem_from(found)
+    structure, count = problem.structure, len(problem.structure.variables) + len(problem.latents)
     # With one latent, mean field is exact.
-    mean_field = ["vem"] if structure.variables and len(structure.variables) + len(layout.latents) > 1 else []
-    if not layout.with_priors:
+    mean_field = ["vem"] if structure.variables and count > 1 else []
+    if not found.runner.layout.with_priors:
         return ["em", "mle", *mean_field]
     bayesian = ["svi"] if not_conjugate(structure) else ["vb", "svi"]
     return ["em", "mle", *mean_field, "map-em", "map", *bayesian]
@@ -106,7 +108,7 @@ def _gap(fit: Fit, truth: Fit) -> float:
 
 def _table(fits: dict[str, Fit], test: tuple[Any, ...] | None) -> pd.DataFrame:
     first, truth = next(iter(fits.values())), fits.get("exact") or fits.get("nuts")
-    site = next(iter(first.task_for(()).traced(priors=False).runner.layout.latents), None)
+    site = next(iter(Fixed(first.task_for(()), first.values).problem.latents), None)
     reference = None if site is None else first.predict(site=site)
     rows = {}
     for method, fit in fits.items():

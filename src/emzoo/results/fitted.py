@@ -34,6 +34,8 @@ class Fitted(FitRecord):
     @property
     def icl(self) -> float:
         """BIC with the likelihood of the most probable labels: it also penalises overlap."""
+        if math.isnan(self.log_likelihood):
+            return math.nan
         complete = self._remember(
             "icl", lambda task: queries.classification_log_likelihood(task, self.values)
         )
@@ -92,16 +94,31 @@ class Fitted(FitRecord):
         source = partitioned(data)
         return source.per_row(each) if source and source.suits(binding, self.values) else each(*data)
 
+    def _is_drawn(self, site: str | None, data: Sequence[Any]) -> bool:
+        """Whether `site` was sampled with the parameters, as a latent is if it cannot be integrated out."""
+        if self.draws is None or site not in self.draws:
+            return False
+        if data:
+            raise ModelError(
+                f"'{site}' was sampled with the parameters, so it is known only for the fit's own data. "
+                "Leave the data out."
+            )
+        return True
+
     def predict(self, *data: Any, site: str | None = None, **keywords: Any) -> np.ndarray:
         """The most probable component of each row or item; for a chain, Viterbi's path. For a continuous
         latent, its posterior mean.
 
         Here and below, `keywords` are arguments of your own function, or `missing` for these data.
         """
+        if self._is_drawn(site, data):
+            return self.params[str(site)].copy()
         return self._per_row(data, keywords, partial(predictions, site=site))
 
     def predict_sd(self, *data: Any, site: str | None = None, **keywords: Any) -> np.ndarray:
         """A continuous latent's posterior standard deviation, at `params`."""
+        if self._is_drawn(site, data):
+            return self.standard_errors()[str(site)]
         return self._per_row(data, keywords, partial(spreads, site=site))
 
     def predict_proba(
