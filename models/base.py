@@ -128,6 +128,14 @@ class Model:
         """The tables that one input holds, whose rows `predict` puts end to end."""
         return [data]
 
+    def sequence_ids(self, *data: Any) -> tuple[np.ndarray, pd.Index] | None:
+        """Where a column tells sequences apart: each row's sequence, and the sorted ids."""
+        return None
+
+    def step_rows(self, *data: Any) -> np.ndarray | None:
+        """The data's row for each step of the program's chain; None if the steps are the rows, in order."""
+        return None
+
     @property
     def class_labels(self) -> tuple[Any, ...] | None:
         """What the data call each component, if they name them."""

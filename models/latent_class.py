@@ -10,27 +10,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import pandas as pd
 import pyro
-import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from ..errors import DataError, Message, ModelError
-from .base import (
-    ENUMERATE,
-    Model,
-    rate_prior,
-    sample_each,
-    sample_gamma,
-    sample_simplices,
-    sample_variances,
-    sample_weights,
-    tensor,
-)
-from .support.measurements import refuse_measurements, refuse_yes_no
-from .support.spread import spread
-from .support.tables import categories_of, codes_of, column_names, frame, matrix
+from .base import ENUMERATE
+from .support.columns import as_table, column_axes, column_prior, sample_column
+from .support.measurements import refuse_measurements
+from .support.membership import Membership
+from .support.tables import codes_of, column_names, frame, matrix
 
 KINDS = ("categorical", "normal", "poisson")
 MOST_COLUMNS = 1_000
@@ -38,7 +27,7 @@ IF_YES_NO = Message("Take it out of {option:columns=}, so that it is categorical
 
 
 @dataclass(frozen=True, repr=False)
-class LatentClass(Model):
+class LatentClass(Membership):
     """A table of answers from k classes. Every column is categorical unless `columns` says otherwise.
 
     >>> LatentClass(2, columns={"age": "normal"})
@@ -94,18 +83,9 @@ class LatentClass(Model):
             )
         kinds = self._kinds(column_names(table), table.shape[1])
         for (name, kind), (_, column) in zip(kinds.items(), table.items(), strict=True):
-            if kind == "categorical":
-                if name not in dict(self.columns or ()):
-                    refuse_measurements(column, name)
-                priors.append(categories_of(column, f"'{name}'"))
-            elif kind == "poisson":
-                priors.append((1.1, rate_prior(matrix(column), sample_weight)["prior_rate"]))
-            else:
-                x = matrix(column)
-                if self.k > 1:
-                    refuse_yes_no(x, sample_weight, [name], IF_YES_NO)
-                found = spread(x, self.k, sample_weight, [name])
-                priors.append((found.mean[0], found.strength, 3.0, 3 * found.within[0]))
+            if kind == "categorical" and name not in dict(self.columns or ()):
+                refuse_measurements(column, name)
+            priors.append(column_prior(column, name, kind, self.k, sample_weight, IF_YES_NO))
         return {"priors": priors}
 
     def encode(self, *data: Any) -> tuple[Tensor, ...]:
@@ -116,41 +96,21 @@ class LatentClass(Model):
                 cells.copy_(codes_of(column, prior, f"'{name}'"))
             else:
                 cells.copy_(matrix(column)[:, 0])
-        return (x,)
+        return x, *self.covariates_of(data[0], x)
 
     def blank(self, n: int, *covariates: Any) -> tuple[Tensor, ...]:
-        return (torch.zeros(n, len(self.priors), dtype=torch.float64),)
+        return torch.zeros(n, len(self.priors), dtype=torch.float64), *self.blank_covariates(n, covariates)
 
     def decode(self, drawn: dict[str, Tensor], *tensors: Tensor) -> Any:
-        columns = {}
-        for (name, kind, prior), values in zip(self.described(), drawn.values(), strict=True):
-            columns[name] = pd.Index(prior)[values.numpy()] if kind == "categorical" else values.numpy()
-        return pd.DataFrame(columns)
+        return as_table(self.described(), drawn.values())
 
     def axes(self) -> dict[str, dict[str, Any]]:
-        categorical = [(name, prior) for name, kind, prior in self.described() if kind == "categorical"]
-        return {
-            f"{name}_probs": {"component": None, f"{name}_category": labels} for name, labels in categorical
-        }
+        return column_axes(self.described()) | self.membership_axes(self.k)
 
-    def _column(self, name: str, kind: str, prior: Any) -> Any:
-        """Draw a column's parameters, and return its distribution as a function of the class."""
-        if kind == "categorical":
-            probs = sample_simplices(f"{name}_probs", self.probs_concentration, self.k, len(prior))
-            return lambda z: dist.Categorical(probs[z])
-        if kind == "poisson":
-            shape, rate = prior
-            rates = sample_gamma(f"{name}_rates", shape, rate, self.k)
-            return lambda z: dist.Poisson(rates[z])
-        mean, strength, df, scale = tensor(prior)
-        variances = sample_variances(f"{name}_variances", df, scale, self.k)
-        means = sample_each(f"{name}_means", dist.Normal(mean, (variances / strength).sqrt()), self.k)
-        return lambda z: dist.Normal(means[z], variances[z].sqrt())
-
-    def program(self, x: Tensor) -> None:
-        weights = sample_weights(self.k, self.concentration)
-        columns = {name: self._column(name, kind, prior) for name, kind, prior in self.described()}
+    def program(self, x: Tensor, w: Tensor | None = None) -> None:
+        classes = self.sample_membership(self.k, self.concentration, w)
+        columns = {x[0]: sample_column(*x, self.k, self.probs_concentration) for x in self.described()}
         with pyro.plate("rows", len(x)):
-            z = pyro.sample("z", dist.Categorical(weights), infer=ENUMERATE)
+            z = pyro.sample("z", classes, infer=ENUMERATE)
             for (name, given_class), column in zip(columns.items(), x.T, strict=True):
                 pyro.sample(f"column {name}", given_class(z), obs=column)

@@ -1,191 +1,122 @@
-"""A mixture of linear regressions.
+"""A mixture of regressions, and with covariates a mixture of experts.
 
-    z ~ Categorical(weights)        y | x, z ~ Normal(intercepts[z] + slopes[z] · x, variances[z])
+    z ~ Categorical(weights)        link(E y | x, z) = x · coefficients[z]
 
-The prior is normal-inverse-gamma, stated for the line's height at the mean of x, so that it does not
-depend on where x has its zero. De Veaux (1989), Mixtures of linear regressions.
+Given X and y in place of a formula, the lines are `intercepts` and `slopes`. Their prior is normal-inverse-
+gamma, stated for the line's height at the mean of x, so that it does not depend on where x has its zero.
+De Veaux (1989), Mixtures of linear regressions; Grün and Leisch (2008), FlexMix version 2.
 """
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from ..errors import DataError, Message
-from .base import ENUMERATE, Model, sample_variances, sample_weights, tensor
-from .support.contrasts import design, design_names, levels_of
-from .support.measurements import refuse_categories, refuse_yes_no
-from .support.spread import row_weights, spread, stride_for
-from .support.tables import by_name, column_names, frame, label, matrix
+from ..errors import ModelError, option_named
+from .base import ENUMERATE, sample_each, sample_gamma, sample_variances, sample_weights, tensor
+from .support.measurements import refuse_yes_no
+from .support.membership import Membership
+from .support.predictors import IF_YES_NO, Predictors
+from .support.responses import Regression, Rows, in_family, residuals
+from .support.spread import spread
 
-MOST_COEFFICIENTS = 2_000
-RESPONSES = ("y", "response", "target", "outcome")
-IF_YES_NO = Message(
-    "A regression needs a measured response. If this is one, give {option:prior_scale} and "
-    "{option:method='map-em'}."
-)
-
-
-def response_among(names: Sequence[str]) -> str:
-    """The column with a response's usual name, or else the last."""
-    found = [name for name in names if name.strip().casefold() in RESPONSES]
-    if not found or names[-1] in found:
-        return names[-1]
-    if names[-1].casefold() == "z" and {"x", "y"} <= {name.casefold() for name in names}:  # coordinates?
-        found.append(names[-1])
-    if len(found) > 1:
-        raise DataError.of(
-            "The response could be '{first}' or '{second}'. Say which, with {option:response=}.",
-            first=found[0],
-            second=found[1],
-        )
-    return found[0]
-
-
-def _check_lengths(x: Any, y: Any) -> None:
-    if len(x) != len(y):
-        raise DataError(f"X has {len(x)} rows but y has {len(y)}. Give one response for each row.")
+DISPERSION_PRIOR = (1.1, 0.01)
+"""The shape and the rate of a gamma."""
 
 
 @dataclass(frozen=True, repr=False)
-class RegressionMixture(Model):
-    """A response that follows one of k regression lines. Categories among the predictors become contrasts.
+class RegressionMixture(Membership, Regression, Predictors):
+    """A response that follows one of k regressions. Categories among the predictors become contrasts.
 
-    >>> RegressionMixture(2)
-    RegressionMixture(k=2)
+    >>> RegressionMixture(2, "visits ~ age + region", family="poisson")
+    RegressionMixture(k=2, formula='visits ~ age + region', family='poisson')
     """
 
     name = "regression"
     inputs = ("X", "y")
     takes_labels = True
+    families = ("normal", "poisson", "binomial", "negative-binomial")
 
     k: int
+    formula: str | None = None
+    family: str = "normal"
     _: KW_ONLY
+    trials: str | int | None = None
+    group: str | None = None
+    """The rows of a group share a component."""
     concentration: float = 1.1
-    prior_mean: float | None = None
-    prior_strength: float | None = None
-    prior_df: float = 3.0
-    prior_scale: float | None = None
-    x_mean: Any = None
-    x_variance: Any = None
-    response: str | None = None
-    """The response's name. In one table it is by default y, response, target or outcome, or else the last."""
-    levels: Any = None
-    """For each column of X, its levels with the reference first, or None. None if X has only numbers."""
 
-    @property
-    def predictors(self) -> tuple[str, ...] | None:
-        """The name of each slope, if X had names or categories."""
-        names = self.names or (self.levels and [f"x{j}" for j in range(len(self.levels))])
-        return design_names(names, self.levels) if names else None
-
-    def from_table(self, table: Any) -> tuple[Any, ...]:
-        table = frame(table, (*self.names, self.response) if self.names and self.response else None)
-        names = column_names(table) or ()
-        others = [name for name in names if name not in (self.names or ())]
-        if table.shape[1] < 2 or (names and not others):
-            return (table,)
-        if not names:
-            return table.iloc[:, :-1], table.iloc[:, -1].rename(None)
-        if self.response and self.response not in names and not self.learnt:
-            raise DataError(f"response is '{self.response}', but the data have: {', '.join(names[:12])}.")
-        response = self.response if self.response in names else response_among(others)
-        predictors = self.names or [name for name in names if name != response]
-        return by_name(table, predictors), table.iloc[:, names.index(response)]
-
-    def _learn_columns(self, x: Any, y: Any) -> dict[str, Any]:
-        """The response, the predictors and their levels. X may be a whole table, response included."""
-        values, (response,) = self._responses(y).numpy(), column_names(y) or (None,)
-        refuse_categories(y)
-        table, is_used = frame(x, self.names), ~np.isnan(values)
-        _check_lengths(table, values)
-        if not is_used.any():
-            raise DataError("The response has no values: every cell is missing.")
-        names = column_names(table)
-        if names and len(names) > 1 and response in names:
-            own = table.iloc[:, names.index(response)]
-            if np.array_equal(own.to_numpy(na_value=np.nan)[is_used], values[is_used]):
-                names = tuple(name for name in names if name != response)
-                table = by_name(table, names)
-        levels = self.levels or levels_of(table if is_used.all() else table[is_used])
-        return {"names": names, "response": response, "levels": levels}
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.formula is not None and self.response is not None:
+            raise ModelError.of("The formula names the response. Leave {option:response} out.")
+        for name, default in {"family": "normal", "covariates": None, "group": None}.items():
+            if self.formula is None and getattr(self, name) != default:
+                raise ModelError.of("{name} needs {option:formula='y ~ x'}.", name=option_named(name))
 
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
-        columns = self._learn_columns(*data)
-        width = frame(data[0], columns["names"]).shape[1] + sum(
-            len(x) - 2 for x in columns["levels"] or () if x
-        )
-        if self.k * (width + 1) > MOST_COEFFICIENTS:
-            raise DataError(
-                f"The lines have over {MOST_COEFFICIENTS:,} coefficients, the limit. Use fewer columns."
-            )
-        model = replace(self, **columns)
-        x, y = model.encode(*data)
-        if not (is_used := ~y.isnan()).all():
-            x, y, sample_weight = x[is_used], y[is_used], row_weights(sample_weight, len(y))[is_used.numpy()]
-        for j in (x[0] == y[0]).nonzero()[:, 0].tolist():
-            if x[:, j].equal(y):
-                raise DataError(
-                    f"Column {label(model.predictors, j)} of X is the response itself. Leave it out."
-                )
+        if self.formula is None:
+            return super().learn(*data, sample_weight=sample_weight)
+        table = self.table(data[0])
+        weights = self.weights_by_row(table, sample_weight)
+        found, model = self.learn_regression(table, weights)
+        if self.family != "normal":
+            return found
+        rows = model.rows(table)
         if self.k > 1 and self.prior_scale is None:
-            refuse_yes_no(y[:, None], sample_weight, [columns["response"] or "y"], IF_YES_NO)
-        predictors, response = spread(x, 1, sample_weight), spread(y[:, None], 1, sample_weight)
-        rows = slice(None, None, stride_for(len(y)))
-        weights, centred = row_weights(sample_weight, len(y))[rows], y[rows].numpy() - response.mean
-        roots = np.sqrt(weights)
-        standardised = (x[rows].numpy() - predictors.mean) / np.sqrt(predictors.variance)
-        terms = np.c_[np.ones(len(centred)), standardised]
-        line = np.linalg.lstsq(terms * roots[:, None], centred * roots, rcond=None)[0]
-        within = spread(tensor(centred - terms @ line)[:, None], self.k, weights).within[0]
-        within = max(within, 1e-12 * response.variance[0])
-        return columns | {
-            "prior_mean": response.mean[0],
-            "prior_strength": response._replace(within=within).strength,
-            "prior_scale": self.prior_df * within,
-            "x_mean": predictors.mean,
-            "x_variance": predictors.variance,
-        }
+            refuse_yes_no(rows.y[:, None], weights, [model.design().formula.response], IF_YES_NO)
+        left = tensor(residuals(rows, weights)).masked_fill(rows.y.isnan(), torch.nan)
+        within = max(spread(left[:, None], self.k, weights).within[0], 1e-14 * found["prior_spread"] ** 2)
+        strength = within / (self.prior_spread or found["prior_spread"]) ** 2
+        return found | {"prior_scale": self.prior_df * within, "prior_strength": strength}
 
-    def _responses(self, y: Any) -> Tensor:
-        return matrix(y, [self.response] if self.names and self.response else None, 1)[:, 0]
+    def arguments(self, table: pd.DataFrame, rows: Rows) -> tuple[Any, ...]:
+        return *rows, self.groups(table) if self.group else None, *self.covariates_of(table, rows.y)
 
-    def encode(self, *data: Any) -> tuple[Tensor, ...]:
-        y = self._responses(data[1])
-        if self.levels is None:
-            x = matrix(data[0], self.names, None if self.x_mean is None else len(self.x_mean))
-            _check_lengths(x, y)
-        else:
-            table = frame(data[0], self.names, len(self.levels))
-            _check_lengths(table, y)
-            x = design(table, self.levels, ~y.isnan().numpy())
-        if not x.sum().isnan():
-            return x, y
-        if len(lacking := (x.isnan() & ~y.isnan()[:, None]).nonzero()):
-            row, column = lacking[0].tolist()
-            name = label(self.predictors or column_names(data[0]), column)
-            raise DataError.of(
-                "The covariate {name} is missing (NaN) in row {row}. Fill it in, or drop the row.",
-                name=name,
-                row=row,
-            )
-        # Without its response a row counts for nothing, whatever stands for its covariates.
-        return x.where(~x.isnan(), tensor(self.x_mean or 0)), y
-
-    def blank(self, n: int, *covariates: Any) -> tuple[Tensor, ...]:
-        if len(covariates) != 1:
-            raise DataError("A regression draws y given X. Call sample(n, X), with n rows in X.")
-        return self.encode(covariates[0], torch.zeros(n))
+    def derived(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {"sigmas": values["variances"].sqrt()} if self.formula and self.family == "normal" else {}
 
     def axes(self) -> dict[str, dict[str, Any]]:
-        return {"slopes": {"component": None, "predictor": self.predictors}}
+        if self.formula is None:
+            return {"slopes": {"component": None, "predictor": self.predictors}}
+        return {"coefficients": {"component": None, "term": self.design().terms}} | self.membership_axes(
+            self.k
+        )
 
-    def program(self, x: Tensor, y: Tensor) -> None:
+    def program(self, *args: Any) -> None:
+        (self._lines if self.formula is None else self._regressions)(*args)  # type: ignore[operator]
+
+    def _regressions(
+        self,
+        x: Tensor,
+        y: Tensor,
+        offset: Tensor,
+        trials: Tensor,
+        group: Tensor | None,
+        w: Tensor | None = None,
+    ) -> None:
+        classes = self.sample_membership(self.k, self.concentration, w)
+        spreads, scales = tensor(self.prior_spread), torch.ones(self.k)
+        if self.family == "normal":
+            scales = sample_variances("variances", self.prior_df, self.prior_scale, self.k)
+            spreads = (scales / tensor(self.prior_strength)).sqrt()
+        elif self.family == "negative-binomial":
+            scales = sample_gamma("dispersions", *DISPERSION_PRIOR, self.k)
+        coefficients = sample_each("coefficients", self.design().prior(self.prior_mean, spreads), self.k)
+        rows = pyro.plate("rows", len(y), dim=-1)
+        units = rows if group is None else pyro.plate("groups", int(group.max()) + 1, dim=-1)
+        with units:
+            z = pyro.sample("z", classes, infer=ENUMERATE)
+        z = z if group is None else z.expand(*z.shape[:-1], units.size)[..., group]
+        with rows:
+            linear = offset + torch.einsum("...p,...p->...", coefficients[z], x)
+            pyro.sample("y", in_family(self.family, linear, trials, scales[z]), obs=y)
+
+    def _lines(self, x: Tensor, y: Tensor) -> None:
         weights = sample_weights(self.k, self.concentration)
         variances = sample_variances("variances", self.prior_df, self.prior_scale, self.k)
         spread = (variances / tensor(self.prior_strength)).sqrt()

@@ -154,6 +154,12 @@ class GaussianComponents(Model):
 
     def sample_components(self, k: int, d: int) -> tuple[Tensor, Tensor]:
         """The means (k, d), and each component's covariance matrix (k, d, d) or variances (k, d)."""
+        covariances = self.sample_covariances(k, d)
+        prior = normal(tensor(self.prior_mean).expand(k, d), covariances / tensor(self.prior_strength))
+        return sample_each("means", prior, k), covariances
+
+    def sample_covariances(self, k: int, d: int) -> Tensor:
+        """Matrices (k, d, d), or variances (k, d)."""
         df, scale = tensor(self.prior_df), tensor(self.prior_scale)
         each = () if self.is_tied else (k,)
         if self._type in eigen.FORMULAS:
@@ -167,8 +173,7 @@ class GaussianComponents(Model):
             covariances = sample_variances("covariances", df, scale, *each)[..., None].expand(k, d)
         else:
             covariances = sample_variances("covariances", df, scale, *each, d).expand(k, d)
-        prior = normal(tensor(self.prior_mean).expand(k, d), covariances / tensor(self.prior_strength))
-        return sample_each("means", prior, k), covariances
+        return covariances
 
     def axes(self) -> dict[str, dict[str, Any]]:
         columns: Any = self.names or tuple(range(self.n_columns or 0))

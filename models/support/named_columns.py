@@ -124,11 +124,12 @@ class NamedColumns(Model):
             return row_weights(sample_weight, len(table))
         return row_weights(sample_weight, units.max() + 1)[units]
 
-    def given_table(self, n: int, covariates: tuple[Any, ...]) -> pd.DataFrame:
+    def given_table(self, n: int, covariates: tuple[Any, ...], unneeded: Any = ()) -> pd.DataFrame:
         """The table that `sample` draws for."""
-        needed = [name for name in self.named_columns if name not in self.response_columns]
+        optional = [*self.response_columns, *unneeded]
+        needed = [name for name in self.named_columns if name not in optional]
         if not needed and not covariates:
             return pd.DataFrame({"": np.zeros(n)})
         if len(covariates) != 1 or len(frame(covariates[0])) != n:
             raise DataError(f"The draws depend on {', '.join(needed)}. Call sample(n, table), with n rows.")
-        return self.table(covariates[0], self.response_columns)
+        return self.table(covariates[0], optional)

@@ -41,7 +41,6 @@ class RandomEffects(Regression):
     """The settings and the prior that the models with `group` and `random` share."""
 
     inputs = ("table",)
-    takes_labels = True
 
     _: KW_ONLY
     prior_df: float = 3.0
@@ -59,6 +58,11 @@ class RandomEffects(Regression):
         table = self.table(data[0])
         weights = self.weights_by_row(table, sample_weight)
         found, model = self.learn_regression(table, weights)
+        if table[model.group][model.rows(table).y.isfinite().numpy()].nunique() < 2:
+            raise DataError.of(
+                "Only one '{column}' has responses, but random effects need several groups.",
+                column=model.group,
+            )
         if (q := len(model.design("random").terms)) > MOST_EFFECTS:
             raise DataError(f"random has {q} terms; the limit is {MOST_EFFECTS}. Use fewer.")
         if self.family != "normal":

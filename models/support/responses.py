@@ -52,7 +52,7 @@ def residuals(rows: Rows, weights: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, repr=False)
 class Regression(NamedColumns):
-    """The settings and the reading that the models with a `formula` share."""
+    """The settings and the reading that the models with a `formula` share. Without one, it stands aside."""
 
     families: ClassVar[tuple[str, ...]] = ("normal",)
 
@@ -60,6 +60,9 @@ class Regression(NamedColumns):
 
         @property
         def family(self) -> str: ...
+
+        @property
+        def formula(self) -> str | None: ...
 
     _: KW_ONLY
     prior_mean: float | None = None
@@ -70,6 +73,9 @@ class Regression(NamedColumns):
         super().__post_init__()
         if self.family not in self.families:
             raise ModelError(f"There is no family {self.family!r} here. Choose {', '.join(self.families)}.")
+        if self.formula is not None:
+            object.__setattr__(self, "inputs", ("table",))
+            object.__setattr__(self, "takes_labels", True)
         trials = getattr(self, "trials", None)
         if trials is not None and self.family != "binomial":
             raise ModelError.of("{option:trials} applies only with {option:family='binomial'}.")
@@ -141,17 +147,24 @@ class Regression(NamedColumns):
         """The program's: the rows, and what else the model takes from the table."""
         return tuple(rows)
 
+    def from_table(self, table: Any) -> tuple[Any, ...]:
+        return super().from_table(table) if self.formula is None else (table,)
+
     def encode(self, *data: Any) -> tuple[Tensor, ...]:
+        if self.formula is None:
+            return super().encode(*data)
         table = self.table(data[0])
         return self.arguments(table, self.rows(table))
 
     def blank(self, n: int, *covariates: Any) -> tuple[Tensor, ...]:
+        if self.formula is None:
+            return super().blank(n, *covariates)
         table = self.given_table(n, covariates)
         return self.arguments(table, self.rows(table, is_blank=True))
 
     def decode(self, drawn: dict[str, Tensor], *tensors: Tensor) -> Any:
         y = super().decode(drawn, *tensors)
-        levels = self.designs and dict(self.design().levels).get(self.design().formula.response)
+        levels = self.formula and dict(self.design().levels).get(self.design().formula.response)
         return pd.Index(levels)[y.astype(int)].to_numpy() if levels else y
 
 

@@ -52,6 +52,7 @@ _CAPTIONS = {
     "profiles": "What each class tends to answer in each column.",
     "confusion": "How often each rater gives each rating, for each true class.",
     "regression": "Each component's line, with the rows marked by their most probable component.",
+    "response": "The response against each term, with each component's mean.",
     "shrinkage": "Each group's effects: from its own rows alone, and as the model draws them toward 0.",
     "trajectories": "Each class's mean response, over the groups marked by their most probable class.",
     "regimes": "The series marked by its most probable path, and each component's probability at each step.",

@@ -60,7 +60,10 @@ sys.exit("torch" in sys.modules)
 
 def test_the_listings_are_whole(run):
     options = {each["name"]: each["options"] for each in run("models --json").json}
-    assert (set(options), options["hmm"]) == (set(ZOO), ["-k", "--emission", "--covariance", "--sequence"])
+    assert (set(options), options["hmm"]) == (
+        set(ZOO),
+        ["-k", "--emission", "--lags", "--covariates", "--time", "--covariance", "--sequence"],
+    )
     assert [each["name"] for each in run("datasets --json").json] == emzoo.datasets.names()
 
 

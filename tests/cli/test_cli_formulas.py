@@ -81,3 +81,46 @@ def test_options_reach_the_settings_and_predict_writes_scores(run, line, name, s
     data = line.split()[1]
     expected = emzoo.load("m.fit").augment(emzoo.datasets.load(data)).filter(regex=f"{score}(_sd)?$")
     np.testing.assert_allclose(predicted(run, f"m.fit {data}")[expected.columns], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("line", "best"),
+    [
+        ("latent-class election-party -k 3 --covariates ~party", -20609.2728),
+        ("zip biochemists-full --formula articles~. --covariates ~.", -1604.7729),
+        ("regression tribolium --formula remaining~species --family binomial --trials total", -80.5675),
+        ("hmm speed --covariates ~pacc --sequence series", -38.1219),
+    ],
+)
+def test_covariates_reach_the_reference_and_label_the_rows(run, line, best):
+    assert run(f"fit {line} --json --save m.fit").json["log_likelihood"] == pytest.approx(best, abs=0.01)
+    data = line.split()[1]
+    assert predicted(run, f"m.fit {data}")["component"].notna().sum() == len(emzoo.datasets.load(data))
+
+
+@pytest.mark.parametrize(
+    ("options", "settings"),
+    [
+        ("--lags 1", {"lags": 1}),
+        ("--emission rt=gaussian,corr=categorical", {"emission": {"rt": "gaussian", "corr": "categorical"}}),
+    ],
+)
+def test_a_shuffled_long_table_gets_its_states_row_by_row(run, options, settings):
+    table = emzoo.datasets.load("speed").assign(trial=lambda t: t.groupby("series").cumcount())
+    table = table.sample(frac=1, random_state=0, ignore_index=True)
+    table.to_csv("long.csv", index=False)
+    line = "fit hmm long.csv --covariates ~pacc --sequence series --starts 4 --json"
+    found = run(f"{line} --time trial {options} --save m.fit").json
+    model = emzoo.models.HiddenMarkov(2, covariates="~pacc", sequence="series", time="trial", **settings)
+    fit = emzoo.fit(model, table.drop(columns=["corr"] * model.lags), init=found["params"])
+    assert found["log_likelihood"] == pytest.approx(fit.log_likelihood, abs=1e-3)
+    expected = fit.augment()["probability_1"].reindex(table.index)
+    np.testing.assert_allclose(predicted(run, "m.fit long.csv")["probability_1"], expected, atol=1e-3)
+    assert "repeats the time" in run(f"{line} --time pacc --columns rt").err
+
+
+def test_text_covariates_noise_and_test_rows(run):
+    line = "gaussian iris --covariates ~species --noise true -k 2 --starts 2 --max-iter 9 --json"
+    assert np.shape(run(f"fit {line}").json["params"]["membership"]) == (2, 3)
+    (row,) = run(f"compare {line} --methods em --test iris").json["table"]
+    assert row["held_out"] * 150 == pytest.approx(row["log_likelihood"])

@@ -112,6 +112,7 @@ def test_bars_point_to_group_and_random():
         ("site ~ x", {}, "'site' holds .* not a number"),
         ("y ~ C(site, 'south')", {}, "reference in"),
         ("y ~ x", {"g": lambda t: t["g"].mask(t.index == 5)}, "Row 5 lacks its 'g'"),
+        ("y ~ x", {"g": 1}, "Only one 'g' has responses"),
         ("y ~ x", {"y": np.nan}, "response has no values"),
     ],
 )

@@ -123,6 +123,8 @@ def _values(setting: str, given: Any) -> list[Any]:
     """Those that an option offers. A formula and a column's name are taken whole."""
     if not isinstance(given, str) or setting in (*EXAMPLES, *IDS):
         return [] if given is None else [given]
+    if setting == "emission" and "=" in given:
+        return [_pairs(listed(given), "--emission", "speed=gaussian")]
     if (setting, given) == ("covariance", "all"):
         return list(COVARIANCE_TYPES)
     return _counts(given, "--factors") if setting == "factors" else [*map(_value, listed(given))]

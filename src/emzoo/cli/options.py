@@ -72,7 +72,11 @@ class ModelOptions:
     ] = None
     emission: Annotated[
         str | None,
-        option("Model", "For hmm: gaussian (the default), poisson or categorical.", metavar="TYPE"),
+        option(
+            "Model",
+            "For hmm: gaussian (the default), poisson or categorical; or by column, as a=gaussian,b=poisson.",
+            metavar="TYPE",
+        ),
     ] = None
     formula: Annotated[
         str | None,
@@ -89,6 +93,16 @@ class ModelOptions:
     group: Annotated[
         str | None, option("Model", "Which group, such as a subject, each row belongs to.", metavar="COLUMN")
     ] = None
+    covariates: Annotated[
+        str | None,
+        option("Model", "What moves the class, the structural zeros or the transitions.", metavar="'~ x'"),
+    ] = None
+    time: Annotated[
+        str | None, option("Model", "For hmm: what puts the steps in order.", metavar="COLUMN")
+    ] = None
+    lags: Annotated[
+        str | None, option("Model", "For hmm: the earlier steps that a step depends on.", metavar="N")
+    ] = None
     random: Annotated[
         str | None, option("Model", "The terms that vary by group. Default: '~ 1'.", metavar="'~ x'")
     ] = None
@@ -96,7 +110,12 @@ class ModelOptions:
         str | None, option("Model", "For factor-mixture: the factors of each component.", metavar="N")
     ] = None
     noise: Annotated[
-        str | None, option("Model", "For factor-analysis: diag (the default) or spherical.", metavar="TYPE")
+        str | None,
+        option(
+            "Model",
+            "For factor-analysis: diag or spherical. For gaussian: true, for a uniform component.",
+            metavar="TYPE",
+        ),
     ] = None
     kind: Annotated[
         str | None, option("Model", "For item-response: 2pl (the default), 1pl or graded.", metavar="TYPE")

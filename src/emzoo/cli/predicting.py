@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..api.fitted import Fit, load
@@ -42,9 +43,12 @@ def _arguments(found: Fit, rows: Rows) -> tuple[Any, ...]:
 
 def _added_columns(answers: pd.DataFrame, model: Any, names: list[Any], rows: Rows) -> pd.DataFrame:
     """From `Fit.augment`'s table, with a row for each of the file's, and the components by their numbers."""
-    if len(answers) != rows.places.max() + 1:
+    if (steps := model.step_rows(*rows.data) if isinstance(model, Model) else None) is not None:
+        added = answers.set_axis(rows.frame.index[np.sort(steps)])  # the first lags have no state
+    elif len(answers) == rows.places.max() + 1:
+        added = answers.iloc[rows.places].set_axis(rows.frame.index)
+    else:
         raise DataError("This latent does not have one value for each row. Use Fit.predict in Python.")
-    added = answers.iloc[rows.places].set_axis(rows.frame.index)
     if "label" not in added:
         return added
     classes = [name for name in added if name.startswith("probability_")]

@@ -10,10 +10,10 @@ from .. import datasets
 from ..errors import DataError, ModelError
 from ..files import Table
 from ..files.table import folded, unused_name
-from ..models import BinomialMixture, DawidSkene, LatentClass, Model, RegressionMixture
+from ..models import BinomialMixture, DawidSkene, HiddenMarkov, LatentClass, Model, RegressionMixture
 from ..models.binomial_mixture import ROLES as BINOMIAL_ROLES
-from ..models.regression_mixture import RESPONSES
 from ..models.support.named_columns import IDS, NamedColumns
+from ..models.support.predictors import RESPONSES
 from ..models.support.roles import named_roles
 from .messages import say, some
 from .options import OPTIONS_OF_INPUTS, ColumnOptions
@@ -28,6 +28,11 @@ def named_ids(model: Any) -> list[str]:
     """The columns that the model's settings name as ids, such as its groups'."""
     named = model.named_columns if isinstance(model, Model) else {}
     return [name for name, setting in named.items() if setting in IDS]
+
+
+def side_columns(model: Any) -> list[str]:
+    """Covariates and times that a model names beside the columns that it observes."""
+    return list(model.named_columns) if isinstance(model, Model) and not has_formula(model) else []
 
 
 def check_roles(model: Any, options: ColumnOptions) -> None:
@@ -53,6 +58,8 @@ def default_columns(model: Any, bundled: str | None, table: Table, roles: dict[s
         return free
     if isinstance(model, DawidSkene):  # its items are identifiers, which would be left out
         return free
+    if isinstance(model, HiddenMarkov) and model.kinds:
+        return list(model.kinds)
     # A lone x stands for the whole table, even one with a column x.
     if not isinstance(model, Model) and {"x"} != folded(model.inputs) <= folded(free):
         return list(model.inputs)
@@ -78,9 +85,10 @@ def typed_columns(model: Any, columns: Sequence[str], names: dict[str, str]) -> 
     if isinstance(model, BinomialMixture):
         return list(named_roles(columns, BINOMIAL_ROLES).values()), []
     kinds = dict(model.columns or ()) if isinstance(model, LatentClass) else {}
+    kinds = model.kinds if isinstance(model, HiddenMarkov) else kinds
     kinds = {names.get(name, name): kind for name, kind in kinds.items()}
     labels = [name for name, kind in kinds.items() if kind == "categorical"]
-    return [name for name in kinds if name not in labels], labels
+    return [name for name in kinds if name not in labels], [*labels, *getattr(model, "label_columns", ())]
 
 
 def arguments_of(

@@ -25,6 +25,7 @@ from .roles import (
     fitted_columns,
     has_formula,
     named_ids,
+    side_columns,
     typed_columns,
 )
 
@@ -88,7 +89,7 @@ def _choose(
 ) -> Choice:
     """Read each column as its role asks. `names` maps an earlier fit's columns to the table's."""
     measured, labels = typed_columns(model, list(table.cells), names)
-    ids = [roles["sequence"]] if "sequence" in roles else [names.get(x, x) for x in named_ids(model)]
+    ids = [*filter(None, [roles.get("sequence")]), *(names.get(x, x) for x in named_ids(model))]
     if isinstance(model, DawidSkene):
         with engine():
             requested = requested if names else list(model.roles(requested))
@@ -100,7 +101,7 @@ def _choose(
         table,
         requested,
         allow_text=getattr(model, "takes_labels", False),
-        reserved=list(roles.values()),
+        reserved=list(dict.fromkeys([*roles.values(), *side_columns(model)])),
         allow_empty=bool(names),
         mixed=isinstance(model, RegressionMixture) or has_formula(model),
         measured=[*measured, *(roles[role] for role in ("weights", "last") if role in roles)],
@@ -148,6 +149,8 @@ def take_rows(
     """
     check_roles(model, options)
     table, expected = open_table(name, file), list(expected or fitted_columns(model))
+    side = side_columns(model)
+    expected = [name for name in expected if name not in side]
     if has_formula(model):  # which holds its own trials
         options = dataclasses.replace(options, trials=None)
     is_count = options.trials is not None and options.trials.isdecimal()
@@ -162,6 +165,7 @@ def take_rows(
         requested = requested or default_columns(model, name if is_bundled(name) else None, table, roles)
         requested = [each for each in requested if each.casefold() not in folded(roles.values())]
     requested = [each for each in requested if tidy(each).casefold() not in folded([last or ""])]
+    requested = [each for each in requested if tidy(each).casefold() not in folded(side)]
     names = dict(zip(expected, [*requested, *filter(None, [last])], strict=False))
     choice = _choose(model, table, requested, roles, names, missing_codes(options.missing, saved_codes))
     frame = choice.frame.join(choice.reserved[[tidy(last)] if last else []])
@@ -173,6 +177,8 @@ def take_rows(
             f"The fit takes {len(expected)} column(s): {', '.join(expected)}. Name as many with --columns."
         )
     frame = frame.set_axis(expected or frame.columns, axis=1)
+    frame = frame.assign(**{name: choice.reserved[tidy(name)] for name in side})
+    offered += side
     if isinstance(model, DawidSkene) or getattr(model, "group", None):
         frame = frame.dropna(how="all")
     places = units = np.arange(len(frame))
@@ -180,7 +186,9 @@ def take_rows(
         units = _sequences(choice.reserved[tidy(options.sequence)], table)
         frame, units = frame.iloc[np.argsort(units, kind="stable")], np.sort(units)
     unasked = "not used by the fit" if expected else "not among the usual columns"
-    left_out = {x: why for x, why in choice.left_out.items() if x.casefold() not in folded([last or ""])}
+    left_out = {
+        x: why for x, why in choice.left_out.items() if x.casefold() not in folded([last or "", *side])
+    }
     spare: list[str] = []
     try:
         with engine((frame.index + table.first_row).tolist()):

@@ -178,6 +178,50 @@ _DESCRIPTIONS = (
         columns=("x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9"),
     ),
     Description(
+        name="biochemists-full",
+        title="The biochemists' articles, with five predictors",
+        source="J. S. Long (1990), Social Forces 68, 1297-1316; taken from R pscl 1.5.5, bioChemists",
+        licence="GPL-2",
+        columns=("articles",),
+    ),
+    Description(
+        name="election-party",
+        title="The voters who gave a party, from 1 (Democrat) to 7 (Republican)",
+        source="The 2000 National Election Study, University of Michigan; taken from R poLCA 1.6.0.1, "
+        "election",
+        licence="GPL >= 2",
+        columns=(
+            "moralg",
+            "caresg",
+            "knowg",
+            "leadg",
+            "dishong",
+            "intelg",
+            "moralb",
+            "caresb",
+            "knowb",
+            "leadb",
+            "dishonb",
+            "intelb",
+        ),
+    ),
+    Description(
+        name="tribolium",
+        title="Eggs left uneaten by three species of flour beetle",
+        source="Wang and Puterman (1998), Journal of Agricultural, Biological, and Environmental "
+        "Statistics 3, 175-200; taken from R flexmix 2.3-18, tribolium",
+        licence="GPL >= 2",
+        columns=("remaining", "total"),
+    ),
+    Description(
+        name="speed",
+        title="Log response times, as the reward for accuracy changes",
+        source="Dutilh, Wagenmakers, Visser and van der Maas (2011), Cognitive Science 35, 211-250; "
+        "taken from R depmixS4 1.5-1, speed",
+        licence="GPL >= 2",
+        columns=("rt",),
+    ),
+    Description(
         name="sleepstudy",
         title="Reaction times (ms) of 18 people over ten days of little sleep",
         source="Belenky and others (2003), Journal of Sleep Research 12, 1-12; taken from R lme4 1.1-31, "

@@ -190,7 +190,9 @@ class Binding:
             if len(self.model.inputs) == 1 and found.keys() & set(self.model.names or ())
             else None
         )
-        return {name: x for name, x in found.items() if used is None or name in used}
+        return {
+            name: x for name, x in found.items() if used is None or name in (*used, *self.model.named_columns)
+        }
 
     def check_codes(self, data: Sequence[Any], least: float = 0) -> None:
         """Unless `missing` was given, refuse what is plainly a code as large as `least`."""
@@ -211,6 +213,12 @@ class Binding:
         if not isinstance(self.model, Model) or type(self.model).unit_ids is Model.unit_ids:
             return None
         return self.model.unit_ids(*self.model.check_inputs(tuple(self.cleaned(data))))
+
+    def step_rows(self, *data: Any) -> np.ndarray | None:
+        """See `Model.step_rows`."""
+        if not isinstance(self.model, Model) or type(self.model).step_rows is Model.step_rows:
+            return None
+        return self.model.step_rows(*self.cleaned(data))
 
     def derived(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
         """What a zoo model reports beside its sites."""

@@ -69,7 +69,8 @@ def _look(binding: Binding, *chunks: Any) -> tuple[Any, bool]:
 
 def _streamed(unbound: Binding, source: Source, fixed: Any, weight_type: str | None) -> Prepared | None:
     """None if the model needs its rows all at once."""
-    sample, seen = source.sample(getattr(unbound.model, "takes_labels", False), partial(_look, unbound))
+    has_labels = any(getattr(unbound.model, name, None) for name in ("takes_labels", "named_columns"))
+    sample, seen = source.sample(has_labels, partial(_look, unbound))
     refuse_codes((digests for digests, _ in seen), unbound.model)
 
     def at_scale(scale: float) -> Prepared:

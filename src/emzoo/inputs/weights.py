@@ -77,6 +77,9 @@ def _by_row(binding: Binding, data: Sequence[Any], values: Any, title: str, may_
 
 def weights_for(binding: Binding, data: Sequence[Any], sample_weight: Any) -> Tensor | None:
     """A weight for each row, item or sequence."""
+    model = binding.model
+    if has_index(sample_weight) and isinstance(model, Model) and (long := model.sequence_ids(*data)):
+        return as_weights(for_units(sample_weight, frame(data[0]), *long, "sample_weight", may_lack=False))
     weights = as_weights(_by_row(binding, data, sample_weight, "sample_weight", may_lack=False))
     if weights is not None and isinstance(binding.model, Model) and data:
         sequences = binding.model.sequences(plain(data[0]))
@@ -104,6 +107,8 @@ def labels_for(binding: Binding, data: Sequence[Any], labels: Any) -> Any:
         raise DataError(f"{NOT_COMPONENTS} For names, pass pandas.Categorical(names).codes.") from None
     if (known != known.round()).any():
         raise DataError(NOT_COMPONENTS)
+    if (rows := binding.step_rows(*data)) is not None and len(known) > rows.max():
+        known = known[rows]
     return known.long()
 
 

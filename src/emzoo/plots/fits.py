@@ -18,8 +18,9 @@ from .groups import shrinkage, trajectories
 from .latents import items, level, loadings, scores, states
 from .lines import regimes, regression
 from .posteriors import posterior
+from .responses import response
 from .scatter import MOST_PAIRED, is_gaussian, pairs, scatter, space
-from .scene import Scene
+from .scene import Scene, has_covariates
 from .tables import confusion, profiles, transitions
 
 KINDS: dict[str, Callable[[Scene], Figure]] = {
@@ -27,6 +28,7 @@ KINDS: dict[str, Callable[[Scene], Figure]] = {
     "scatter": scatter,
     "pairs": pairs,
     "3d": space,
+    "response": response,
     "regimes": regimes,
     "transitions": transitions,
     "level": level,
@@ -95,7 +97,13 @@ def suitable(scene: Scene) -> list[str]:
     """The kinds that can be drawn, the default first."""
     model = scene.fit.model
     if isinstance(model, models.HiddenMarkov):
-        own = ["regimes", "transitions"] if scene.n else ["transitions"]
+        own = ["regimes"] * bool(scene.n) + ["transitions"] * ("transitions" in scene.fit.params)
+    elif isinstance(model, models.RegressionMixture) and model.formula:
+        own = ["response"]
+    elif isinstance(model, models.ZeroInflatedPoisson) and model.formula:
+        own = ["response"] * bool(scene.n)
+    elif has_covariates(scene.fit) and not scene.n and not isinstance(model, models.LatentClass):
+        own = []
     elif scene.n and isinstance(model, tuple(_OVER_DATA)):
         own = next(kinds for each, kinds in _OVER_DATA.items() if isinstance(model, each))
     elif isinstance(model, tuple(OWN_KINDS)):

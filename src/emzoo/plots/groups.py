@@ -118,9 +118,9 @@ def coefficient_panels(scene: Scene, site: str = "coefficients", most: int = 6) 
 def draw_means(ax: Any, scene: Scene, time: np.ndarray, means: np.ndarray) -> None:
     """Each component's mean response [row, component], averaged over the rows near each time."""
     is_few = len(np.unique(time)) <= MOST_TIMES
-    bins = time if is_few else pd.qcut(time, min(MOST_TIMES, len(time) // 5), duplicates="drop").codes
+    bins = time if is_few else pd.qcut(time, min(MOST_TIMES // 2, len(time) // 5), duplicates="drop").codes
     curves = pd.DataFrame(np.c_[time, means]).groupby(bins).mean().to_numpy()
-    for j in visible_components(scene.fit) if "weights" in scene.fit.params else range(means.shape[1]):
+    for j in visible_components(scene.fit):
         ax.plot(curves[:, 0], curves[:, j + 1], linewidth=2.5, label=component_name(scene.fit, j), **line(j))
 
 

@@ -1,17 +1,19 @@
 """The rows to draw under a fit, and what the fit says of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 from torch import Tensor
 
 from ..errors import DataError, ModelError
 from ..inference.reading.probes import FAILURES
 from ..inference.task import Task
 from ..models import BinomialMixture, HiddenMarkov, Model, RegressionMixture
+from ..models.support.membership import Covariates
 from ..models.support.series import TimeSeries, end_to_end
 from ..results.answers import Given
 from ..results.fitted import Fitted
@@ -24,6 +26,11 @@ FADED = 0.01
 
 def _has_rows(x: Any, n: int) -> bool:
     return isinstance(x, Tensor) and x.dim() > 0 and len(x) == n
+
+
+def has_covariates(fit: Fitted) -> bool:
+    """Whether covariates move a zoo model's discrete latent."""
+    return isinstance(fit.model, Covariates) and fit.model.covariates is not None
 
 
 @dataclass
@@ -51,7 +58,11 @@ class Scene:
         """The arguments that may hold rows; a series' rows are its steps."""
         if isinstance(self.fit.model, TimeSeries) and self.args:
             return (end_to_end(*self.args),)
-        return self.args[:1] if isinstance(self.fit.model, HiddenMarkov) else self.args
+        return (
+            self.args[:1]
+            if isinstance(self.fit.model, HiddenMarkov) or has_covariates(self.fit)
+            else self.args
+        )
 
     @cached_property
     def n(self) -> int:
@@ -75,7 +86,7 @@ class Scene:
     def width(self) -> int:
         if self.tables:
             return sum(x.shape[1] for x in self.tables.values())
-        if isinstance(self.fit.model, RegressionMixture):
+        if isinstance(self.fit.model, RegressionMixture) and not self.fit.model.formula:
             return len(self.fit.model.x_mean) + 1
         return getattr(self.fit.model, "n_columns", None) or 1
 
@@ -87,7 +98,7 @@ class Scene:
             given = [*(model.names or (model.inputs if isinstance(model, BinomialMixture) else ()))]
         else:
             given = [name for i in self.tables for name in self.fit.binding.names[i] or ()]
-        if isinstance(model, RegressionMixture):
+        if isinstance(model, RegressionMixture) and not model.formula:
             given = [*(model.predictors or (f"x{j}" for j in range(self.width - 1))), model.response or "y"]
         if len(given) == self.width:
             return safe_all(given, "column")
@@ -117,7 +128,7 @@ class Scene:
     @cached_property
     def components(self) -> np.ndarray:
         """The most probable component of each point."""
-        args = [x[self.rows] if i in self.tables else x for i, x in enumerate(self.args)]
+        args = [x[self.rows] if _has_rows(x, self.n) else x for x in self.args]
         return self.on(args).components(None).numpy() if args else np.empty(0, int)
 
     def on(self, args: Any) -> Given:
@@ -140,8 +151,29 @@ class Scene:
             args[i] = columns.astype(table.dtype) if is_whole else columns
         return args
 
+    def shares(self, fit: Fitted) -> np.ndarray:
+        """The classes' mean probabilities, under a fit with `membership` or `zero_coefficients`."""
+        coefficients = np.atleast_2d(fit.params.get("membership", fit.params.get("zero_coefficients", 0)))
+        probs = softmax(np.pad(self.args[-1].numpy() @ coefficients.T, [(0, 0), (1, 0)]), 1)
+        return np.average(probs, 0, None if self.given_weights is None else self.given_weights.numpy())
+
+    def _without_covariates(self, fit: Fitted) -> Fitted:
+        """The mixture that the rows follow, taken together."""
+        params = {
+            name: x for name, x in fit.params.items() if name not in ("membership", "zero_coefficients")
+        }
+        if "zero_coefficients" in fit.params:
+            params["zero_weight"] = np.asarray(self.shares(fit)[1])
+        elif "membership" in fit.params:
+            params["weights"] = self.shares(fit)
+        binding = replace(fit.binding, model=replace(fit.model, covariates=None, designs=None))
+        return replace(fit, binding=binding, params=params, draws=None, task=None)
+
     def ask(self, method: Callable[..., np.ndarray], points: np.ndarray) -> np.ndarray:
         """What a fit's method says of these points."""
+        if has_covariates(self.fit):
+            method = getattr(self._without_covariates(method.__self__), method.__name__)  # type: ignore[attr-defined]
+            return method(points, missing=[])
         args, keywords = self.at(points), self.fit.binding.keywords
         first = len(args) - len(keywords)
         return method(*args[:first], **dict(zip(keywords, args[first:], strict=True)), missing=[])
@@ -167,10 +199,13 @@ class Scene:
 def component_name(fit: Fitted, j: int) -> str:
     """For a legend, with the component's weight if it has one."""
     weights = fit.params.get("weights") if isinstance(fit.model, Model) else None
-    return f"component {j}" + ("" if weights is None else f" ({weights[j]:.0%})")
+    is_noise = getattr(fit.model, "noise", None) is True and j == fit.model.k
+    return ("noise" if is_noise else f"component {j}") + ("" if weights is None else f" ({weights[j]:.0%})")
 
 
 def visible_components(fit: Fitted) -> np.ndarray:
     """Those of a zoo model, without the ones that have faded out."""
-    weights = fit.params["weights"]
+    if "weights" not in fit.params:
+        return np.arange(getattr(fit.model, "k", 2))
+    weights = fit.params["weights"][: getattr(fit.model, "k", None)]  # noise has no shape to draw
     return np.flatnonzero(weights >= FADED / len(weights))

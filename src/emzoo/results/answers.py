@@ -49,6 +49,12 @@ def by_row(question: Callable[..., Tensor], model: Fixed, *_: Any, **options: An
     return question(model, **options).contiguous().numpy()
 
 
+def by_step(answer: Callable[..., Any], model: Fixed, binding: Binding, data: Any, **options: Any) -> Any:
+    """An answer for `ask`, in the order of the data's rows where a chain takes its steps in another."""
+    found = answer(model, binding, data, **options)
+    return found if (rows := binding.step_rows(*data)) is None else found[rows.argsort()]
+
+
 def continuous_sites(model: Fixed) -> list[str]:
     """The names of the continuous latents."""
     return list(model.problem.structure.variables)
@@ -111,7 +117,12 @@ def _index(binding: Binding, data: Sequence[Any], shape: Sequence[int]) -> pd.In
 def _labels(model: Fixed, binding: Binding, data: Sequence[Any], site: str | None) -> pd.DataFrame:
     """The column `label`, then `probability_<class>` for each class."""
     labels, probs = model.components(site).numpy(), model.probabilities(site).numpy()
-    index = _index(binding, data, labels.shape)
+    if (rows := binding.step_rows(*data)) is None:
+        index = _index(binding, data, labels.shape)
+    else:
+        labels, probs = labels[rows.argsort()], probs[rows.argsort()]
+        length = len(data[0]) if hasattr(data[0], "shape") else rows.max() + 1
+        index = result_index(binding, data, length)[np.sort(rows)]
     classes = getattr(binding.model, "class_labels", None) or range(probs.shape[-1])
     table = pd.DataFrame(probs.reshape(len(index), -1), index, [f"probability_{name}" for name in classes])
     table.insert(0, "label", pd.Index(classes)[labels.ravel()])

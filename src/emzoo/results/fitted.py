@@ -21,7 +21,7 @@ from ..models import Model
 from ..models.support.formats import is_dask
 from ..models.support.series import TimeSeries
 from . import sampling
-from .answers import Arrays, arrays, ask, augmented, by_row, predictions, reported, spreads
+from .answers import Arrays, arrays, ask, augmented, by_row, by_step, predictions, reported, spreads
 from .records import FitRecord
 
 LEAST_NEW_CODE = 997
@@ -113,7 +113,7 @@ class Fitted(FitRecord):
         """
         if self._is_drawn(site, data):
             return self.params[str(site)].copy()
-        return self._per_row(data, keywords, partial(predictions, site=site))
+        return self._per_row(data, keywords, partial(by_step, predictions, site=site))
 
     def predict_sd(self, *data: Any, site: str | None = None, **keywords: Any) -> np.ndarray:
         """A continuous latent's posterior standard deviation, at `params`."""
@@ -126,7 +126,7 @@ class Fitted(FitRecord):
     ) -> np.ndarray:
         """Each row's component probabilities. A chain's are smoothed, or `filtered` on the past alone."""
         question = queries.Fixed.filtered if filtered else queries.Fixed.probabilities
-        return self._per_row(data, keywords, partial(by_row, question, site=site))
+        return self._per_row(data, keywords, partial(by_step, partial(by_row, question), site=site))
 
     def augment(self, data: Any = None, *more: Any, site: str | None = None, **keywords: Any) -> pd.DataFrame:
         """Labels, probabilities and scores as a table, with the data's index or the units' ids."""
