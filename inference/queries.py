@@ -37,6 +37,7 @@ class Fixed:
                 f"No value was given for '{missing[0]}'. Give every parameter: {', '.join(found.values)}.",
                 site=missing[0],
             )
+        self.traced = found
         self.problem = make_problem(structure, task.weights, task.labels, task.device)
         self.point = Point(self.problem.structure.typical[None])
         self.problem.refine(self.point.value[0])

@@ -66,6 +66,13 @@ class LinearGaussian(Integral):
             )
         return partial(self._integrate, len(point), sites, blind)
 
+    def covariances(self, point: Point) -> dict[str, Tensor]:
+        """[state, slot, slot, row]: for each data site, the posterior's among the cells that it meets."""
+        computed = self.compute(point.value) if self._is_numerical else {}
+        sites = {n: InTorch(x, point, self._whitened(n, point, computed)) for n, x in self.sites.items()}
+        covariance = self._posterior(1, sites, False, None)[0].covariance[0]
+        return {name: covariance[:, site.places] for name, site in self.sites.items() if site.is_data}
+
     def _whitened(self, name: str, point: Point, computed: Mapping[Any, Tensor]) -> Whitened:
         if regression := self.sites[name].regression:
             return regression.whitened(point)

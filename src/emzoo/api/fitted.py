@@ -5,13 +5,14 @@ from collections.abc import Callable
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from ..results.forecasts import Forecasting
 from .tables import Tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Fit(Tables):
+class Fit(Tables, Forecasting):
     """A fitted model: its record, what can be asked of it, and here the ways to show and to keep it.
 
     >>> import emzoo

@@ -65,7 +65,7 @@ def describe_arguments(task: Task) -> list[Argument]:
     ]
 
 
-def _blank(
+def blank_arguments(
     fit: FitRecord, arguments: list[Argument], n: int, covariates: Sequence[Any], keywords: Mapping[str, Any]
 ) -> list[Any]:
     known, titles = fit.task.args if fit.task else None, fit.binding.titles
@@ -126,7 +126,7 @@ def sample(
     args = (
         model.blank(n, *covariates)
         if isinstance(model, Model)
-        else _blank(fit, arguments, n, covariates, keywords)
+        else blank_arguments(fit, arguments, n, covariates, keywords)
     )
     try:
         drawn = simulate(fit.binding.program, args, fit.values, seed)
