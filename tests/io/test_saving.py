@@ -45,6 +45,13 @@ def zoo_cases():
         (models.RegressionMixture(2), table("tone")),
         (models.DawidSkene(), ratings),
         (models.HiddenMarkov(2, "categorical"), answers[["a"]]),
+        (models.FactorAnalysis(1), table("airquality")),
+        (models.FactorMixture(2), table("crabs")),
+        (models.ItemResponse(), table("lsat6").replace({0: "no", 1: "yes"})),
+        (models.LocalLevel(), table("nile")),
+        (models.StateSpace(1), table("airquality")),
+        (models.MixedModel("reaction ~ days", "subject"), table("sleepstudy")),
+        (models.GrowthMixture(2, "reaction ~ days", "subject"), table("sleepstudy")),
     ]
 
 
@@ -53,8 +60,8 @@ import pathlib, numpy as np, pandas as pd, emzoo
 for path in pathlib.Path().glob("*.fit"):
     fit, data = emzoo.load(path), pd.read_parquet(path.with_suffix(".parquet"))
     data = data[data.columns[::-1]]
-    questions = "predict", "predict_proba", "log_prob"
-    np.savez(path.stem, **{question: getattr(fit, question)(data) for question in questions})
+    questions = "predict", "augment", "log_prob"
+    np.savez(path.stem, **{question: np.asarray(getattr(fit, question)(data)).astype(str) for question in questions})
 """
 
 
@@ -71,8 +78,9 @@ def test_every_zoo_model_predicts_the_same_in_a_new_process(tmp_path):
     subprocess.run([sys.executable, "-c", IN_A_NEW_PROCESS], cwd=tmp_path, check=True)
     for name, (fit, data) in cases.items():
         with np.load(tmp_path / f"{name}.npz") as answers:
-            for question in ("predict", "predict_proba", "log_prob"):
-                np.testing.assert_array_equal(answers[question], getattr(fit, question)(data), err_msg=name)
+            for question in ("predict", "augment", "log_prob"):
+                expected = np.asarray(getattr(fit, question)(data)).astype(str)  # with every digit
+                np.testing.assert_array_equal(answers[question], expected, err_msg=name)
 
 
 @pytest.mark.parametrize("method", METHODS)
