@@ -1,7 +1,7 @@
 """`explain`: what was read from a program, and which update each parameter gets."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..display.document import plain_table
@@ -83,8 +83,10 @@ def explain(
     >>> emzoo.explain(ThreeCoin(), [1, 1, 0, 1], show=False).updates
     {'pi': 'closed-form', 'p': 'closed-form', 'q': 'closed-form'}
     """
-    priors = method_named(method or default_method(model)).uses_priors
+    method = method or default_method(model)
+    priors = method_named(method).uses_priors
     _, task = prepare(model, arguments_of(data, keywords), fixed, missing=missing, integrate=integrate)
+    task = replace(task, mean_field=method == "vem")
     found = task.traced(priors)
     found.check_whole()
     structure = found.read()
@@ -93,8 +95,11 @@ def explain(
         if not structure.space.is_fixed(name):
             updates[name], reasons[name] = _update(structure, site)
     verdict = "Every prior is conjugate, so vb applies."
-    if obstacle := not_conjugate(structure if priors else task.traced(priors=True).read()):
+    bayesian = structure if priors else task.traced(priors=True).read()
+    if obstacle := not_conjugate(bayesian, with_points=True):
         verdict = f"vb and exact do not apply: {obstacle}."
+    elif obstacle := not_conjugate(bayesian):
+        verdict = f"vb applies, with a point for each site that has no prior. exact does not: {obstacle}."
     parts = [_describe(structure, part) for part in structure.parts if part.role == "data"]
     text = "\n".join([*parts, "", _table(structure.space, updates, reasons), "", verdict])
     if show:

@@ -145,12 +145,12 @@ def _scores(model: Given, binding: Binding, data: Sequence[Any], site: str) -> p
 def augmented(model: Given, binding: Binding, data: Sequence[Any], site: str | None) -> pd.DataFrame:
     """The labels and probabilities, then the scores of each continuous latent that has the same rows."""
     continuous = continuous_sites(model)
-    if site in continuous:
+    if site is not None and model.is_continuous(site):
         return _scores(model, binding, data, site)
     tables = [_scores(model, binding, data, name) for name in continuous if site is None]
     if not model.is_continuous(site):
         tables.insert(0, _labels(model, binding, data, site))
-    elif site is not None or len(set(map(len, tables))) > 1:
+    elif len(set(map(len, tables))) > 1:
         raise ModelError.of(
             "Use {option:site=} to name one of the latents: {names}.", names=", ".join(continuous)
         )
