@@ -126,3 +126,21 @@ def test_mean_field_is_compared_where_two_latents_meet():
     table = emzoo.compare(two_groups, ESTIMATES + 5 * (np.arange(40) % 2)).table
     assert list(table.index) == ["em", "mle", "vem"] and table["agreement"]["mle"] == 1
     assert table["value"]["vem"] < table["log_likelihood"]["vem"] < table["value"]["em"]
+
+
+@pytest.mark.slow
+def test_methods_are_compared_where_there_is_only_a_bound():
+    def topics(words):
+        probs = pyro.sample("probs", dist.Dirichlet(torch.full((8,), 1.1)).expand([2]).to_event(1))
+        with pyro.plate("documents", words.shape[0], dim=-2):
+            shares = pyro.sample("shares", dist.Dirichlet(torch.ones(2) / 2))
+            with pyro.plate("words", words.shape[1], dim=-1):
+                pyro.sample(
+                    "word", dist.Categorical(probs[pyro.sample("z", dist.Categorical(shares))]), obs=words
+                )
+
+    words = np.random.default_rng(0).integers(4, size=(20, 30)) + 4 * (np.arange(20) % 2)[:, None]
+    both = emzoo.compare(topics, words, methods=["vem", "vb"])
+    assert both.table["agreement"]["vb"] == 1 and "lower bound" in both.summary()
+    assert_allclose(both.fits["vb"].params["probs"], both.fits["vem"].params["probs"], atol=0.02)
+    assert both.fits["vem"].augment(site="shares").shape == (20, 4)

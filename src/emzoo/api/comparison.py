@@ -191,7 +191,9 @@ def _for_method(name: str, task: Task, options: Options, init: Mapping[str, Any]
         task = dataclasses.replace(task, device=CPU)
     defaults = {option: getattr(Options(), option) for option in refused - {"device"}}
     has_own_start = name == "svi" and callable(options.guide)
-    return task, options.but(**defaults).but(init=None if has_own_start else init, starts=None)
+    return task, options.but(**defaults).but(
+        init=None if has_own_start else init, starts=None if init else options.starts
+    )
 
 
 def compare(
@@ -240,6 +242,8 @@ def compare(
     _check_options(task, settings, names)
     if settings.init:
         init, notes = settings.init, ["Every method starts from init."]
+    elif "vem" in names and set(names) <= {"vem", "vb"}:  # there may be no exact E-step to find a start with
+        init, notes = {}, ["Each method makes its own search."]
     else:
         init, iterations, by = shared_start(task, settings, names)
         seconds = time.perf_counter() - began
