@@ -61,7 +61,7 @@ for path in pathlib.Path().glob("*.fit"):
     fit, data = emzoo.load(path), pd.read_parquet(path.with_suffix(".parquet"))
     data = data[data.columns[::-1]]
     questions = "predict", "augment", "log_prob"
-    np.savez(path.stem, **{question: np.asarray(getattr(fit, question)(data)).astype(str) for question in questions})
+    np.savez(path.stem, **{x: np.asarray(getattr(fit, x)(data)).astype(str) for x in questions})
 """
 
 

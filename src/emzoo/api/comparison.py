@@ -106,10 +106,15 @@ def _gap(fit: Fit, truth: Fit) -> float:
     return float(np.concatenate(gaps).max(initial=0))
 
 
+@own_autograd()
+def _clustering(fit: Fit, site: str | None) -> np.ndarray:
+    return Fixed(fit.task_for(()), fit.values).components(site).numpy()
+
+
 def _table(fits: dict[str, Fit], test: tuple[Any, ...] | None) -> pd.DataFrame:
     first, truth = next(iter(fits.values())), fits.get("exact") or fits.get("nuts")
     site = next(iter(Fixed(first.task_for(()), first.values).problem.latents), None)
-    reference = None if site is None else first.predict(site=site)
+    reference = None if site is None else _clustering(first, site)
     rows = {}
     for method, fit in fits.items():
         objective, value = fit.objective
@@ -123,7 +128,7 @@ def _table(fits: dict[str, Fit], test: tuple[Any, ...] | None) -> pd.DataFrame:
             row["held_out"] = float(fit.predictive_log_prob(*test).mean())
         row |= {"steps": fit.n_iter, "seconds": fit.seconds, "converged": fit.converged}
         if reference is not None:
-            row["agreement"] = adjusted_rand_index(reference, fit.predict(site=site))
+            row["agreement"] = adjusted_rand_index(reference, _clustering(fit, site))
         if truth is not None:
             row["gap"] = _gap(fit, truth)
         if truth is not None and truth.log_evidence is not None:
