@@ -9,6 +9,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 from IPython.core.formatters import DisplayFormatter
+from latent_rows import LATENT_ROWS
 from matplotlib import pyplot
 from matplotlib.path import Path
 from scipy import stats
@@ -94,7 +95,8 @@ def comparison():
 
 
 def test_the_cases_cover_the_zoo():
-    assert {type(model) for _, model, _ in CASES.values()} == set(models.ZOO.values())
+    by_contract = {type(row.model) for row in LATENT_ROWS.values()}  # test_latent_contract.py draws them
+    assert {type(model) for _, model, _ in CASES.values()} | by_contract == set(models.ZOO.values())
 
 
 @pytest.mark.parametrize("case", CASES)
