@@ -141,3 +141,24 @@ def test_it_needs_classes_of_independent_units():
     for model, cause in [(HiddenMarkov(2), "independent unit"), (GaussianMixture(1), "two classes")]:
         with pytest.raises(emzoo.ModelError, match=cause):
             emzoo.fit(model, OTHERS["income"][:50], starts=1).three_step(OTHERS[:50], "~ age")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("correction", ["ml", "bch"])
+def test_errors_are_the_infinitesimal_jackknifes_of_all_three_steps(correction):
+    """Each distinct row's weight is nudged, and everything is fitted again."""
+    random = np.random.default_rng(2)
+    z = random.random(3000) < 0.4
+    rows = pd.DataFrame(random.random((3000, 4)) < 0.2 + 0.6 * z[:, None], columns=list("abcy")).astype(int)
+    table = rows.value_counts().reset_index()
+    counts = table["count"].to_numpy(float)
+
+    def estimated(weights, **options):
+        options |= {"sample_weight": weights, "weight_type": "frequency", "tol": 1e-14}
+        fit = emzoo.fit(LatentClass(2), table[list("abc")], **options)
+        return fit, fit.three_step(table, "~ y", correction=correction).coefficients
+
+    fit, found = estimated(counts, starts=4)
+    nudged = [estimated(counts + 0.1 * row, init=fit.params)[1]["estimate"] for row in np.eye(len(counts))]
+    slopes = (np.array(nudged) - found["estimate"].to_numpy()) / 0.1
+    assert found["error"].tolist() == pytest.approx(np.sqrt(counts @ slopes**2), rel=0.01)

@@ -178,7 +178,5 @@ def three_step_blocks(found: ThreeStepRecord) -> list[Block]:
     if len(found.tests):
         tests = _table(found.tests, {"wald": "Wald χ²"}, wald="{:.2f}".format)
         blocks += [Heading("Tests that the classes do not differ"), tests]
-    note = (
-        f"Intervals hold {100 * found.level:g}%. Errors are the sandwich's, and take the first step as known."
-    )
+    note = f"Intervals hold {100 * found.level:g}%. Errors are the sandwich's."
     return [*blocks, Paragraph(note, "note")]

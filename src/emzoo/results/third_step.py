@@ -5,7 +5,8 @@ Each estimate solves  Σ weight · Σ r[class] · residual[class] = 0  over the 
 the inverse of the error matrix for the assigned class. Under ML it is the posterior, given that assignment.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -23,8 +24,8 @@ STEP = 1e-5
 class Structural(Protocol):
     """A model of the other variables, which are scaled so that its parameters are about 1."""
 
-    def log_joint(self, theta: np.ndarray) -> np.ndarray:
-        """[row, class]: of the class, and of the outcome if there is one."""
+    def log_joint(self, theta: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """[row, class]: of the class, and of the outcome if there is one. `shares` are the first step's."""
 
     def equations(self, theta: np.ndarray, r: np.ndarray) -> np.ndarray:
         """[row, *theta.shape]: each row's term."""
@@ -39,7 +40,7 @@ class Logit:
 
     x: np.ndarray
 
-    def log_joint(self, theta: np.ndarray) -> np.ndarray:
+    def log_joint(self, theta: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
         return log_softmax(np.pad(self.x @ theta.T, [(0, 0), (1, 0)]), 1)
 
     def equations(self, theta: np.ndarray, r: np.ndarray) -> np.ndarray:
@@ -65,11 +66,10 @@ class Normal:
     """A numeric outcome given the class. theta is [class, (mean, variance)]."""
 
     y: np.ndarray  # [row, 1]
-    shares: np.ndarray
 
-    def log_joint(self, theta: np.ndarray) -> np.ndarray:
+    def log_joint(self, theta: np.ndarray, shares: np.ndarray) -> np.ndarray:
         means, variances = theta[:, 0], theta[:, 1].clip(min=1e-12)
-        return np.log(self.shares) - ((self.y - means) ** 2 / variances + np.log(variances)) / 2
+        return np.log(shares) - ((self.y - means) ** 2 / variances + np.log(variances)) / 2
 
     def equations(self, theta: np.ndarray, r: np.ndarray) -> np.ndarray:
         residuals = self.y - theta[:, 0]
@@ -85,10 +85,9 @@ class Categorical:
     """A categorical outcome given the class. theta is [class, category]."""
 
     y: np.ndarray  # [row, category], 1 for the row's own
-    shares: np.ndarray
 
-    def log_joint(self, theta: np.ndarray) -> np.ndarray:
-        return np.log(self.shares * (self.y @ theta.T).clip(min=1e-300))
+    def log_joint(self, theta: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        return np.log(shares * (self.y @ theta.T).clip(min=1e-300))
 
     def equations(self, theta: np.ndarray, r: np.ndarray) -> np.ndarray:
         return r[..., None] * (self.y[:, None] - theta)
@@ -102,25 +101,35 @@ class ThirdStep:
     """The rows' assignments, and how often those are wrong."""
 
     assigned: np.ndarray
-    errors: np.ndarray  # [true, assigned]: the probability of each assignment
+    table: np.ndarray  # [assigned, true]: the summed posterior probabilities
+    influence: np.ndarray  # [row, cell of the table]: what a unit of each row's weight adds to it
     correction: str | None
     weights: np.ndarray
     are_sampled: bool
+    rows: np.ndarray  # those that this step uses
+
+    @property
+    def errors(self) -> np.ndarray:
+        """[true, assigned]: the probability of each assignment."""
+        return (self.table / self.table.sum(0)).T
 
     def shares(self, model: Structural, theta: np.ndarray | None) -> np.ndarray:
         """r [row, class]."""
+        assigned = self.assigned[self.rows]
         if self.correction != "ml":
-            return (np.linalg.inv(self.errors) if self.correction else np.eye(len(self.errors)))[
-                self.assigned
-            ]
-        logs = np.log(self.errors.clip(min=1e-15)).T[self.assigned]
-        return softmax(logs if theta is None else logs + model.log_joint(theta), 1)
+            return (np.linalg.inv(self.errors) if self.correction else np.eye(len(self.table)))[assigned]
+        logs = np.log(self.errors.clip(min=1e-15)).T[assigned]
+        sizes = self.table.sum(0) / self.table.sum()
+        return softmax(logs if theta is None else logs + model.log_joint(theta, sizes), 1)
 
     def solve(self, model: Structural, name: str) -> np.ndarray:
         """By EM under ML. Otherwise the shares are constant."""
         theta = None
         for _ in range(MOST_STEPS):
-            before, theta = theta, model.update(theta, self.weights[:, None] * self.shares(model, theta))
+            before, theta = (
+                theta,
+                model.update(theta, self.weights[self.rows, None] * self.shares(model, theta)),
+            )
             if not np.isfinite(theta).all():
                 break
             if before is not None and abs(theta - before).max() < TOLERANCE:
@@ -132,12 +141,20 @@ class ThirdStep:
         )
 
     def covariance(self, model: Structural, theta: np.ndarray) -> np.ndarray:
-        """The sandwich, over theta's cells. It takes the error matrix as known."""
+        """The sandwich of all three steps, over theta's cells (Bakk, Oberski and Vermunt, 2014)."""
+        weights = self.weights[self.rows]
 
-        def terms(at: np.ndarray) -> np.ndarray:
-            return model.equations(at, self.shares(model, at)).reshape(len(self.weights), -1)
+        def terms(at: np.ndarray, table: np.ndarray) -> np.ndarray:
+            return model.equations(at, replace(self, table=table).shares(model, at)).reshape(len(weights), -1)
 
-        steps = STEP * np.eye(theta.size).reshape(-1, *theta.shape)
-        jacobian = np.stack([self.weights @ (terms(theta + x) - terms(theta - x)) for x in steps], 1)
-        influence = terms(theta) @ np.linalg.pinv(jacobian / (2 * STEP)).T
+        by_theta = _jacobian(lambda x: weights @ terms(x, self.table), theta, np.ones(theta.shape))
+        by_table = _jacobian(lambda x: weights @ terms(theta, x), self.table, self.table.clip(min=1e-9))
+        influence = self.influence @ by_table.T
+        influence[self.rows] += terms(theta, self.table)
+        influence = influence @ np.linalg.pinv(by_theta).T
         return (influence.T * self.weights ** (1 + self.are_sampled)) @ influence
+
+
+def _jacobian(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    steps = np.diag(STEP * scales.ravel()).reshape(-1, *x.shape)
+    return np.stack([(function(x + step) - function(x - step)) / (2 * step.sum()) for step in steps], 1)

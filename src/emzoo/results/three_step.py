@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import chdtrc
 
 from ..errors import DataError, ModelError
+from ..inference.influence import influence
 from ..inference.queries import Fixed
 from ..inputs.alignment import index_of
 from ..inputs.missing import Cells
@@ -78,15 +80,11 @@ def _test(name: str, differences: np.ndarray, covariance: np.ndarray) -> dict[st
     return {"variable": name, "wald": statistic, "df": df, "p_value": float(chdtrc(df, statistic))}
 
 
-def _on(step: ThirdStep, rows: np.ndarray) -> ThirdStep:
-    return replace(step, assigned=step.assigned[rows], weights=step.weights[rows])
-
-
 def _coefficients(
     step: ThirdStep, design: Design, table: pd.DataFrame, names: list[str], reference: int, level: float
 ) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
-    is_used = step.weights > 0
-    design, step = design.learnt(table, is_used, step.weights), _on(step, is_used)
+    is_used = step.rows
+    design = design.learnt(table, is_used, step.weights)
     root, k = np.asarray(design.root), len(names)
     model = Logit(design.matrix(table, is_used).numpy()[is_used] @ root)
     theta, others = step.solve(model, repr(design.text)), [j for j in range(k) if j != reference]
@@ -105,14 +103,14 @@ def _coefficients(
 
 
 def _outcome(
-    step: ThirdStep, column: pd.Series, kind: str | None, shares: np.ndarray, names: list[str], level: float
+    step: ThirdStep, column: pd.Series, kind: str | None, names: list[str], level: float
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """A row that lacks the outcome is left out of this step alone."""
-    is_used, name, k = (step.weights > 0) & column.notna().to_numpy(), str(column.name), len(names)
-    step, column = _on(step, is_used), column[is_used]
+    is_used, name, k = step.rows & column.notna().to_numpy(), str(column.name), len(names)
+    step, column = replace(step, rows=is_used), column[is_used]
     is_numeric, distinct = pd.api.types.is_any_real_numeric_dtype(column), column.nunique()
     kind = kind or KINDS[not is_numeric or distinct == 2]
-    if distinct < 2 or len(set(step.assigned)) < k:
+    if distinct < 2 or len(set(step.assigned[is_used])) < k:
         raise DataError(f"The outcome '{name}' must vary, and have values in every class. Leave it out.")
     if kind == "categorical" and distinct > MOST_CATEGORIES:
         raise DataError(f"'{name}' has {distinct:,} categories; the limit is {MOST_CATEGORIES}. Merge some.")
@@ -124,11 +122,11 @@ def _outcome(
     if kind == "normal":
         y, labels = column.to_numpy(float), ["mean"]
         centre, scale = y.mean(), y.std()
-        model = Normal((y[:, None] - centre) / scale, shares)
+        model = Normal((y[:, None] - centre) / scale)
     else:
         codes, categories = pd.factorize(column, sort=True)
         centre, scale, labels = 0.0, 1.0, [f"P({x})" for x in categories]
-        model = Categorical(np.eye(len(labels))[codes], shares)
+        model = Categorical(np.eye(len(labels))[codes])
     theta = step.solve(model, f"'{name}'")
     if kind == "normal" and step.correction == "ml" and theta[:, 1].min() < 1e-10:
         raise DataError(f"A class collapses on one value of '{name}'. Use correction='bch'.")
@@ -146,23 +144,26 @@ def _outcome(
     return found, _test(name, contrasts @ values, contrasts @ covariance @ contrasts.T)
 
 
-def _first_steps(fit: Fitted, site: str | None, correction: str | None) -> tuple[ThirdStep, np.ndarray]:
-    """The assignments, and the classes' shares."""
+def _first_steps(fit: Fitted, site: str | None, correction: str | None) -> ThirdStep:
+    """The assignments and their errors, with how much each row has moved those."""
     if fit.task is None or fit.task.partitions is not None:
         raise ModelError("three_step needs a fit that holds its data in memory. Fit the model again.")
     model = Fixed(fit.task, fit.values)
-    probs, weights = posteriors(model, site)
-    if len(probs) != model.part_of(site)[0].latents.units:
+    (probs, weights), (part, name) = posteriors(model, site), model.part_of(site)
+    if len(probs) != part.latents.units or len(model.problem.data) > 1:
         raise ModelError.of("three_step needs one class per independent unit. Use {option:covariates=}.")
-    found = classified(probs, weights)
-    errors = (found.table / found.table.sum(0).clip(min=1e-300)).T
-    if len(errors) < 2 or np.linalg.svd(errors, compute_uv=False)[-1] < 1e-6:
+    table, k = classified(probs, weights).table, probs.shape[1]
+    if k < 2 or np.linalg.svd(table / table.sum(0).clip(min=1e-300), compute_uv=False)[-1] < 1e-6:
         raise ModelError(
             "three_step needs two classes or more, each the most probable one of some rows. Fit another k."
         )
-    return ThirdStep(
-        probs.argmax(1), errors, correction, weights, fit.weight_type == "sampling"
-    ), found.shares
+    assigned = np.eye(k)[probs.argmax(1)]
+    moves = (assigned[..., None] * probs[:, None]).reshape(len(probs), -1)
+    if correction:
+        weighted = torch.from_numpy(assigned.T * weights)
+        moves += influence(fit.task, fit.values, name, lambda r: (weighted @ r.T).flatten()).numpy()
+    are_sampled = fit.weight_type == "sampling"
+    return ThirdStep(probs.argmax(1), table, moves, correction, weights, are_sampled, weights > 0)
 
 
 def three_step(
@@ -191,18 +192,19 @@ def three_step(
             "Give covariates as a formula, as '~ age + region'; or outcomes as names, or as a mapping of "
             "names to 'normal' or 'categorical'; or both."
         )
-    step, shares = _first_steps(fit, site, correction)
-    if reference not in range(len(shares)):
-        raise ModelError(f"reference is {reference!r}, but it must be a class from 0 to {len(shares) - 1}.")
+    step = _first_steps(fit, site, correction)
+    k = len(step.table)
+    if reference not in range(k):
+        raise ModelError(f"reference is {reference!r}, but it must be a class from 0 to {k - 1}.")
     design = Design(covariates, "covariates") if covariates else None
     if design and design.formula.has_dot:
         raise ModelError("Beside observed columns, '.' has no meaning. Name each covariate.")
     table = _paired(fit, data, [*(design.formula.columns if design else ()), *kinds], len(step.weights))
-    names = [class_name(fit, j, "class") for j in range(len(shares))]
+    names = [class_name(fit, j, "class") for j in range(k)]
     coefficients, tests = (
         _coefficients(step, design, table, names, reference, level) if design else (None, [])
     )
-    each = [_outcome(step, table[name], kind, shares, names, level) for name, kind in kinds.items()]
+    each = [_outcome(step, table[name], kind, names, level) for name, kind in kinds.items()]
     return ThreeStepRecord(
         correction,
         level,
