@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .core import Point, Values
 from .diagnostics.information import SCORE_STEP, UNIDENTIFIED, Information
-from .queries import _read_at
+from .queries import read_at
 from .task import Task
 
 
@@ -19,7 +19,7 @@ def influence(task: Task, params: Values, latent: str, statistic: Callable[[Tens
     error long, the information is the identity.
     """
     task = task.given(params)
-    problem, vector = _read_at(partial(task.problem_from, task.traced(priors=False)), params)
+    problem, vector = read_at(partial(task.problem_from, task.traced(priors=False)), params)
     found = Information(problem.compact(), vector)
     sound = found.shares >= UNIDENTIFIED
     directions = found.frame[:, found.kept] @ found.directions[:, sound] / found.shares[sound].sqrt()

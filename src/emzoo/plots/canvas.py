@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -21,7 +22,9 @@ MARKERS = "os^DvPX*<>h"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 GREY = "#c9cdd2"
 WIDTH = 8.0
-MOST_IN_LEGEND = 16
+MOST_IN_LEGEND = 40
+LETTERS_PER_INCH = 11.5
+"""Of a heading, with some to spare for wide letters."""
 
 Area = Figure | SubFigure
 
@@ -77,28 +80,38 @@ def mark(j: int) -> dict[str, Any]:
 
 
 def legend(area: Area, axes: Iterable[Any], across: int = 4) -> None:
-    """One legend below the panels, where it covers nothing."""
+    """One legend below the panels, where it covers nothing, in as many columns as fit."""
     pairs = (zip(*ax.get_legend_handles_labels(), strict=True) for ax in axes)
-    found = list({label: handle for each in pairs for handle, label in each}.items())[:MOST_IN_LEGEND]
-    if found:
-        labels, handles = zip(*found, strict=True)
-        columns = rows_for(len(found), rows_for(len(found), across))
+    found = {label: handle for each in pairs for handle, label in each}
+    if not found:
+        return
+    labels, handles = [*found][:MOST_IN_LEGEND], [*found.values()][:MOST_IN_LEGEND]
+    title = first_of(len(labels), len(found), "series").strip() or None
+    style: dict[str, Any] = {"frameon": False, "fontsize": 9, "handlelength": 3, "title_fontsize": 9}
+    for most in range(across, 0, -1):
+        rows = rows_for(len(labels), most)
         box = area.legend(
             handles,
             labels,
             loc="outside lower center",
-            ncols=columns,
-            frameon=False,
-            fontsize=9,
-            handlelength=3,
+            ncols=rows_for(len(labels), rows),
+            title=title,
+            **style,
         )
-        for handle in box.legend_handles:
-            if isinstance(handle, PathCollection):  # the points themselves may be tiny
-                handle.set_sizes([30])
+        if most == 1 or box.get_window_extent().width < 0.97 * area.bbox.width:
+            break
+        box.remove()
+    if isinstance(area, Figure):  # the panels keep their room
+        area.set_figheight(area.get_figheight() + 0.2 * max(0, rows - 2))
+    for handle in box.legend_handles:
+        if isinstance(handle, PathCollection):  # the points themselves may be tiny
+            handle.set_sizes([30])
 
 
 def heading(area: Area, text: str) -> None:
-    area.suptitle(text, fontsize=11)
+    """Wrapped to the figure's width."""
+    width = int(LETTERS_PER_INCH * area.bbox.width / area.dpi)
+    area.suptitle("\n".join(textwrap.fill(each, width) for each in text.split("\n")), fontsize=11)
 
 
 def first_of(shown: int, total: int, things: str) -> str:

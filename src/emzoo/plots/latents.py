@@ -10,7 +10,6 @@ from scipy.special import expit
 from ..models.support.series import TimeSeries
 from ..results.answers import continuous_sites, moments, result_index
 from .canvas import (
-    MOST_IN_LEGEND,
     colour,
     first_of,
     heading,
@@ -27,6 +26,8 @@ from .scene import MOST_POINTS, Scene, component_name
 
 MOST_COLUMNS = 120
 MOST_PANELS = 12
+MOST_ITEMS = 50
+MOST_COMPONENTS = 16
 MOST_PATHS = 3
 MOST_STEPS = 5_000
 ACROSS = 4
@@ -39,7 +40,7 @@ def loadings(scene: Scene) -> Figure:
     fit, params = scene.fit, scene.fit.params
     raw = params["loadings"].reshape(-1, *params["loadings"].shape[-2:])
     noise = params["noise_variances" if "noise_variances" in params else "noise_variance"]
-    shares = (raw / np.sqrt((raw**2).sum(-1) + noise)[..., None])[:MOST_IN_LEGEND, :MOST_COLUMNS]
+    shares = (raw / np.sqrt((raw**2).sum(-1) + noise)[..., None])[:MOST_COMPONENTS, :MOST_COLUMNS]
     (k, d, _), factors = shares.shape, [*fit.model.axes()["loadings"].values()][-1]
     count = min(len(factors), MOST_PANELS)
     figure = new_figure(1.4 + min(7.0, 0.8 + 0.14 * d * (k + 1)) * rows_for(count, ACROSS))
@@ -71,9 +72,10 @@ def items(scene: Scene) -> Figure:
     slopes = np.broadcast_to(params.get("discriminations", params.get("discrimination", 1)), len(model.items))
     names = safe_all(model.items, "item", 20)
     if model.kind == "graded":
-        count = min(len(names), MOST_PANELS)
-        figure = new_figure(1.4 + 2 * rows_for(count, 3))
-        axes = panels(figure, count, 3, sharey=True)
+        count = min(len(names), MOST_ITEMS)
+        across = 3 if count <= 12 else 5
+        figure = new_figure(1.4 + 6 / across * rows_for(count, across))
+        axes = panels(figure, count, across, sharey=True)
         order = list(dict.fromkeys(x for own in sorted(model.answers, key=len)[::-1] for x in own))
         for j, ax in enumerate(axes):
             above = expit(slopes[j] * ability - params[f"{model.items[j]}_thresholds"][:, None])
@@ -83,7 +85,7 @@ def items(scene: Scene) -> Figure:
             ax.set_title(names[j], fontsize=10)
         figure.supylabel("probability of each answer", fontsize=10)
     else:
-        count, figure = min(len(names), MOST_IN_LEGEND), new_figure()
+        count, figure = len(names), new_figure()
         axes = panels(figure, 1, 1)
         for j in range(count):
             axes[0].plot(

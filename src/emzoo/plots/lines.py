@@ -22,10 +22,11 @@ from .canvas import (
     safe_all,
 )
 from .scene import Scene, component_name, visible_components
+from .sequences import MOST_STEPS, paths, sequence_of_each_step
 
 MOST_PREDICTORS = 6
 MOST_SERIES = 3
-MOST_STEPS = 2_000
+MOST_END_TO_END = 8
 
 
 def regression_lines(fit: Fitted, scene: Scene, column: int) -> tuple[np.ndarray, np.ndarray]:
@@ -70,7 +71,9 @@ def _draw_series(ax: Any, scene: Scene, column: int, x: np.ndarray, path: np.nda
     ax.plot(steps, x, color="darkgrey", linewidth=0.6, zorder=1)
     for j in np.unique(path):
         size = np.clip(3000 / len(x), 4, 20)
-        ax.scatter(steps[path == j], x[path == j], size, linewidths=0, label=f"component {j}", **mark(j))
+        ax.scatter(
+            steps[path == j], x[path == j], size, linewidths=0, label=component_name(scene.fit, j), **mark(j)
+        )
     ax.set_ylabel(scene.names[column])
     if not isinstance(scene.fit.model, HiddenMarkov):
         return
@@ -86,6 +89,8 @@ def _draw_series(ax: Any, scene: Scene, column: int, x: np.ndarray, path: np.nda
 
 def regimes(scene: Scene) -> Figure:
     """The series marked by the most probable path, over each step's smoothed probabilities."""
+    if len(units := sequence_of_each_step(scene)) == scene.n and units[-1] >= MOST_END_TO_END:
+        return paths(scene, units)
     path, probs = (
         x[:MOST_STEPS].detach().numpy()
         for x in (scene.whole.components(None), scene.whole.probabilities(None))

@@ -3,12 +3,32 @@
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from .canvas import first_of, heading, label_ticks, legend, line, mark, new_figure, panels, rows_for, safe_all
+from ..results.classification import class_name
+from .canvas import (
+    WIDTH,
+    first_of,
+    heading,
+    label_ticks,
+    legend,
+    line,
+    mark,
+    new_figure,
+    panels,
+    rows_for,
+    safe,
+    safe_all,
+)
 from .scene import Scene, component_name, visible_components
 
-MOST_PANELS = 24
+FEW_PANELS = 16
+MOST_PANELS = 48
+MOST_IN_LINE = 32
+MOST_BARS = 200
+MOST_CLASSES = 10
+MOST_ANSWERS = 12
 MOST_RATERS = 12
 ACROSS = 4
 LETTERS_ACROSS = 96
@@ -34,11 +54,46 @@ def _draw_numeric(ax: Any, scene: Scene, name: str, kind: str) -> None:
     ax.set(xlim=(-0.5, len(means) - 0.5), xlabel="component", ylabel="mean ± sd")
 
 
+def _bars(scene: Scene, columns: list[tuple[str, str, Any]]) -> Figure:
+    """For many columns of answers: a panel for each class, with a bar for each column."""
+    fit, shown, classes = scene.fit, columns[:MOST_BARS], visible_components(scene.fit)
+    answers = [*dict.fromkeys(x for _, _, own in sorted(shown, key=lambda x: -len(x[2])) for x in own)]
+    figure = new_figure(1.9 + 0.16 * len(shown), max(WIDTH, 2 + 0.9 * min(len(classes), MOST_CLASSES)))
+    axes = panels(figure, min(len(classes), MOST_CLASSES), MOST_CLASSES, sharey=True)
+    shades = colormaps["cividis"](np.linspace(0, 1, len(answers)))
+    for ax, j in zip(axes, classes, strict=False):
+        probs = np.zeros((len(answers), len(shown)))
+        for i, (name, _, own) in enumerate(shown):
+            probs[[*map(answers.index, own)], i] = fit.params[f"{name}_probs"][j]
+        for widths, ends, shade, label in zip(
+            probs, probs.cumsum(0), shades, safe_all(answers, "answer", 24), strict=True
+        ):
+            ax.barh(range(len(shown)), widths, 0.85, left=ends - widths, color=shade, label=label)
+        ax.set(xlim=(0, 1), ylim=(len(shown) - 0.5, -0.5), xlabel="probability")
+        ax.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+        ax.set_title(component_name(fit, j).replace(" (", "\n("), fontsize=9)
+    axes[0].set_yticks(range(len(shown)), safe_all([name for name, _, _ in shown], "column", 28))
+    notes = first_of(len(shown), len(columns), "columns") or first_of(len(axes), len(classes), "classes")
+    heading(figure, scene.title + notes)
+    legend(figure, axes, 7)
+    return figure
+
+
 def profiles(scene: Scene) -> Figure:
-    """One line across the columns if all have the same two categories; otherwise a panel for each."""
+    """One line across the columns if all have the same two categories; otherwise a panel for each.
+
+    Many columns that share their answers are drawn as bars.
+    """
     params, columns = scene.fit.params, list(scene.fit.model.described())
     names, (_, kind, categories) = [name for name, _, _ in columns], columns[0]
-    if kind == "categorical" and len(categories) == 2 and all(each[1:] == columns[0][1:] for each in columns):
+    is_line = kind == "categorical" and len(categories) == 2 and all(x[1:] == columns[0][1:] for x in columns)
+    are_answers = (
+        all(x[1] == "categorical" for x in columns)
+        and len({y for x in columns for y in x[2]}) <= MOST_ANSWERS
+    )
+    if are_answers and len(columns) > (MOST_IN_LINE if is_line else FEW_PANELS):
+        return _bars(scene, columns)
+    if is_line:
         figure, note = new_figure(), ""
         axes = panels(figure, 1, 1)
         probs = np.stack([params[f"{name}_probs"][:, 1] for name in names], 1)
@@ -94,7 +149,9 @@ def transitions(scene: Scene) -> Figure:
     """A chain's transition matrix."""
     figure, probs = new_figure(width=6.4), scene.fit.params["transitions"]
     ax = figure.subplots()
-    image = _draw_matrix(ax, probs, [str(j) for j in range(len(probs))], 48)
+    image = _draw_matrix(
+        ax, probs, [safe(class_name(scene.fit, j, "").strip(), str(j), 16) for j in range(len(probs))], 48
+    )
     figure.colorbar(image, label="probability")
     ax.set(xlabel="next component", ylabel="component")
     heading(figure, scene.title)
