@@ -12,7 +12,7 @@ import pandas as pd
 from .display.blocks import candidate_blocks, comparison_blocks, counted, fit_blocks, fit_title
 from .display.document import STYLE, Block, Column, Heading, Paragraph, Table, as_html, printable
 from .display.estimates import number
-from .display.tables import coefficient_blocks, goodness_blocks
+from .display.tables import goodness_blocks
 from .files import atomic_write
 from .inputs.arguments import as_argument
 from .models import HiddenMarkov, Model
@@ -53,6 +53,8 @@ _CAPTIONS = {
     "confusion": "How often each rater gives each rating, for each true class.",
     "regression": "Each component's line, with the rows marked by their most probable component.",
     "response": "The response against each term, with each component's mean.",
+    "effects": "Each coefficient, as an odds or rate ratio where it is the logarithm of one.",
+    "covariates": "The probability of each component, or of each move, against each covariate.",
     "shrinkage": "Each group's effects: from its own rows alone, and as the model draws them toward 0.",
     "trajectories": "Each class's mean response, over the groups marked by their most probable class.",
     "regimes": "The series marked by its most probable path, and each component's probability at each step.",
@@ -129,18 +131,20 @@ def _data_blocks(fit: Fitted, notes: Sequence[str]) -> list[Block]:
 
 
 def _fit_section(fit: Fitted, heading: str) -> list[Block]:
-    _, *blocks = fit_blocks(fit, most=MOST_ROWS)
+    _, *blocks = fit_blocks(fit, most=MOST_ROWS, only_ratios=False)
     all_clear: list[Block] = [Heading("Findings"), Paragraph("The fit raised no warnings.")]
     blocks += [] if fit.findings else all_clear
-    return [Heading(heading), *blocks, *coefficient_blocks(fit, MOST_ROWS), *goodness_blocks(fit)]
+    return [Heading(heading), *blocks, *goodness_blocks(fit)]
 
 
 def _fit_figures(fit: Fitted) -> list[tuple["Figure", str]]:
-    """The model's own plot; its transitions; its posterior if it has one; and its convergence."""
+    """The model's own plot; its transitions and effects; its posterior if it has one; and its convergence."""
     first, *others = kinds_for(fit)
     wanted = {
         "transitions": True,
         "loadings": True,
+        "effects": True,
+        "covariates": True,
         "posterior": fit.draws is not None,
         "convergence": fit.n_iter > 1,
     }

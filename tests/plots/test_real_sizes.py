@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from test_plots import drawn
+from test_plots import curve, drawn
 
 import emzoo
 from emzoo.models import GaussianMixture, HiddenMarkov, ItemResponse, LatentClass
@@ -23,7 +23,12 @@ def test_many_sequences_get_a_row_each():
 
 @pytest.mark.parametrize(
     ("model", "items", "answers"),
-    [(LatentClass(2), 25, 6), (LatentClass(2), 60, 2), (LatentClass(2, {"item 0": "poisson"}), 25, 3), (ItemResponse(), 25, 2)],
+    [
+        (LatentClass(2), 25, 6),
+        (LatentClass(2), 60, 2),
+        (LatentClass(2, {"item 0": "poisson"}), 25, 3),
+        (ItemResponse(), 25, 2),
+    ],
 )
 def test_every_item_is_named(model, items, answers):
     random = np.random.default_rng(0)
@@ -44,8 +49,22 @@ def test_a_legend_and_a_title_stay_inside_the_figure():
 def test_one_bad_candidate_does_not_flatten_the_curve():
     random = np.random.default_rng(0)
     x = random.normal(200.0 * (np.arange(300) % 2))
-    found = emzoo.select([GaussianMixture(k, "tied") for k in (1, 2, 3, 4)], x, starts=2)
+    found = emzoo.select([GaussianMixture(k) for k in (1, 2, 3)], x, starts=4)
     figure, (bad, *others) = found.plot(), found.table["bic"]
     low, high = figure.axes[0].get_ylim()
     assert low < min(others) < max(others) < high < bad and np.ptp(others) > (high - low) / 2
     assert "off the scale" in drawn(figure)
+
+
+def test_covariate_effects_are_the_odds_ratios_and_the_logistic_curve():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.normal(size=300)})
+    table["y"] = random.normal(9.0 * (random.logistic(size=300) < table["x"]))
+    fit = emzoo.fit(GaussianMixture(2, covariates="~ x"), table, starts=2)
+    ((intercept, slope),), error = fit.params["membership"], fit.standard_errors()["membership"][0, 1]
+    forest, curves = fit.plot(kind="effects"), fit.plot(kind="covariates")
+    assert {"odds ratio", "1 vs 0, x"} <= set(drawn(forest))
+    ends = np.exp(slope + np.array([-1.96, 1.96]) * error)
+    assert forest.axes[0].lines[0].get_xdata() == pytest.approx(ends, rel=1e-4)
+    x, probs = curve(curves.axes[0], "component 1")
+    assert probs == pytest.approx(1 / (1 + np.exp(-intercept - slope * x)))

@@ -114,9 +114,14 @@ def select(
     shape: ModelOptions,
     roles: ColumnOptions,
     by: Annotated[
-        str, option("Choosing", "bic (the default), aic, icl, cv, loo or lrt.", metavar="CRITERION")
+        str,
+        option("Choosing", "bic (the default), aic, sabic, caic, icl, cv, loo or lrt.", metavar="CRITERION"),
     ] = "bic",
     folds: Annotated[int | None, option("Choosing", "For cv. Default: 5.")] = None,
+    lrt: Annotated[
+        bool,
+        option("Choosing", "Also test each candidate against the one before, by the bootstrap.", "--lrt"),
+    ] = False,
     replicates: Annotated[
         int | None, option("Choosing", "For lrt: the bootstrap samples. Default: 99.")
     ] = None,
@@ -133,7 +138,7 @@ def select(
     from .jobs import Job, run_select
 
     job = Job(model, data, shape, roles, file, fitting, as_json, save, report)
-    run_select(job, method, by, folds, replicates)
+    run_select(job, method, by, folds, lrt, replicates)
 
 
 @command

@@ -4,7 +4,9 @@ import dataclasses
 import json
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -74,9 +76,16 @@ class Job:
         with engine(self.rows.numbers, own_file(self.model)):
             return function(*args, **{name: x for name, x in options.items() if x is not None})
 
-    def finish(self, result: Any, fits: Mapping[str, Fit], record: Callable[[], dict[str, Any]]) -> None:
-        """Write the outputs and print the result. Each key of `fits` goes before that fit's findings."""
+    def finish(
+        self, result: Any, fits: Mapping[str, Fit], page: str, record: Callable[[], dict[str, Any]]
+    ) -> None:
+        """Write the outputs and print the result. Each key of `fits` goes before that fit's findings.
+
+        `page` names the function of `emzoo.report`, which is slow to import.
+        """
+        roles = {name: getattr(self.roles, name) for name in ("sequence", "trials")}
         for prefix, each in fits.items():
+            each.remembered["layout"] = roles | {"labels": self.label_names}
             each.findings = [
                 dataclasses.replace(x, message=reworded(x.message, self.rows.numbers)) for x in each.findings
             ]
@@ -92,12 +101,15 @@ class Job:
             say("Standard errors take long on these data. --standard-errors computes them.")
         if self.save is not None:
             (best,) = fits.values()
-            roles = {name: getattr(self.roles, name) for name in ("sequence", "trials")}
-            best.remembered["layout"] = roles | {"labels": self.label_names}
             self.call(best.save, self.save)
             say(f"Saved the fit to {self.save}.")
         if self.report is not None:
-            self.call(result.to_html, self.report)
+            from .. import report
+
+            left_out = [f"Column {name!r} was left out: {why}." for name, why in self.rows.left_out.items()]
+            notes = [*self.rows.choice.notes, *left_out]
+            html = self.call(getattr(report, page), result, notes, Path(self.data).name)
+            report.write_page(html, self.report)
             say(f"Wrote the report to {self.report}.")
         if self.as_json:
             print_json(self.call(record) | self.account)
@@ -154,13 +166,20 @@ def fit_record(found: Fit) -> dict[str, Any]:
         "elbo",
         "log_evidence",
     )
+    errors, goodness, coefficients = spreads_of(found)[0] or None, None, None
+    with suppress(ModelError):
+        goodness = found.goodness() if is_quick(found, "goodness", WORK) else None
+    with suppress(ModelError):
+        coefficients = found.coefficients().to_dict("records") if errors else None
     return {
         "model": found.name,
         "method": found.method,
         "n_rows": int(found.n_rows) if float(found.n_rows).is_integer() else found.n_rows,
         **{name: getattr(found, name) for name in numbers},
         "params": found.params,
-        "standard_errors": spreads_of(found)[0] or None,
+        "standard_errors": errors,
+        "goodness": goodness,
+        "coefficients": coefficients,
         "diagnostics": found.diagnostics,
         "findings": [dataclasses.asdict(finding) for finding in found.findings],
     }
@@ -171,7 +190,7 @@ def run_fit(job: Job, method: str | None) -> None:
     found = job.call(fit, model, *job.rows.data, method=method, **options)
     if isinstance(model, DirichletProcessMixture) and found.method == "em":
         say("em ignores the prior, so it uses every component. With --method vb the unneeded ones fade out.")
-    job.finish(found, {"": found}, lambda: fit_record(found))
+    job.finish(found, {"": found}, "fit_page", lambda: fit_record(found))
 
 
 def run_compare(job: Job, methods: list[str], test: str | None) -> None:
@@ -186,6 +205,7 @@ def run_compare(job: Job, methods: list[str], test: str | None) -> None:
     job.finish(
         found,
         {f"{method}: ": each for method, each in found.fits.items()},
+        "comparison_page",
         lambda: {
             "table": found.table.reset_index().to_dict("records"),
             "fits": {method: fit_record(each) for method, each in found.fits.items()},
@@ -194,20 +214,25 @@ def run_compare(job: Job, methods: list[str], test: str | None) -> None:
     )
 
 
-def run_select(job: Job, method: str | None, by: str, folds: int | None, replicates: int | None) -> None:
+def run_select(
+    job: Job, method: str | None, by: str, folds: int | None, lrt: bool, replicates: int | None
+) -> None:
     extras: dict[str, int] = {}
     for name, value, criterion in (("folds", folds, "cv"), ("replicates", replicates, "lrt")):
-        if value is not None and by != criterion:
-            raise ModelError(f"--{name} applies only with --by {criterion}.")
+        if value is not None and criterion not in (by, "lrt" * lrt):
+            raise ModelError(
+                f"--{name} applies only with --by {criterion}{' or --lrt' * (criterion == 'lrt')}."
+            )
         if value is not None:
             extras[name] = value
     models, options = job.prepare(several=True)
-    found = job.call(select, models, *job.rows.data, by=by, method=method, **extras, **options)
+    found = job.call(select, models, *job.rows.data, by=by, lrt=lrt, method=method, **extras, **options)
     for i, error in found.errors.items():
         found.table.loc[i, "reason"] = reworded(error.message, job.rows.numbers)
     job.finish(
         found,
         {"": found.best},
+        "selection_page",
         lambda: {"by": by, "best": fit_record(found.best), "table": found.table.to_dict("records")},
     )
 

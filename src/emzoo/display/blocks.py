@@ -25,7 +25,7 @@ from .estimates import (
     sites_of,
     spreads_of,
 )
-from .tables import GOODNESS_MEANINGS, GOODNESS_NAMES, statistic
+from .tables import GOODNESS_MEANINGS, GOODNESS_NAMES, coefficient_blocks, statistic
 
 MOST_ROWS = 60
 MOST_COMPONENTS = 12
@@ -167,8 +167,13 @@ def fit_title(fit: Fitted) -> Paragraph:
     return Paragraph(f"{fit.name}, fitted by {engine}{fit.method}", "title")
 
 
-def fit_blocks(fit: Fitted, work: float = WORK, most: int = MOST_ROWS) -> list[Block]:
-    """A fit's summary with at most `most` rows to a table, and nothing that takes over `work`."""
+def fit_blocks(
+    fit: Fitted, work: float = WORK, most: int = MOST_ROWS, only_ratios: bool = True
+) -> list[Block]:
+    """A fit's summary with at most `most` rows to a table, and nothing that takes over `work`.
+
+    With `only_ratios`, coefficients get a table of their own only if some are logarithms of ratios.
+    """
     steps = counted(fit.n_iter, "draw" if fit.method == "nuts" else "step")
     ending = f"Converged after {steps}" if fit.converged else f"Not converged after {steps}"
     outcome = "Summed exactly" if fit.method == "exact" else ending
@@ -180,6 +185,7 @@ def fit_blocks(fit: Fitted, work: float = WORK, most: int = MOST_ROWS) -> list[B
         *_criteria(fit, work),
         *_bounds([fit]),
         *_fit_estimates(fit, work, most),
+        *coefficient_blocks(fit, most, work, only_ratios),
         *_findings({"": fit}),
     ]
 

@@ -105,10 +105,12 @@ def _coefficient_table(table: pd.DataFrame, ratio: str) -> Table:
     return _table(table.drop(columns=[*dropped, "kind"], errors="ignore"), headers)
 
 
-def coefficient_blocks(fit: Fitted, most: int, work: float = WORK) -> list[Block]:
+def coefficient_blocks(fit: Fitted, most: int, work: float, only_ratios: bool) -> list[Block]:
     """A table for each kind of coefficient; nothing if there are none, or if they have no errors yet."""
     try:
-        if not (coefficient_sites(fit) and spreads_of(fit, work)[0]):
+        if not spreads_of(fit, work)[0] or not [
+            x for x in coefficient_sites(fit).values() if x or not only_ratios
+        ]:
             return []
     except ModelError:
         return []

@@ -35,8 +35,9 @@ MOST_COVARIATES = 6
 MOST_ORIGINS = 4
 MOST_AVERAGED = 500
 GRID = 25
-WIDEST = np.log(1e3)
-"""An axis of ratios stops here, since a separated coefficient would squeeze the others into a line."""
+ZEROS = ("Poisson count", "structural zero")
+WIDEST = 25.0
+"""A logarithm this large, or an interval this long, is off the scale: it would squeeze the others."""
 
 
 def effect_kinds(scene: Scene) -> list[str]:
@@ -60,14 +61,17 @@ def _shown(fit: Fitted, site: str) -> list[tuple[tuple[int, ...], str]]:
     return [(place, first + label[len(site) + 1 : -1]) for place, label in cells]
 
 
-def _draw_ratios(ax: Any, logs: np.ndarray, kind: str) -> None:
-    low, high = np.clip([np.nanmin([0, *logs.flat]), np.nanmax([0, *logs.flat])], -WIDEST, WIDEST)
-    margin = 0.05 * (high - low) or 0.1
-    ax.set(xscale="log", xlim=np.exp([low - margin, high + margin]), xlabel=f"{kind} ratio")
+def _scale_for_ratios(ax: Any, logs: np.ndarray) -> np.ndarray:
+    """From [row, (estimate, low, high)], set a logarithmic axis, and return the limits of the logarithms."""
+    is_shown = (abs(logs[:, 0]) < WIDEST) & ~(logs[:, 2] - logs[:, 1] > WIDEST)
+    low, high = np.nanmin([0, *logs[is_shown].flat]), np.nanmax([0, *logs[is_shown].flat])
+    margin = 0.05 * (high - low) or 1.0
+    ax.set(xscale="log", xlim=np.exp([low - 1.5 * margin, high + 1.5 * margin]))
     by_powers = LogLocator(subs=(1, 2, 5) if high - low < 7 else (1,))
-    ax.xaxis.set_major_locator(MaxNLocator(6) if high - low < 2 else by_powers)
+    ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]) if high - low < 2 else by_powers)
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_locator(NullLocator())
+    return np.array([low - margin, high + margin])
 
 
 def effects(scene: Scene) -> Figure:
@@ -82,19 +86,18 @@ def effects(scene: Scene) -> Figure:
     for ax, count, (site, kind) in zip(axes, counts, kinds.items(), strict=True):
         places, labels = zip(*cells[site][:count], strict=True)
         found = np.array([[fit.params[site][x], *(ends[site][x] if ends else [np.nan] * 2)] for x in places])
-        shown = np.exp(found.clip(-2 * WIDEST, 2 * WIDEST)) if kind else found
+        shown = np.exp(found.clip(*(limits := _scale_for_ratios(ax, found)))) if kind else found
         for row, (place, (x, low, high)) in enumerate(zip(places, shown, strict=True)):
-            style = mark(place[0] if len(place) > 1 and isinstance(fit.model, Model) else 0)
-            if kind and abs(found[row, 0]) > WIDEST:
-                x, style["marker"] = np.exp(np.sign(found[row, 0]) * WIDEST), "<>"[int(x > 1)]
+            has_class = len(place) > 1 and isinstance(fit.model, Model)
+            style = mark(place[0] + (site == "membership") if has_class else 0)
+            if kind and not limits[0] < found[row, 0] < limits[1]:
+                style["marker"] = "<>"[int(x > 1)]
             ax.plot([low, high], [row, row], color=style["color"], linewidth=1.4)
             ax.plot(x, row, markersize=5, **style)
         ax.axvline(1 if kind else 0, color="black", linewidth=0.7, zorder=0)
         ax.set_yticks(range(count), safe_all(labels, "coefficient", 48))
-        ax.set(ylim=(count - 0.4, -0.6), xlabel="coefficient")
+        ax.set(ylim=(count - 0.4, -0.6), xlabel=f"{kind} ratio" if kind else "coefficient")
         ax.set_title(safe(site, "coefficients") + first_of(count, len(cells[site]), "cells"), fontsize=10)
-        if kind:
-            _draw_ratios(ax, found, kind)
     heading(figure, scene.title + "\nper unit of each term" + ", with 95% intervals" * bool(ends))
     return figure
 
@@ -143,7 +146,7 @@ def covariates(scene: Scene) -> Figure:
                 np.average(probs.reshape(len(grid), len(rows), -1), 1, weights[rows]).T
             ):
                 style = line(j) | (mark(j) if is_label or len(grid) <= 2 else {})
-                label = "to " * is_chain + component_name(fit, j)
+                label = ZEROS[j] if site == "zero_coefficients" else "to " * is_chain + component_name(fit, j)
                 ax.plot(range(len(grid)) if is_label else grid, curve, label=label, **style)
             if is_label:
                 label_ticks(ax.xaxis, safe_all(grid, "level", 16), 90 // min(count, across))

@@ -14,6 +14,7 @@ from ..results.fitted import Fitted
 from .canvas import chosen_kind, finish
 from .convergence import convergence
 from .density import density
+from .effects import covariates, effect_kinds, effects
 from .groups import shrinkage, trajectories
 from .latents import items, level, loadings, scores, states
 from .lines import regimes, regression
@@ -29,6 +30,8 @@ KINDS: dict[str, Callable[[Scene], Figure]] = {
     "pairs": pairs,
     "3d": space,
     "response": response,
+    "effects": effects,
+    "covariates": covariates,
     "regimes": regimes,
     "transitions": transitions,
     "level": level,
@@ -116,7 +119,7 @@ def suitable(scene: Scene) -> list[str]:
         own = ["density"]
     else:
         own = _kinds_by_trial(scene) + _latent_kinds(scene)
-    return [*own, "convergence", "posterior"]
+    return [*own, *effect_kinds(scene), "convergence", "posterior"]
 
 
 def kinds_for(fit: Fitted, *data: Any) -> list[str]:

@@ -77,9 +77,12 @@ def _draw_series(ax: Any, scene: Scene, column: int, x: np.ndarray, path: np.nda
     ax.set_ylabel(scene.names[column])
     if not isinstance(scene.fit.model, HiddenMarkov):
         return
-    if scene.fit.model.emission == "categorical":
-        label_ticks(ax.yaxis, safe_all(scene.fit.model.categories, "symbol", 16), 40)
-    else:
+    model = scene.fit.model
+    if model.emission == "categorical":
+        label_ticks(ax.yaxis, safe_all(model.categories, "symbol", 16), 40)
+    elif model.kinds and [*model.kinds.values()][column] == "categorical":
+        label_ticks(ax.yaxis, safe_all(model.priors[column], "symbol", 16), 40)
+    elif "rates" in params or "means" in params:
         for j, level in enumerate(params["rates"] if "rates" in params else params["means"][:, column]):
             ax.axhline(level, linewidth=0.9, **line(j))
     for end in scene.args[1].cumsum(0)[:-1].tolist():

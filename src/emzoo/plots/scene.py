@@ -16,6 +16,7 @@ from ..models import BinomialMixture, HiddenMarkov, Model, RegressionMixture
 from ..models.support.membership import Covariates
 from ..models.support.series import TimeSeries, end_to_end
 from ..results.answers import Given
+from ..results.classification import class_name
 from ..results.fitted import Fitted
 from .canvas import mark, safe, safe_all
 
@@ -106,7 +107,7 @@ class Scene:
 
     @property
     def title(self) -> str:
-        return f"{safe(self.fit.name, 'The model', 70)} by {self.fit.method}"
+        return f"{safe(self.fit.name, 'The model', 140)} by {self.fit.method}"
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -199,8 +200,9 @@ class Scene:
 def component_name(fit: Fitted, j: int) -> str:
     """For a legend, with the component's weight if it has one."""
     weights = fit.params.get("weights") if isinstance(fit.model, Model) else None
+    name = safe(class_name(fit, j), f"component {j}", 24)
     is_noise = getattr(fit.model, "noise", None) is True and j == fit.model.k
-    return ("noise" if is_noise else f"component {j}") + ("" if weights is None else f" ({weights[j]:.0%})")
+    return ("noise" if is_noise else name) + ("" if weights is None else f" ({weights[j]:.0%})")
 
 
 def visible_components(fit: Fitted) -> np.ndarray:
