@@ -24,7 +24,7 @@ from .reading.sites import given_values
 from .search.degeneracy import Grade, duplicates
 from .search.iteration import advance
 from .search.judging import SAME_OPTIMUM, Outcome
-from .search.multistart import Search
+from .search.multistart import SAMPLE_TOL, Search
 from .search.runs import Limits, Runs
 from .task import Options, Task
 from .updates.covariances import with_ridge
@@ -178,6 +178,16 @@ class Optimiser:
         swapped = self.sample.answers_at(outcome.vector).marginals[name][:, order]
         starts = self._search(self.options.limits).starts
         state = starts.from_guesses({name: swapped}, starts.pooled)
+        if self.sample is not self.problem:  # what fails on the sample need not meet all the rows
+            both = torch.cat([state, outcome.run.state])
+            on_sample = dataclasses.replace(self.algorithm, problem=self.sample)
+            tried = advance(Runs(on_sample, both, Limits(tol=SAMPLE_TOL)), MOST_REFITTING_STEPS // 5)
+            means = describe_components(self.sample, tried.state[0])[name].means
+            if (
+                means.diff() < 0
+            ).any() or not tried.objective.diff().abs() < 1e-3 * self.sample.n_observations:
+                return outcome
+            state = tried.state[:1]
         run = advance(Runs(self.algorithm, state, self.options.limits), MOST_REFITTING_STEPS)
         is_same = abs(float(run.objective) - outcome.objective) < SAME_OPTIMUM / 100
         return dataclasses.replace(outcome, run=run) if run.converged and is_same else outcome

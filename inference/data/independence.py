@@ -56,6 +56,32 @@ def rerun_on(problem: Problem, units: Tensor, weights: Tensor | None = None) -> 
     return smaller if agree(fingerprint(smaller, point)[:1], fingerprint(problem, point, units)[:1]) else None
 
 
+def stand_alone(problem: Problem, groups: Sequence[Tensor]) -> bool:
+    """Whether each group of units has the same densities when the program is run on it alone."""
+    runner, point, units = (
+        problem.structure.runner,
+        problem.planned(generic_point),
+        problem.data[0].latents.units,
+    )
+    values = problem.space.restore(point.value[0])
+    for own in groups:
+        try:  # with every parameter given, nothing is probed
+            args = slice_rows(runner.args, own, units)
+            alone = make_problem(
+                traced(runner.program, args, values, how=Integration(parameters=values)).read()
+            )
+        except (*FAILURES, IndexError):
+            return False
+        if [part.latents.units for part in alone.data] != [len(own)]:
+            return False
+        alone.data[0].labels = {name: x[..., own] for name, x in problem.data[0].labels.items()}
+        if not agree(
+            fingerprint(alone, Point(alone.structure.typical[None]))[:1], fingerprint(problem, point, own)[:1]
+        ):
+            return False
+    return True
+
+
 def traced_like(problem: Problem, args: Sequence[Any]) -> Problem:
     """The same program on other arguments, with every site stored as it is here."""
     return dataclasses.replace(make_problem(Reading.of(problem.structure).on(args)), device=problem.device)
@@ -68,4 +94,4 @@ def has_independent_rows(program: Program, args: Sequence[Any], values: Values |
     problem = make_problem(found.unread() if found.runner.layout.local else found.read())
     is_flat = len(problem.data) == 1 and problem.data[0].latents.has_independent_rows
     half = torch.arange(rows // 2, rows)
-    return is_flat and problem.data[0].latents.units == rows and rerun_on(problem, half) is not None
+    return is_flat and problem.data[0].latents.units == rows and stand_alone(problem, [half])

@@ -15,7 +15,7 @@ from ..passes import is_worth_compiling
 from ..problem import Problem
 from ..reading.structure import Structure
 from ..reading.traced import Reading
-from .independence import agree, fingerprint, generic_point, rerun_on
+from .independence import agree, fingerprint, generic_point, stand_alone
 from .partitions import Loader
 from .sample import choose_units, sample_size
 from .streamed import Streamed
@@ -42,7 +42,7 @@ def _halves_agree(problem: Problem) -> bool:
     (part,), args = problem.data, problem.structure.runner.args
     is_as_given = not part.needs_rows and not bytes_beside([x.row_tensors() for x in part.factors], args)
     halves = torch.arange(part.latents.units).chunk(2)
-    return is_as_given or part.latents.units < 4 or all(rerun_on(problem, x) for x in halves)
+    return is_as_given or part.latents.units < 4 or stand_alone(problem, halves)
 
 
 def _dependence() -> ModelError:

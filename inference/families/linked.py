@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...distributions import IMPOSSIBLE
 from ..core import Factor, Point
-from ..core.tensors import FLOAT, distinct, fingerprints, one_hot, outer, tensors_in
+from ..core.tensors import FLOAT, distinct, fingerprints, one_hot, tensors_in
 
 LARGEST_LOG = 300.0
 
@@ -38,13 +38,13 @@ class Expansion:
 class Linked(Factor):
     """States with the same coefficients and offsets share a table. A kind gives its link."""
 
-    design: Tensor  # [position, row, 1 + column], centred and scaled
+    design: Tensor  # [position, 1 + column, row], centred and scaled
     offset: Tensor  # [table, position, row or 1, outcome]
     reach: Tensor  # [position, 1 + column]: the largest size of each column
     tables: Tensor  # of each state
     leaders: Tensor  # a state of each table
 
-    ROW_AXES: ClassVar[dict[str, int]] = {**Factor.ROW_AXES, "design": 1, "offset": 2}
+    ROW_AXES: ClassVar[dict[str, int]] = {**Factor.ROW_AXES, "design": 2, "offset": 2}
 
     def natural(self, linear: Tensor) -> Tensor:
         """What each cell of the value multiplies, as [batch, table, position, cell, row]."""
@@ -70,7 +70,7 @@ class Linked(Factor):
         return self.affine(point)[:, self.leaders]
 
     def _natural(self, point: Point) -> Tensor:
-        return self.natural(self.coefficients(point).mT @ self.design.mT)
+        return self.natural(self.coefficients(point).mT @ self.design)
 
     @cached_property
     def _counts(self) -> Tensor:
@@ -94,20 +94,30 @@ class Linked(Factor):
     def statistics(self, point: Point, weights: Tensor) -> Expansion:
         natural = self._natural(point)
         by_state = weights[:, :, None, None] * self._counts
-        counts = torch.zeros_like(natural).index_add_(1, self.tables, by_state)
+        counts = torch.zeros_like(natural)
+        for state, table in enumerate(self.tables.tolist()):
+            counts[:, table] += by_state[:, state]
         gradient, curvature, rows = self.derivatives(natural, counts)
-        width, logits = self.design.shape[-1], gradient.shape[-2]
-        products = torch.cat([curvature, rows], -2) @ outer(self.design, self.design).flatten(-2)
+        width, logits = self.design.shape[1], gradient.shape[-2]
+        products = self._grams(torch.cat([curvature, rows], -2))
         curvature = products[..., :-1, :].unflatten(-2, (logits, logits)).unflatten(-1, (width, width))
         first = torch.stack(self.fraction(by_state[:, :, 0].sum(-1)), -1)
         gram = products[..., -1, :].unflatten(-1, (width, width))
         return Expansion(
             self.coefficients(point),
-            (gradient @ self.design).mT,
+            self.design @ gradient.mT,
             curvature.permute(0, 1, 2, 5, 3, 6, 4),
             gram,
             first,
         )
+
+    def _grams(self, weights: Tensor) -> Tensor:
+        """Σ w x xᵀ, flat, for weights [..., position, weight, row]; by the way with the smaller product."""
+        x = self.design
+        if weights[..., 0, :, 0].numel() > x.shape[1]:
+            return weights @ (x[:, :, None] * x[:, None]).flatten(1, 2).mT
+        weighted = (weights[..., None, :] * x[:, None]).flatten(-3, -2)
+        return (weighted @ x.mT).unflatten(-2, (weights.shape[-2], -1)).flatten(-2)
 
     def expected_log_density(self, point: Point, statistics: Expansion) -> Tensor:
         """To second order, which is all that a gradient or an information needs."""
@@ -125,7 +135,7 @@ class Linked(Factor):
         factor.value = factor.value.where(~factor.value.isnan().any(-1, keepdim=True), 0).expand(
             -1, positions, -1, -1
         )
-        design = torch.nn.functional.pad(by_row["design"], (1, 0), value=1.0).expand(positions, -1, -1)
+        design = torch.nn.functional.pad(by_row["design"], (1, 0), value=1.0).mT.contiguous()
         offset = offset.expand(states, positions, -1, -1)
         summaries = [
             *tensors_in(factor.arguments),
@@ -136,9 +146,9 @@ class Linked(Factor):
         )
         return cls(
             **vars(factor),
-            design=design,
+            design=design.expand(positions, -1, -1),
             offset=offset[leaders],
-            reach=design.abs().amax(1),
+            reach=design.abs().amax(2).expand(positions, -1),
             tables=tables,
             leaders=leaders,
         )
@@ -162,7 +172,7 @@ class Linked(Factor):
 
     @property
     def cost(self) -> int:
-        return self.value.shape[1] * (self.offset.shape[-1] + 1)
+        return self.value.shape[1] * (self.offset.shape[-1] + self.design.shape[1])
 
     @property
     def is_regression(self) -> bool:
@@ -170,7 +180,7 @@ class Linked(Factor):
 
     def embedding(self) -> Tensor:
         top, bottom = self.fraction(self.value.mean(0))
-        return torch.cat([(top / bottom).sqrt()[..., None], self.design[..., 1:]], -1)
+        return torch.cat([(top / bottom).sqrt()[..., None], self.design[:, 1:].mT], -1)
 
     def first_column(
         self, statistics: Expansion, weights: Tensor | None, counts: Tensor
@@ -183,11 +193,8 @@ class Softmax(Linked):
     """probs = softmax(offset + (0, design · coefficients)). With two outcomes it is the logistic."""
 
     def natural(self, linear: Tensor) -> Tensor:
-        return (
-            (torch.nn.functional.pad(linear, (0, 0, 1, 0)) + self.offset.mT)
-            .log_softmax(-2)
-            .clamp(min=IMPOSSIBLE)
-        )
+        logits = torch.nn.functional.pad(linear, (0, 0, 1, 0)) + self.offset.mT
+        return logits.log_softmax(-2).clamp(min=IMPOSSIBLE)
 
     def derivatives(self, natural: Tensor, counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         trials, probs = counts.sum(-2, keepdim=True), natural[..., 1:, :].clamp(min=-LARGEST_LOG).exp()

@@ -1,6 +1,6 @@
 """Forward-backward in log space, for sequences laid end to end.
 
-The factors are, in order: the start [state, sequence], the transitions [from × to, step] and the
+The factors are, in order: the start [state, sequence], the transitions [from × to, step] and one or more
 emissions [state, step]. The transition at a sequence's first step is not used. Within this module the
 short state axes come first and [step, batch] last, which is what lets torch vectorise.
 """
@@ -241,7 +241,7 @@ class Chain(Latents):
     def without_padding(
         self, has_value: dict[int, Tensor], labelled: dict[str, Tensor]
     ) -> tuple[Latents, Index]:
-        counts = reduce(torch.logical_or, labelled.values(), has_value[EMISSIONS])
+        counts = reduce(torch.logical_or, [*labelled.values(), *has_value.values()])
         so_far = counts.cumsum(0)
         kept = (self.per_row(so_far[self.firsts + self.lengths - 1]) > so_far) | counts | self.restarts
         if kept.all():
@@ -249,7 +249,7 @@ class Chain(Latents):
         return self._of_lengths(self._count(kept)), kept.nonzero()[:, 0]
 
     def unit_sizes(self, has_value: dict[int, Tensor]) -> Tensor:
-        return self._count(has_value[EMISSIONS]) if has_value else self.lengths
+        return self._count(reduce(torch.logical_or, has_value.values())) if has_value else self.lengths
 
     def units_with(self, rows: Tensor, factor: int) -> Tensor:
         return self._count(rows) > 0
