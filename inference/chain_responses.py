@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -16,10 +16,6 @@ from .queries import Fixed
 from .reading.terms import Term
 
 ENDLESS = 1e-12
-
-
-def _predictive(site: str, piece: Piece) -> Predictive:
-    return Predictive(site, partial(list, [piece]), piece)
 
 
 def _varies_by_step(term: Term) -> bool:
@@ -76,11 +72,17 @@ class HiddenStates:
 
     def under(self, weights: Tensor) -> list[Predictive]:
         """The emissions, under weights [state, step]."""
-        return [_predictive(self.name, Piece(term, weights)) for term in self.terms]
+        return [Predictive.of(self.name, Piece(term, weights)) for term in self.terms]
 
-    def smoothed(self) -> list[Predictive]:
-        """Each step's emission, given the whole sequence."""
-        return self.under(self.chain.infer([x[None] for x in self.logs], {}, None, "mean").weights[-1][0])
+    @cached_property
+    def shares(self) -> Tensor:
+        """[state, step], given the whole sequence."""
+        return self.chain.infer([x[None] for x in self.logs], {}, None, "mean").weights[-1][0]
+
+    def moves(self, rows: slice) -> list[Tensor]:
+        """The transitions [from, to] into each of these steps."""
+        k = self.chain.states
+        return [*self.logs[1].expand(-1, self.chain.rows)[:, rows].exp().T.reshape(-1, k, k)]
 
     def left_out(self) -> list[Predictive]:
         """Each step's emission, given every step but itself."""
@@ -106,6 +108,6 @@ class HiddenStates:
             axes = dataclasses.replace(term.axes, shape=shape, lead_in=False)
             blank = torch.full(term.base.event_shape, math.nan, dtype=FLOAT)
             found.append(
-                _predictive(self.name, Piece(Term(term.base, blank, None, axes, "observed"), weights))
+                Predictive.of(self.name, Piece(Term(term.base, blank, None, axes, "observed"), weights))
             )
         return found

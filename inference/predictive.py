@@ -14,8 +14,9 @@ from torch import Tensor
 
 from ..errors import ModelError
 from .core.tensors import FLOAT, unbroadcast
+from .families.densities import log_density
 from .families.gaussian.missing import Marginal
-from .families.support import n_categories, unwrap
+from .families.support import n_categories, support_of, unwrap
 from .reading.terms import Term
 
 BISECTIONS = 64
@@ -60,6 +61,12 @@ class Piece(NamedTuple):
         """The distribution of one cell, or of one vector."""
         return getattr(self.term.base, "faint", self.term.base)
 
+    @property
+    def mask(self) -> Tensor:
+        """[state, position, row, 1]: where the site is scored."""
+        mask = unwrap(self.term.distribution, self.term.mask)[2]
+        return self.term.axes.arrange(torch.as_tensor(True if mask is None else mask), 0)[..., None]
+
     def arrange(self, x: Any) -> Tensor:
         """[state, position, row, cell], from the shape of the site's values."""
         x, events = torch.as_tensor(x, dtype=FLOAT), self.base.event_shape
@@ -69,6 +76,20 @@ class Piece(NamedTuple):
             else x[..., None]
         )
         return self.term.axes.arrange(x, 1)
+
+
+def _levels(base: Any) -> int:
+    """Of a category. A distribution over a few whole numbers that states no mean is taken for one."""
+    support = support_of(base)
+    is_graded = type(base).mean is stock.Distribution.mean and isinstance(
+        support, stock.constraints.integer_interval
+    )
+    return n_categories(base) or (int(support.upper_bound) + 1 if is_graded else 0)
+
+
+def _probabilities(piece: Piece) -> Tensor:
+    each = [log_density(piece.base, torch.tensor(float(level))) for level in range(_levels(piece.base))]
+    return piece.term.axes.arrange(torch.stack(each, -1).exp(), 1)
 
 
 def _conditional_mean(piece: Piece) -> Tensor:
@@ -98,6 +119,10 @@ class Predictive:
     pieces: Callable[[], Iterable[Piece]]
     first: Piece
 
+    @classmethod
+    def of(cls, site: str, piece: Piece) -> "Predictive":
+        return cls(site, lambda: [piece], piece)
+
     @property
     def shape(self) -> tuple[int, ...]:
         return *self.first.term.counts[1:], self.first.base.event_shape.numel()
@@ -109,21 +134,26 @@ class Predictive:
 
     @property
     def is_categorical(self) -> bool:
-        return bool(n_categories(self.first.base))
+        return bool(_levels(self.first.base))
 
     def _average(self, statistic: Callable[[Piece], Tensor]) -> Tensor:
-        """NaN in a cell that some values of the latents mask: another site then says what it holds."""
+        """NaN in a cell that only some values of the latents mask, unless the site has a mean for those."""
         total, share = torch.zeros(self.shape, dtype=FLOAT), torch.zeros(1, dtype=FLOAT)
         for piece in self.pieces():
-            term, weights = piece.term, piece.weights[:, None, :, None]
-            total = total + (weights * statistic(piece).where(weights != 0, 0)).sum(0)
-            if (mask := unwrap(term.distribution, term.mask)[2]) is not None:
-                share = share + (weights * term.axes.arrange(mask, 0)[..., None]).sum(0)
+            weights, found, whole = piece.weights[:, None, :, None], statistic(piece), piece.term.distribution
+            if (
+                isinstance(whole, dist.MaskedDistribution)
+                and type(whole).mean is not dist.MaskedDistribution.mean
+            ):
+                found = found.where(piece.mask, piece.arrange(whole.mean))
+            else:
+                share = share + (weights * piece.mask).sum(0)
+            total = total + (weights * found.where(weights != 0, 0)).sum(0)
         return total.where((share - share.round()).abs() < 1e-9, math.nan)
 
     def probabilities(self) -> Tensor:
         """Of a categorical site, with the categories in place of the cell."""
-        return self._average(lambda piece: piece.term.axes.arrange(piece.base.probs, 1))
+        return self._average(_probabilities)
 
     def mean(self) -> Tensor:
         """For a categorical site, the most probable category."""

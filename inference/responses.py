@@ -137,7 +137,7 @@ class Responses(Fixed):
                 if (term := self.traced.terms[factor.name]).has_data:
                     names = sites[factor.name] or part.latents.sites
                     for name, piece in zip(names, _split(term, weights[0]), strict=True):
-                        yield Predictive(name, partial(list, [piece]), piece)
+                        yield Predictive.of(name, piece)
 
     def _integrated(self) -> Iterator[Predictive]:
         """A piece for each state and node. Normal latents need only their means, as one node."""
@@ -183,21 +183,18 @@ class Responses(Fixed):
                     yield Predictive(name, partial(pieces, key, index), next(pieces(key, index)))
 
     def by_site(self, answer: Callable[[Predictive], Tensor]) -> dict[str, Tensor]:
-        """An answer for every observed cell, in the shape of each site's value."""
-        found: dict[str, list[Tensor]] = {name: [] for name in self.observed}
-        with precise():
-            for each in self.predictives:
-                found[each.site].append(each.in_program_order(answer(each)).flatten())
-        cells = {name: torch.stack(own, -1) for name, own in found.items() if own}
+        """An answer for every cell, shaped like each site's value. Several for a cell make a last axis."""
+        found = {}
         for name, value in self.observed.items():
-            if name not in cells or cells[name].numel() % value.numel():
+            if not (columns := [each for each in self.predictives if each.site == name]):
                 raise ModelError(f"The site '{name}' has no distribution for each of its cells.", site=name)
-        return {
-            name: x.view(self.observed[name].shape)
-            if x.numel() == self.observed[name].numel()
-            else x.squeeze()
-            for name, x in cells.items()
-        }
+            rows = value.shape[:-1] if len(columns) > 1 else value.shape
+            with precise():
+                x = torch.cat(
+                    [each.in_program_order(answer(each)).reshape(*rows, -1) for each in columns], -1
+                )
+            found[name] = x.squeeze(-1)
+        return found
 
     def by_argument(self, by_site: dict[str, Tensor]) -> list[Any]:
         """The arguments, with each missing cell that a site observes as it is filled from `by_site`.

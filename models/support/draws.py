@@ -18,6 +18,10 @@ class OrElse(dist.MaskedDistribution):
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "OrElse":
         return OrElse(self.base_dist.expand(batch_shape), self._mask, self.other)
 
+    @property
+    def mean(self) -> Tensor:
+        return self.base_dist.mean.where(self._mask[..., None], self.other.mean)
+
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         first, other = (x.expand(self.batch_shape).sample(sample_shape) for x in (self.base_dist, self.other))
         return first.where(self._mask[..., None], other)

@@ -176,3 +176,48 @@ def test_refusals(counts):
         counts.forecast_values(steps=2, level=95)
     with pytest.raises(ModelError, match="steps=3"):
         counts.forecast_values(3)
+
+
+def test_lags_give_a_normal_for_each_path(monkeypatch):
+    x = np.random.default_rng(0).normal(size=len(STATES)) + 3 * STATES
+    fit = emzoo.fit(models.HiddenMarkov(2, lags=2), x, **QUICK)
+    p, found = fit.params, fit.forecast_values(steps=4)
+    last, ar, spreads = fit.predict_proba()[-1], p["ar"][..., 0], np.sqrt(p["covariances"].ravel())
+    for steps in range(1, 5):
+        mean = below = 0
+        for path in itertools.product([0, 1], repeat=steps):
+            weight = last @ p["transitions"][:, path[0]] * p["transitions"][path[:-1], path[1:]].prod()
+            values = np.c_[x[-2:], np.zeros((2, steps))]  # a constant, and the share of each shock
+            for t, z in enumerate(path):
+                own = p["intercepts"][z, 0] * np.eye(steps + 1)[0] + spreads[z] * np.eye(steps + 1)[t + 1]
+                values = np.vstack([values[1], own + ar[z] @ values[::-1]])
+            mean += weight * values[1, 0]
+            below += weight * stats.norm.cdf(found.low[steps], values[1, 0], np.linalg.norm(values[1, 1:]))
+        assert (found["mean"][steps], below) == pytest.approx((mean, 0.025))
+    np.testing.assert_allclose(fit.forecast_values(np.r_[x, [np.nan] * 4]), found)
+    monkeypatch.setattr("emzoo.inference.autoregression.MOST_PATHS", 4)
+    np.testing.assert_allclose(fit.forecast_values(steps=4)["mean"], found["mean"])
+
+
+@pytest.mark.slow
+def test_covariates_of_a_long_table_drive_the_steps_to_come():
+    random = np.random.default_rng(0)
+    steps = np.arange(len(STATES))
+    table = pd.DataFrame(
+        {"id": np.where(steps < 23, "a", "b"), "t": steps, "w": random.normal(size=len(steps))}
+    )
+    table["n"] = np.where(steps > 43, np.nan, random.poisson(3 + 5 * STATES))
+    model = models.HiddenMarkov(2, "poisson", covariates="~ w", sequence="id", time="t")
+    fit = emzoo.fit(model, table, **QUICK)
+    shares, expected = fit.predict_proba()[43], []
+    for w in table.w[43:45]:
+        to_second = 1 / (1 + np.exp(-fit.params["transition_coefficients"][:, 0] @ [1, w]))
+        shares = shares @ np.c_[1 - to_second, to_second]
+        expected.append(shares @ fit.params["rates"])
+    shuffled = table.sample(frac=1, random_state=0)
+    np.testing.assert_allclose(fit.forecast_values(shuffled).loc["b"]["mean"], expected)
+    np.testing.assert_allclose(fit.impute(shuffled).n[[44, 45]], expected)
+    np.testing.assert_allclose(fit.pseudo_residuals(shuffled), fit.pseudo_residuals()[shuffled.index])
+    for question in fit.stationary_shares, fit.dwell_times, lambda: fit.forecast_values(steps=1):
+        with pytest.raises(ModelError, match="from step to step"):
+            question()

@@ -200,3 +200,34 @@ def test_a_conjugate_latent():
 def test_a_model_without_covariates_says_so():
     with pytest.raises((DataError, ModelError), match="no covariates"):
         emzoo.fit(models.GaussianMixture(1), blobs(), **QUICK).predict_response(blobs())
+
+
+def test_structural_zeros_lower_the_mean_and_a_missing_covariate_is_named():
+    table = grouped()
+    fit = emzoo.fit(models.ZeroInflatedPoisson(formula="y ~ x", covariates="~ g"), table, **QUICK)
+    (a, b), (c, d) = fit.params["count_coefficients"], fit.params["zero_coefficients"]
+    expected = np.exp(a + b * table.x) * special.expit(-c - d * table.g)
+    np.testing.assert_allclose(fit.predict_response(table[["g", "x"]]), expected)
+    table.loc[7, ["x", "y"]] = np.nan
+    with pytest.raises(DataError, match="'x'.* row 7"):
+        fit.impute(table)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("covariance", ["full", "diag"])
+def test_noise_guesses_the_middle_of_its_box(covariance):
+    x = np.r_[blobs(d=2), [[25, -25], [-20, 30]]]
+    fit = emzoo.fit(models.GaussianMixture(1, covariance, noise=True), x, **QUICK)
+    mean, spread, row = fit.params["means"][0], fit.params["covariances"][0], np.array([[np.nan, 5.0]])
+    own = mean[0] + (spread[0, 1] / spread[1, 1] * (5 - mean[1]) if covariance == "full" else 0)
+    assert fit.impute(row)[0, 0] == pytest.approx(fit.predict_proba(row)[0] @ [own, 2.5])
+
+
+@pytest.mark.slow
+def test_a_graded_item_gets_its_most_probable_answer():
+    random = np.random.default_rng(0)
+    x = np.digitize(2 * random.normal(size=(80, 1)) + random.normal(size=(80, 3)), [-1, 1]) + 1.0
+    fit = emzoo.fit(models.ItemResponse("graded"), x, **QUICK)
+    rows = np.array([[np.nan, 1, 1], [np.nan, 2, 2], [np.nan, 3, 3]])
+    logs = [fit.log_prob(np.nan_to_num(rows, nan=answer)) for answer in (1, 2, 3)]
+    np.testing.assert_array_equal(fit.impute(rows)[:, 0], 1 + np.argmax(logs, 0))

@@ -13,6 +13,7 @@ from ..inference.responses import Responses
 from ..inputs import Binding
 from ..models import Model
 from ..models.support.formats import has_index, plain
+from ..models.support.series import TimeSeries
 from ..models.support.tables import column_names
 
 
@@ -61,16 +62,16 @@ def _table(data: Any) -> pd.DataFrame:
 
 
 def filled(
-    given: Any,
-    cleaned: Any,
-    names: Sequence[str] | None,
-    means: np.ndarray,
-    levels: pd.DataFrame | None = None,
+    given: Any, cleaned: Any, names: Sequence[str] | None, means: pd.DataFrame, levels: pd.DataFrame
 ) -> Any:
-    """`means` [row, column] are for the columns `names` of `cleaned`, which has NaN for any missing code.
+    """`cleaned` has NaN for any missing code. The estimates are for its rows and its columns `names`.
 
-    Where `levels` differ from the means as more than their rounding, they are labels, and are used.
+    A column whose type holds only categories gets the `levels`, and any other the `means`.
     """
+    if isinstance(given, str):  # a sequence of letters has no missing cells
+        return given
+    if isinstance(given, pd.Series) and len(means) == 1 < means.shape[1]:  # one row of a table
+        return filled(given.to_frame().T, pd.Series(cleaned).to_frame().T, names, means, levels).iloc[0]
     table, known = _table(given), _table(cleaned)
     is_moved = has_index(given) and has_index(cleaned) and not table.index.equals(known.index)
     rows = known.index.get_indexer(table.index) if is_moved else np.arange(len(table))
@@ -78,24 +79,17 @@ def filled(
     for j in range(means.shape[1]):
         place, own = (x.index(names[j]) if names and set(names) <= set(x) else j for x in titles)
         holes, column = known.iloc[:, own].isna().to_numpy()[rows], table.iloc[:, place]
-        cells = means[rows, j]
-        if (unknown := holes & np.isnan(cells)).any():
+        if (unknown := holes & means.iloc[rows, j].isna().to_numpy()).any():
             raise DataError.of(
                 "Row {row} lacks its '{column}', for which the model gives no mean: it is a covariate, or is "
                 "transformed before it is observed, or some component has none. Fill it in, or drop the row.",
                 row=int(unknown.argmax()),
                 column=titles[0][place],
             )
-        is_category = isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b"
-        if levels is not None and holes.any():
-            labels = levels.iloc[:, j].to_numpy()[rows]
-            is_plain = labels.dtype.kind in "iuf" and np.array_equal(labels[holes], cells[holes].round())
-            cells = cells if is_plain and not is_category else labels
         if holes.any():
-            is_coded = is_category and levels is None
-            table.isetitem(
-                place, _with_cells(column, holes, cells[holes].round() if is_coded else cells[holes])
-            )
+            is_category = isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b"
+            cells = (levels if is_category else means).iloc[rows[holes], j].to_numpy()
+            table.isetitem(place, _with_cells(column, holes, cells))
     return _as_given(given, table)
 
 
@@ -108,48 +102,59 @@ def for_function(model: Responses, binding: Binding, data: Sequence[Any]) -> lis
     ):
         if not isinstance(x, Tensor):
             raise DataError("impute takes tables and arrays. Join the list into one, padded with NaN.")
-        found.append(filled(given, cleaned, own, x.reshape(len(x), -1).numpy()) if x.dim() else given)
+        found.append(
+            filled(given, cleaned, own, means := _table(x.numpy()), means.round()) if x.dim() else given
+        )
     return found
+
+
+def _estimates(model: Responses, zoo: Model) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The means, and the nearest levels, as the model's data. A column of labels has its levels for both."""
+    sites, args = model.by_site(lambda each: each.mean()), model.task.args
+    low, levels, high = (
+        _table(zoo.decode({name: whole(x.nan_to_num()).long() for name, x in sites.items()}, *args))
+        for whole in (torch.floor, torch.round, torch.ceil)
+    )
+    by_row = [zoo.by_step(x, args[1]) if isinstance(zoo, TimeSeries) else x for x in sites.values()]
+    cells, means = np.hstack([x.reshape(len(levels), -1).numpy() for x in by_row]), levels.copy()
+    for j, x in enumerate(cells.T[: levels.shape[1]]):
+        ends = (low, np.floor(np.nan_to_num(x))), (high, np.ceil(np.nan_to_num(x)))
+        if all(np.array_equal(table.iloc[:, j], codes) for table, codes in ends):
+            means.isetitem(j, x)
+    return means, levels
+
+
+def _in_sequences(zoo: Model, data: Any, cleaned: Any, names: Any, *estimates: pd.DataFrame) -> Any:
+    given, known = zoo.sequences(own := plain(data)), zoo.sequences(cleaned)
+    if given[0] is own or isinstance(own, str):
+        return filled(data, cleaned, names, *estimates)
+    ends = np.cumsum([0, *map(len, given)])
+    each = [
+        filled(x, cells, names, *(table[start:end] for table in estimates)) if end > start else x
+        for x, cells, start, end in zip(given, known, ends, ends[1:], strict=False)
+    ]
+    if isinstance(data, pd.Series):
+        return pd.Series(each, data.index, name=data.name)
+    if getattr(data, "ndim", None) == 3:
+        return torch.stack(each) if isinstance(data, Tensor) else np.stack(each)
+    return each
 
 
 def for_zoo(model: Responses, binding: Binding, data: Sequence[Any]) -> list[Any]:
     """Each of a zoo model's inputs, filled."""
-    zoo = binding.model
+    zoo, cleaned = binding.model, binding.cleaned(data)
     assert isinstance(zoo, Model)
-    means, args = model.by_site(lambda each: each.mean()), model.task.args
-    levels = _table(zoo.decode({name: x.nan_to_num().round().long() for name, x in means.items()}, *args))
-    sites = [
-        zoo.by_step(x, args[1]) if hasattr(zoo, "by_step") and x.dim() == 3 else x for x in means.values()
-    ]
-    cells = np.hstack([x.reshape(len(levels), -1).numpy() for x in sites])
-    if (steps := step_rows(binding, data)) is not None:
-        cells, levels = cells[steps.argsort()], levels.iloc[steps.argsort()]
-    cleaned, found = binding.cleaned(data), list(data)
-    place, names = _observed_columns(zoo, cleaned)
-    given, known = (zoo.sequences(x) for x in (plain(data[place]), cleaned[place]))
-    if (
-        len(given) == 1
-        and given[0] is plain(data[place])
-        or len(given) == 1
-        and not isinstance(data[place], list | tuple)
-    ):
-        found[place] = filled(data[place], cleaned[place], names, cells, levels)
-        return found
-    ends = np.cumsum([0, *map(len, given)])
-    each = [
-        filled(x, own, names, cells[start:end], levels[start:end]) if end > start else x
-        for x, own, start, end in zip(given, known, ends, ends[1:], strict=False)
-    ]
-    whole = data[place]
-    if isinstance(whole, pd.Series):
-        each = pd.Series(each, whole.index, name=whole.name)
-    found[place] = np.stack(each) if isinstance(whole, np.ndarray) and whole.ndim == 3 else each
-    return found
+    (place, names), (means, levels) = _observed_columns(zoo, cleaned), _estimates(model, zoo)
+    if (steps := binding.step_rows(*data)) is not None:
+        means, levels = means.iloc[steps.argsort()], levels.iloc[steps.argsort()]
 
+    def under(*estimates: pd.DataFrame) -> list[Any]:
+        own = _in_sequences(zoo, data[place], cleaned[place], names, *estimates)
+        return [*data[:place], own, *data[place + 1 :]]
 
-def step_rows(binding: Binding, data: Sequence[Any]) -> np.ndarray | None:
-    """Each step's row, where a chain takes the rows of a table in another order."""
-    return getattr(binding, "step_rows", lambda *_: None)(*data)
+    if zoo.named_columns or len(zoo.inputs) > 1:  # only a row that has a value is asked for its covariates
+        binding.encode(*under(levels, levels))
+    return under(means, levels)
 
 
 def _observed_columns(zoo: Model, data: Sequence[Any]) -> tuple[int, Sequence[str] | None]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..errors import DataError, ModelError
+from ..inference.autoregression import as_piece, paths_ahead
 from ..inference.chain_responses import HiddenStates
 from ..inference.core.tensors import FLOAT, own_autograd
 from ..inference.predictive import Predictive
@@ -19,15 +20,15 @@ from ..inference.queries import Fixed
 from ..inference.reading.tracing import precise
 from ..inference.responses import Responses
 from ..inference.task import Task
-from ..models import Model
+from ..models import HiddenMarkov, Model
 from ..models.support.series import TimeSeries
-from . import filling
 from .responses import Responding
 
 Answers = dict[str, Callable[[Predictive], Tensor]]
 STEPS_TO_COME = (
     "Add the steps to come to the data, with their covariates and NaN for their values, and leave steps out."
 )
+CHANGING = f"The model changes from step to step, as with covariates. {STEPS_TO_COME}"
 
 
 def _by_step(each: Predictive, x: Tensor) -> Tensor:
@@ -54,6 +55,23 @@ def _blank_ends(is_blank: Tensor, lengths: Tensor) -> tuple[Tensor, np.ndarray]:
     if not (found := torch.cat(ends)).any():
         raise DataError(f"There is no step to forecast. Give steps. Or: {STEPS_TO_COME}")
     return found, np.array([int(x.sum()) for x in ends])
+
+
+def _columns(emissions: list[Predictive], labels: Sequence[Any], answers: Answers) -> dict[str, Tensor]:
+    """Each answer as [step, column]. A categorical column has its probabilities, and NaN for the others."""
+    found = []
+    with precise():
+        for each, levels in zip(emissions, labels, strict=True):
+            if each.is_categorical:
+                probs = each.probabilities().split(1, -1)
+                cells = {
+                    f"probability_{x}": y for x, y in zip(levels or range(len(probs)), probs, strict=True)
+                }
+            else:
+                cells = {name: answer(each) for name, answer in answers.items()}
+            found.append({name: _by_step(each, x) for name, x in cells.items()})
+    names = sorted({name: 0 for own in found for name in own}, key=lambda name: name not in answers)
+    return {x: torch.cat([own.get(x, math.nan * [*own.values()][0]) for own in found], 1) for x in names}
 
 
 class Forecasting(Responding):
@@ -85,48 +103,63 @@ class Forecasting(Responding):
             "high": lambda each: each.quantile((1 + level) / 2),
         }
         model = Fixed(task, self.values)
-        if any(part.latents.is_sequence for part in model.problem.parts):
-            columns, counts = self._states_ahead(HiddenStates(model, site), steps, answers)
-        else:
-            columns, counts = self._path_ahead(model, task, steps, answers)
-        ids = getattr(self.model, "sequence_ids", lambda *_: None)(*binding.cleaned(own))
-        return _tidy(columns, counts, ids and ids[1], binding.columns)
-
-    def _states_ahead(
-        self, chain: HiddenStates, steps: int | None, answers: Answers
-    ) -> tuple[Any, np.ndarray]:
         rows: Any = slice(None)
-        if steps is None:
-            emissions = chain.smoothed()
+        if not any(part.latents.is_sequence for part in model.problem.parts):
+            columns, counts = self._path_ahead(model, task, steps, answers)
+            return _tidy(columns, counts, None, binding.columns)
+        chain, own = HiddenStates(model, site), binding.cleaned(own)
+        if getattr(self.model, "lags", 0):
+            emissions, counts = self._lags_ahead(chain, own[0], steps)
+        elif steps is None:
+            emissions = chain.under(chain.shares)
             is_blank = torch.cat([_by_step(x, x.value) for x in emissions], 1).isnan().all(1)
             rows, counts = _blank_ends(is_blank, chain.lengths)
         elif (ahead := chain.ahead(steps)) is None:
-            raise ModelError(f"The model changes from step to step, with covariates or lags. {STEPS_TO_COME}")
+            raise ModelError(CHANGING)
         else:
             emissions, counts = ahead, np.full(len(chain.lengths), steps)
-        if getattr(self.model, "lags", 0) and counts.max() > 1:
-            raise ModelError.of("With {option:lags}, only one step can be forecast. Leave one step blank.")
-        found, labels = [], self._levels(len(emissions))
-        with precise():
-            for each, own in zip(emissions, labels, strict=True):
-                if each.is_categorical:
-                    probs = each.probabilities()
-                    names = own or range(probs.shape[-1])
-                    cells = {f"probability_{x}": probs[..., [j]] for j, x in enumerate(names)}
-                else:
-                    cells = {name: answer(each) for name, answer in answers.items()}
-                found.append({name: _by_step(each, x)[rows] for name, x in cells.items()})
-        blanks = [math.nan * next(iter(own.values())) for own in found]
-        keys = dict.fromkeys(
-            [*(x for x in answers if any(x in own for own in found)), *(x for own in found for x in own)]
+        labels = getattr(self.model, "priors", None) or [getattr(self.model, "categories", None)] * len(
+            emissions
         )
-        return {
-            x: torch.cat([own.get(x, y) for own, y in zip(found, blanks, strict=True)], 1) for x in keys
-        }, counts
+        columns = {name: x[rows] for name, x in _columns(emissions, labels, answers).items()}
+        ids = self.model.sequence_ids(*own) if isinstance(self.model, Model) else None
+        return _tidy(columns, counts, ids and ids[1], binding.columns)
 
-    def _levels(self, count: int) -> list[Any]:
-        """For each emission of a zoo's chain, the labels that it has if it is categorical."""
-        return list(getattr(self.model, "priors", None) or [getattr(self.model, "categories", None)] * count)
+    def _lags_ahead(self, chain: HiddenStates, data: Any, steps: int | None) -> tuple[Any, np.ndarray]:
+        """Each forecast is the past of the next, so the program cannot be run on blank steps."""
+        model, term, k = self.model, chain.terms[0], chain.chain.states
+        assert isinstance(model, HiddenMarkov)
+        if steps is not None and chain.logs[1].shape[1] > 1:
+            raise ModelError(CHANGING)
+        x, lengths = model.values(*model.read(data), model.names)[0], chain.lengths + model.lags
+        counts = np.full(len(lengths), steps) if steps else _blank_ends(x.isnan().all(1), lengths)[1]
+        covariance = term.arguments()["covariance"][:, :, 0]
+        noise = torch.stack([torch.block_diag(*own) for own in covariance]).expand(k, -1, -1)
+        found = []
+        for i, (own, end) in enumerate(
+            zip(x.split(lengths.tolist()), chain.lengths.cumsum(0).tolist(), strict=True)
+        ):
+            if not counts[i]:
+                continue
+            past = own[: len(own) - (0 if steps else counts[i])][-model.lags :].flip(0)
+            if len(past) < model.lags or past.isnan().any():
+                raise DataError(
+                    f"A forecast starts from the last {model.lags} step(s), but sequence {i} lacks a value "
+                    "there. Fill it in, or end the sequence earlier."
+                )
+            if steps:
+                shares, moves = (
+                    chain.shares[:, end - 1] @ chain.transitions,
+                    [chain.transitions] * (steps - 1),
+                )
+            else:
+                shares, moves = chain.shares[:, end - counts[i]], chain.moves(slice(end - counts[i] + 1, end))
+            found.append(
+                paths_ahead(
+                    shares, moves, past.flatten(), self.values["intercepts"], self.values["ar"], noise
+                )
+            )
+        return [Predictive.of(chain.name, as_piece(found))], counts
 
     def _path_ahead(
         self, model: Fixed, task: Task, steps: int | None, answers: Answers
@@ -237,4 +270,4 @@ class Forecasting(Responding):
         with precise():
             scores = [math.nan * x.value if x.is_categorical else x.normal_scores() for x in emissions]
         found = torch.cat([*map(_by_step, emissions, scores)], 1).squeeze(1).numpy()
-        return found if (rows := filling.step_rows(binding, own)) is None else found[rows.argsort()]
+        return found if (rows := binding.step_rows(*own)) is None else found[rows.argsort()]

@@ -11,7 +11,7 @@ from ..inference.core.tensors import own_autograd
 from ..inference.responses import Responses
 from ..inference.task import Task
 from ..inputs import Binding
-from ..models import Model
+from ..models import HiddenMarkov, Model
 from ..models.support.formats import is_dask, is_table, plain
 from . import filling, sampling
 from .fitted import Fitted
@@ -52,6 +52,10 @@ class Responding(Fitted):
         tables = [
             x for x in map(plain, (*covariates, *keywords.values())) if is_table(x) or isinstance(x, list)
         ]
+        if isinstance(self.model, HiddenMarkov):
+            raise ModelError("A chain's steps are no new rows. Use forecast_values, or impute.")
+        if not covariates and not keywords and getattr(self.model, "named_columns", None):
+            tables = [plain(self._called_with((), {})[1][0])]
         if not tables:
             if covariates or keywords:
                 raise DataError("The covariates must be a table or an array, with a row for each response.")
