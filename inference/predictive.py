@@ -80,7 +80,7 @@ class Piece(NamedTuple):
 
 def _levels(base: Any) -> int:
     """Of a category. A distribution over a few whole numbers that states no mean is taken for one."""
-    support = support_of(base)
+    support: Any = support_of(base)
     is_graded = type(base).mean is stock.Distribution.mean and isinstance(
         support, stock.constraints.integer_interval
     )
