@@ -17,6 +17,7 @@ from .files import atomic_write
 from .inputs.arguments import as_argument
 from .models import HiddenMarkov, Model
 from .models.support.formats import is_dask, is_table
+from .models.support.named_columns import NamedColumns
 from .models.support.series import TimeSeries
 from .models.support.tables import by_name, frame
 from .plots import comparison_kinds, kinds_for, plot_comparison, plot_fit, plot_selection
@@ -81,6 +82,9 @@ def _used_columns(fit: Fitted) -> list[tuple[str, pd.Series]]:
     if isinstance(model, Model):
         data = model.check_inputs(data)
         names = [fit.binding.columns or None] * len(data)
+    if isinstance(model, NamedColumns) and model.named_columns:
+        table = pd.concat(map(model.table, model.sequences(data[0])))
+        return [(name, table[name]) for name in dict.fromkeys([*fit.binding.columns, *model.named_columns])]
     for each, own in zip(data, names, strict=True):
         if isinstance(model, HiddenMarkov | TimeSeries):
             each = pd.concat([frame(sequence, own) for sequence in model.sequences(each)])

@@ -53,4 +53,4 @@ def selection_text(selection: SelectionRecord) -> str:
 
 def selection_html(selection: SelectionRecord) -> str:
     """As `selection_text`, for a notebook."""
-    return as_html(selection_blocks(selection))
+    return as_html(selection_blocks(selection, NOTEBOOK_WORK))

@@ -47,7 +47,14 @@ def test_from_a_file_to_classes_effects_a_report_and_labelled_rows(run, classes)
     page = Page(Path("report.html").read_text(encoding="utf-8"))
     check_self_contained(page, 5)  # the criterion, profiles, effects, covariates and convergence
     assert any(text.startswith("survey.csv: Best by BIC") for text in page.texts)
-    assert {"odds ratio", "SABIC", "Average posterior probabilities", "Bivariate residuals"} <= {*page.texts}
+    assert {
+        "age",
+        "region",
+        "odds ratio",
+        "SABIC",
+        "Average posterior probabilities",
+        "Bivariate residuals",
+    } <= {*page.texts}
 
     rows = predicted(run, "best.emzoo survey.csv")
     assert rows["id"].tolist() == [f"p{i}" for i in range(N)]

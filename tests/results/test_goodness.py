@@ -77,6 +77,16 @@ def test_a_table_of_frequencies_gives_what_its_rows_give():
     pd.testing.assert_frame_equal(table.bivariate_residuals(), rows.bivariate_residuals(), atol=1e-2)
 
 
+@pytest.mark.slow
+def test_long_data_have_the_statistics_of_their_table_and_a_long_chain_of_its_steps():
+    few, many = (emzoo.fit(LatentClass(2), pd.concat([ANSWERS] * n), starts=4).goodness() for n in (1, 12))
+    assert many["g_squared"] == pytest.approx(12 * few["g_squared"], rel=1e-4)
+    assert many["relative_entropy"] == pytest.approx(few["relative_entropy"], rel=1e-3)
+    chain = emzoo.fit(HiddenMarkov(2, "poisson"), RANDOM.poisson(2 + 3 * CLASSES.repeat(12)), starts=1)
+    entropy = entr(chain.predict_proba()).sum() / (6000 * np.log(2))
+    assert chain.goodness()["relative_entropy"] == pytest.approx(1 - entropy)
+
+
 def test_bivariate_residuals_are_pearsons_statistic_of_each_margin():
     fit = emzoo.fit(LatentClass(2), ANSWERS, starts=4, tol=1e-12)
     found = fit.bivariate_residuals().set_index(["first", "second"])

@@ -77,6 +77,12 @@ def test_uncorrected_errors_and_tests_are_those_of_a_multinomial_logit(fit):
     assert "class 0 vs class 2" in found.summary()
 
 
+def test_a_categorical_covariate_is_tested_whole(fit):
+    tests = [fit.three_step(OTHERS, f"~ age + C(vote, {j})").tests for j in (0, 2)]
+    assert tests[0]["df"].tolist() == [2, 4]
+    assert tests[0]["wald"].tolist() == pytest.approx(tests[1]["wald"].tolist(), rel=1e-5)
+
+
 def test_rows_are_paired_by_index_and_missing_outcomes_are_left_out(fit):
     others = OTHERS.assign(income=OTHERS["income"].where(OTHERS.index % 3 > 0))
     found = fit.three_step(others.sample(frac=1, random_state=0), outcomes="income", correction=None).outcomes

@@ -244,6 +244,8 @@ def candidate_blocks(selection: SelectionRecord) -> list[Block]:
     best, direction = int(table["best"].argmax()), CRITERIA[by]
     names = [f"{'*' if i == best else ' '} {name}" for i, name in enumerate(table["model"])]
     shown = [x for x in table if x in _FORMATS and (x == by or table[x].notna().any())]
+    if "g_squared" in shown and math.isnan(table["g_squared"][best]):  # only one class escapes its covariates
+        shown = [x for x in shown if x not in ("g_squared", "chi_square", "residual_df")]
     further = [x for x in shown if x in GOODNESS_NAMES and x not in ("aic", "bic", "icl", by)]
     columns = [Column("  model", names, False), *_columns(table[[x for x in shown if x not in further]])]
     meanings = [GOODNESS_MEANINGS[x] for x in shown if x in GOODNESS_MEANINGS]
@@ -273,6 +275,7 @@ def candidate_blocks(selection: SelectionRecord) -> list[Block]:
     ]
 
 
-def selection_blocks(selection: SelectionRecord) -> list[Block]:
-    """The candidates, and the findings of the one chosen."""
-    return candidate_blocks(selection) + _findings({f"{selection.best.name}: ": selection.best})
+def selection_blocks(selection: SelectionRecord, work: float = WORK) -> list[Block]:
+    """The candidates, and the ratios and findings of the one chosen."""
+    ratios = coefficient_blocks(selection.best, MOST_ROWS, work, only_ratios=True)
+    return candidate_blocks(selection) + ratios + _findings({f"{selection.best.name}: ": selection.best})

@@ -107,12 +107,10 @@ def _coefficient_table(table: pd.DataFrame, ratio: str) -> Table:
 
 def coefficient_blocks(fit: Fitted, most: int, work: float, only_ratios: bool) -> list[Block]:
     """A table for each kind of coefficient; nothing if there are none, or if they have no errors yet."""
-    try:
-        if not spreads_of(fit, work)[0] or not [
-            x for x in coefficient_sites(fit).values() if x or not only_ratios
-        ]:
-            return []
-    except ModelError:
+    kinds = {}
+    with suppress(ModelError):
+        kinds = coefficient_sites(fit) if is_quick(fit, "standard_errors", work) else {}
+    if not (any(kinds.values()) if only_ratios else kinds) or not spreads_of(fit, work)[0]:
         return []
     table = coefficients(fit)
     note = "low and high bound a 95% interval" + ", of the ratio where there is one" * any(table.kind) + "."

@@ -201,8 +201,7 @@ def component_name(fit: Fitted, j: int) -> str:
     """For a legend, with the component's weight if it has one."""
     weights = fit.params.get("weights") if isinstance(fit.model, Model) else None
     name = safe(class_name(fit, j), f"component {j}", 24)
-    is_noise = getattr(fit.model, "noise", None) is True and j == fit.model.k
-    return ("noise" if is_noise else name) + ("" if weights is None else f" ({weights[j]:.0%})")
+    return name + ("" if weights is None else f" ({weights[j]:.0%})")
 
 
 def visible_components(fit: Fitted) -> np.ndarray:

@@ -42,6 +42,8 @@ def class_names(fit: FitRecord) -> tuple[Any, ...] | None:
 
 def class_name(fit: FitRecord, j: int, noun: str = "component") -> str:
     """Its name if it has one, and otherwise its number."""
+    if getattr(fit.model, "noise", None) is True and j == fit.model.k:
+        return "noise"
     names = class_names(fit) or ()
     return str(names[j]) if j < len(names) and not isinstance(names[j], int | float) else f"{noun} {j}"
 

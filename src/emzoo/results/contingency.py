@@ -94,12 +94,12 @@ def table_statistics(fit: FitRecord, task: Task, model: Fixed) -> dict[str, floa
 
 def _names(fit: FitRecord, items: list[Items]) -> list[str]:
     """The data's own, where the sites are named for them or one site holds them all."""
-    names, columns = [], fit.binding.columns
+    names, columns = [], getattr(fit.model, "raters", None) or fit.binding.columns
     for each in items:
         name, width = each.site.name, each.codes.shape[1]
         name = name.removeprefix("column ") if isinstance(fit.model, Model) else name
         names += [f"{name}[{j}]" for j in range(width)] if width > 1 else [name]
-    return list(columns) if len(items) == 1 and len(columns) == len(names) else names
+    return [*map(str, columns)] if len(items) == 1 and len(columns) == len(names) else names
 
 
 def bivariate_residuals(fit: FitRecord, task: Task) -> pd.DataFrame:

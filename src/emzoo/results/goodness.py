@@ -1,19 +1,40 @@
 """The numbers by which a paper compares models: criteria, entropy and the fit to a table."""
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
+from ..inference.core import Partition, count_rows
 from ..inference.core.tensors import own_autograd
+from ..inference.data.condensing import _distinct
+from ..inference.data.memory import FEWEST_ROWS
 from ..inference.queries import Fixed
+from ..inference.reading.probes import FAILURES
 from ..inference.task import Task
 from .classification import classification
 from .contingency import table_statistics
 from .fitted import Fitted
 
 
+def _read(fit: Fitted, task: Task) -> tuple[Task, Fixed]:
+    """Long data count each repeated row once, if that leaves the likelihood as it is."""
+    is_long = task.partitions is None and count_rows(task.args) >= FEWEST_ROWS
+    is_by_row = all(len(x) == count_rows(task.args) for x in (task.weights, task.labels) if x is not None)
+    if is_long and is_by_row and (found := _distinct(Partition(task.args, task.weights, task.labels))):
+        (args, weights, labels, _), _ = found
+        with suppress(*FAILURES, IndexError):
+            model = Fixed(fewer := replace(task, args=args, weights=weights, labels=labels), fit.values)
+            if math.isclose(
+                model.problem.data[0].total(model.log_prob()[None]), fit.log_likelihood, rel_tol=1e-8
+            ):
+                return fewer, model
+    return task, Fixed(task, fit.values)
+
+
 @own_autograd()
 def _from_the_rows(fit: Fitted, site: str | None, task: Task) -> dict[str, float]:
-    model, found = Fixed(task, fit.values), {"relative_entropy": math.nan, "smallest_class": math.nan}
+    (task, model), found = _read(fit, task), {"relative_entropy": math.nan, "smallest_class": math.nan}
     if site is not None or len(model.problem.latents) == 1:
         classes = classification(fit, task, site, model)
         found = {"relative_entropy": classes.relative_entropy, "smallest_class": float(classes.shares.min())}

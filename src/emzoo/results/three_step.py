@@ -1,5 +1,6 @@
 """Three-step analysis, from a fit and a table of other variables to the tables of estimates and tests."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -90,15 +91,14 @@ def _coefficients(
     theta, others = step.solve(model, repr(design.text)), [j for j in range(k) if j != reference]
     back = np.kron((np.eye(k)[others] - np.eye(k)[reference])[:, 1:], root)
     values, covariance = back @ theta.ravel(), back @ step.covariance(model, theta) @ back.T
-    errors, width = np.sqrt(covariance.diagonal()), len(root)
+    errors = np.sqrt(covariance.diagonal())
     labels = [(f"{names[j]} vs {names[reference]}", term) for j in others for term in design.terms]
     found = pd.DataFrame(labels, columns=["contrast", "term"]).assign(estimate=values, error=errors)
     found[["low", "high"]] = wald(values, errors, level)
-    tests = [
-        _test(term, values[j::width], covariance[j::width, j::width])
-        for j, term in enumerate(design.terms)
-        if term != "intercept"
-    ]
+    # A categorical covariate's contrasts are tested together.
+    variables = np.tile([re.sub(r"\[.*?\](?=:|$)", "", term) for term in design.terms], k - 1)
+    own = {name: variables == name for name in variables.tolist() if name != "intercept"}
+    tests = [_test(name, values[x], covariance[np.ix_(x, x)]) for name, x in own.items()]
     return with_ratios(found, "odds").drop(columns="kind"), tests
 
 
