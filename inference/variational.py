@@ -26,6 +26,7 @@ class VariationalOptimiser(Optimiser):
             options = options.but(tol=ROUGH_TOL)
         kind = VariationalBayesEM if rows.has_priors else VariationalEM
         super().__init__(task, rows, kind, options)
+        self.problem.anchor(None, SWEEPS)
         self.algorithm: VariationalEM = kind(self.problem, options.accelerate)
 
     @cached_property

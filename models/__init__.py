@@ -2,6 +2,7 @@
 
 from .base import Model
 from .binomial_mixture import BinomialMixture
+from .block_model import BlockModel
 from .dawid_skene import DawidSkene
 from .dirichlet_process import DirichletProcessMixture
 from .factor_analysis import FactorAnalysis
@@ -18,11 +19,13 @@ from .regression_mixture import RegressionMixture
 from .state_space import StateSpace
 from .student_mixture import StudentMixture
 from .three_coin import ThreeCoin
+from .topic_model import TopicModel
 from .zero_inflated_poisson import ZeroInflatedPoisson
 
 __all__ = [
     "ZOO",
     "BinomialMixture",
+    "BlockModel",
     "DawidSkene",
     "DirichletProcessMixture",
     "FactorAnalysis",
@@ -40,6 +43,7 @@ __all__ = [
     "StateSpace",
     "StudentMixture",
     "ThreeCoin",
+    "TopicModel",
     "ZeroInflatedPoisson",
 ]
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from ..errors import DataError, ModelError
@@ -61,6 +62,8 @@ class Model:
     inputs: ClassVar[tuple[str, ...]] = ("rows",)
     takes_labels: ClassVar[bool] = False
     """Whether its columns may hold text."""
+    takes_sparse: ClassVar[bool] = False
+    """Whether a SciPy sparse matrix reaches it as it is."""
     default_method: ClassVar[str] = "em"
     """What `method=None` means for it."""
     is_bounded: ClassVar[bool] = False
@@ -154,9 +157,13 @@ class Model:
         """Every field, by name."""
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
 
+    def plain(self, data: Any) -> Any:
+        """One input, in the form that the model reads."""
+        return data if self.takes_sparse and sparse.issparse(data) else plain(data)
+
     def check_inputs(self, data: tuple[Any, ...]) -> tuple[Any, ...]:
         """The data as one item for each of `inputs`; a single table is taken apart."""
-        data = tuple(map(plain, data))
+        data = tuple(map(self.plain, data))
         data = self.from_table(data[0]) if len(data) == 1 else data
         if len(data) != len(self.inputs):
             raise DataError(

@@ -8,6 +8,7 @@ import pyro.distributions as dist
 
 from ...errors import ModelError
 from ..core import Values, Variational
+from ..latents.mean_field import MeanField
 from .laid_out import Traced
 from .latent_sites import Integration, Rule
 from .probes import FAILURES
@@ -68,6 +69,12 @@ class Approximation:
             self.failure = error
             return None
         return Bounded(runner, trace, runner.layout.terms(trace, self.priors), self.fixed)
+
+    def of_network(self) -> Bounded | None:
+        """Only if the latents fall into no independent units, so that no exact reading need be tried."""
+        found = self.of_discrete(is_indexed=True) if self.plain.having("latent") else None
+        latents = found and found.runner.layout.outlines[0].latents
+        return found if isinstance(latents, MeanField) and not latents.are_independent else None
 
     def of_shares(self, name: str, rule: Rule | None = None) -> Bounded | None:
         """With a `rule`, only if the site's plate holds the rows, or its spread is free."""

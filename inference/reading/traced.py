@@ -111,6 +111,8 @@ def traced(
     except ModelError as error:  # it may yet be read state by state
         failure = error
     latents = continuous_latents(rule, how, runner.layout.local if laid_out else (), priors)
+    if is_indexed and not latents and (bounded := approximation.of_network()):
+        return _checked(bounded.in_place_of(failure))
     if laid_out:
         runner.layout.local = latents
     variables, is_by_group = find_variables(plain, latents), isinstance(failure, OutsideThePlate)

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import torch
 
+from ..algorithms.pooled import pooled
 from ..core import Algorithm, Factor, Part, Variational
 from ..core.tensors import FLOAT
 from ..latents.mixture import Mixture
@@ -67,16 +68,12 @@ class VariationalSearch(Search):
         super().__init__(algorithm, algorithm.problem, limits, seed)
         self.starts = VariationalStarts(algorithm, seed)
 
-    @cached_property
-    def affordable(self) -> float:
-        """How many starts the budget allows. The first pass plans the work."""
-        self.starts.pooled  # noqa: B018
-        return WORK / (1 + self.sample.passes[0].work)
-
     def run(self, starts: int | None) -> Outcome:
-        count = starts or int(min(MOST_STARTS, max(FEWEST_STARTS, self.affordable)))
+        self.sample.planned(pooled)  # the first pass plans the work
+        affordable = WORK / (1 + self.sample.passes[0].work)
+        count = starts or int(min(MOST_STARTS, max(FEWEST_STARTS, affordable)))
         best = self._race(self.starts.fresh(count))
-        if starts is None and self.affordable > 4 * FEWEST_STARTS and self.sample.parts[0].states > 2:
+        if starts is None and affordable > 4 * FEWEST_STARTS and self.sample.parts[0].states > 2:
             best = self._improve(best, max(4, count // 4), merging=False)
         return Outcome.unopposed(advance(best.run))
 

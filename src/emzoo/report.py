@@ -58,6 +58,8 @@ _CAPTIONS = {
     "covariates": "The probability of each component, or of each move, against each covariate.",
     "shrinkage": "Each group's effects: from its own rows alone, and as the model draws them toward 0.",
     "trajectories": "Each class's mean response, over the groups marked by their most probable class.",
+    "words": "Each topic's most probable words.",
+    "blocks": "The edges sorted by block, and the probability of an edge between each pair of blocks.",
     "regimes": "The series marked by its most probable path, and each component's probability at each step.",
     "transitions": "The probability of moving from each component to each next one.",
     "loadings": "How strongly each column follows each factor.",

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
@@ -49,6 +50,18 @@ class Met(NamedTuple):
         )
 
 
+def _with_own_mask(site: Statement) -> Statement:
+    """`.mask()` spreads its mask over all the states, and the data would be copied for each."""
+    if site.role != "observed" or not isinstance(site.distribution, dist.MaskedDistribution):
+        return site
+    base, extra, mask = unwrap(site.distribution, site.mask)
+    if extra or not isinstance(mask, Tensor):
+        return site
+    own = unbroadcast(unwrap(site.distribution)[2])
+    mask = own & site.mask if isinstance(site.mask, Tensor) else own
+    return replace(site, distribution=base, mask=mask, extent=site.batch_shape)
+
+
 @dataclass(kw_only=True)
 class Following(Runner):
     """Runs the program with the latents of `shapes` followed. Its traces leave out the values of `shares`."""
@@ -60,6 +73,7 @@ class Following(Runner):
         follower = Follower(self.shapes, self.layout.depth)
         depth = self.layout.depth + MOST_USES * bool(self.shapes)
         trace = run(follower(self.program), self.args, values | self.shares, depth, seed)
+        trace.statements = {name: _with_own_mask(site) for name, site in trace.statements.items()}
         for name in self.shares:
             trace.statements[name] = replace(trace.statements[name], role="latent")
         return trace, follower.uses

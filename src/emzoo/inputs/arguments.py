@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from ..errors import DataError, Message
@@ -34,6 +35,8 @@ def arguments_of(data: Sequence[Any], keywords: Mapping[str, Any] | None = None)
 
 
 def _collected(data: Any) -> Any:
+    if sparse.issparse(data):  # the model decides whether it is made dense
+        return data
     is_foreign = is_list_of_tables(data) and not all(isinstance(x, Tensor | np.ndarray) for x in data)
     return plain(data) if is_table(data) or is_foreign else data
 

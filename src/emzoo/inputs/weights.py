@@ -82,7 +82,7 @@ def weights_for(binding: Binding, data: Sequence[Any], sample_weight: Any) -> Te
         return as_weights(for_units(sample_weight, frame(data[0]), *long, "sample_weight", may_lack=False))
     weights = as_weights(_by_row(binding, data, sample_weight, "sample_weight", may_lack=False))
     if weights is not None and isinstance(binding.model, Model) and data:
-        sequences = binding.model.sequences(plain(data[0]))
+        sequences = binding.model.sequences(binding.model.plain(data[0]))
         if len(weights) == len(sequences) > 1:  # an empty sequence is no unit
             return weights[[len(x) > 0 for x in sequences]]
     return weights
@@ -122,7 +122,7 @@ def _end_to_end(binding: Binding, data: Sequence[Any], labels: Sequence[Any]) ->
     if not isinstance(binding.model, Model):
         is_ragged = len({np.shape(x) for x in labels}) > 1
         return torch.cat([numbers_of(x, "labels").flatten() for x in labels]) if is_ragged else labels
-    sequences = binding.model.sequences(plain(data[0]))
+    sequences = binding.model.sequences(binding.model.plain(data[0]))
     if len(sequences) != len(labels):
         return labels
     found = []

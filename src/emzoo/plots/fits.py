@@ -15,6 +15,7 @@ from .canvas import chosen_kind, finish
 from .convergence import convergence
 from .density import density
 from .effects import covariates, effect_kinds, effects
+from .groupings import blocks, top_words
 from .groups import shrinkage, trajectories
 from .latents import items, level, loadings, scores, states
 from .lines import regimes, regression
@@ -46,6 +47,8 @@ OWN_KINDS: dict[type, dict[str, Callable[[Scene], Figure]]] = {
     models.StateSpace: {"loadings": loadings},
     models.LocalLevel: {},
     models.ItemResponse: {"items": items},
+    models.TopicModel: {"words": top_words},
+    models.BlockModel: {"blocks": blocks},
     models.LatentClass: {"profiles": profiles},
     models.DawidSkene: {"confusion": confusion},
     models.RegressionMixture: {"regression": regression},
