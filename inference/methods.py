@@ -90,6 +90,7 @@ def fit_vb(task: Task, options: Options) -> Result:
     """`vb`: the mean-field posterior, with its mean as the estimate."""
     problem = task.problem(priors=True, seed=options.seed)
     check_conjugate(problem.structure, "vb")
+    problem.structure.poles = torch.tensor(False)  # a posterior needs no mode
     if problem.variational:
         optimiser: Optimiser = VariationalOptimiser(task, problem, options)
     else:

@@ -2,7 +2,7 @@
 
     z ~ Categorical(weights), for each node        edge from i to j | z ~ Bernoulli(probs[z[i], z[j]])
 
-Nowicki and Snijders (2001); by mean field, Daudin, Picard and Robin (2008), A mixture model for random graphs.
+Nowicki and Snijders (2001). By mean field: Daudin, Picard and Robin (2008).
 """
 
 from dataclasses import KW_ONLY, dataclass
@@ -21,20 +21,24 @@ from .support.tables import column_names, matrix
 
 def _adjacency(data: Any) -> Tensor:
     """With NaN on the diagonal. Where rows and columns have the same labels, the rows set the order."""
-    if isinstance(data, pd.DataFrame) and sorted(rows := [*map(str, data.index)]) == sorted(column_names(data) or ()):
+    if isinstance(data, pd.DataFrame) and sorted(rows := [*map(str, data.index)]) == sorted(
+        column_names(data) or ()
+    ):
         x = matrix(data, rows)
     else:
         x = matrix(data, column_names(data))
     if x.shape[0] != x.shape[1] or len(x) < 2:
         raise DataError(
-            f"The data have shape {tuple(x.shape)}. Pass an adjacency matrix, with a row and a column for each of "
+            f"The data have shape {tuple(x.shape)}. Pass an adjacency matrix, with a row and a column for "
+            f"each of "
             "two or more nodes."
         )
     x = x.clone().fill_diagonal_(torch.nan)
     if (is_wrong := (x != 0) & (x != 1) & ~x.isnan()).any():
         row, column = is_wrong.nonzero()[0].tolist()
         raise DataError.of(
-            "Row {row} holds {value:g}. Write 1 for an edge, 0 for none, and NaN for a pair that was not observed.",
+            "Row {row} holds {value:g}. Write 1 for an edge, 0 for none, and NaN for a pair that was not "
+            "observed.",
             row=row,
             value=float(x[row, column]),
         )
@@ -69,7 +73,8 @@ class BlockModel(Model):
         x = _adjacency(data[0])
         if not self.directed and (differs := x < x.T).any():
             raise DataError.of(
-                "Row {row} differs from its column, but the network is undirected. Pass a symmetric matrix, or "
+                "Row {row} differs from its column, but the network is undirected. Pass a symmetric "
+                "matrix, or "
                 "fit with directed=True.",
                 row=int(differs.nonzero()[0, 0]),
             )

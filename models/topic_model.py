@@ -32,7 +32,9 @@ def _counts(data: Any, names: Any, width: int | None) -> Any:
     """As compressed sparse rows. A document whose cells are all missing has no words."""
     counts = sparse.csr_array(data if sparse.issparse(data) else matrix(data, names, width).numpy())
     if counts.ndim != 2 or counts.shape[1] != (width or counts.shape[1]):
-        raise DataError(f"The counts have shape {counts.shape}. Pass a row for each document and {width} columns.")
+        raise DataError(
+            f"The counts have shape {counts.shape}. Pass a row for each document and {width} columns."
+        )
     x, ends = counts.data, counts.indptr
     is_wrong = ~((x >= 0) & (x < MOST_WORDS) & (x == np.floor(x)))
     if not is_wrong.any():
@@ -42,7 +44,8 @@ def _counts(data: Any, names: Any, width: int | None) -> Any:
     if (is_wrong := is_wrong & ~is_blank).any():
         first = int(is_wrong.argmax())
         raise DataError.of(
-            "Row {row} holds {count:g} in column {name}. Give whole counts, 0 for a word that does not occur; a "
+            "Row {row} holds {count:g} in column {name}. Give whole counts, 0 for a word that does not "
+            "occur; a "
             "document can be missing only as a whole.",
             row=int(rows[first]),
             count=float(x[first]),
@@ -85,19 +88,26 @@ class TopicModel(Model):
     def learn(self, *data: Any, sample_weight: Any) -> dict[str, Any]:
         counts = _counts(data[0], self.names, self.n_words)
         lengths = counts.sum(1)
-        return {"n_words": counts.shape[1], "length": max(1, round(lengths.sum() / max(1, np.count_nonzero(lengths))))}
+        return {
+            "n_words": counts.shape[1],
+            "length": max(1, round(lengths.sum() / max(1, np.count_nonzero(lengths)))),
+        }
 
     def encode(self, *data: Any) -> tuple[Any, ...]:
         counts = _counts(data[0], self.names, self.n_words)
         lengths = counts.sum(1).astype(np.int64)
         if not 0 < lengths.sum() <= MOST_WORDS:
-            raise DataError(f"The documents have {lengths.sum():,} words in all. Pass from 1 to {MOST_WORDS:,}.")
+            raise DataError(
+                f"The documents have {lengths.sum():,} words in all. Pass from 1 to {MOST_WORDS:,}."
+            )
         return _in_lines(counts.indices.repeat(counts.data.astype(np.int32)), lengths)
 
     def blank(self, n: int, *covariates: Any) -> tuple[Any, ...]:
         assert self.length and self.n_words
         if n > (most := max(1, MOST_DRAWN_CELLS // ((self.length + LINE) * self.n_words))):
-            raise DataError(f"At most {most:,} such documents can be drawn at once. Draw more with other seeds.")
+            raise DataError(
+                f"At most {most:,} such documents can be drawn at once. Draw more with other seeds."
+            )
         return _in_lines(np.zeros(n * self.length, np.int32), np.full(n, self.length))
 
     def decode(self, drawn: dict[str, Tensor], *tensors: Any) -> Any:
@@ -110,7 +120,10 @@ class TopicModel(Model):
 
     def program(self, lines: Tensor, documents: Tensor, n_documents: int) -> None:
         assert self.n_words
-        topics, concentration = sample_simplices("topics", self.topics_concentration, self.k, self.n_words), tensor(1.0)
+        topics, concentration = (
+            sample_simplices("topics", self.topics_concentration, self.k, self.n_words),
+            tensor(1.0),
+        )
         if self.k > 1:
             concentration = pyro.param("concentration", tensor(1 / self.k), constraint=constraints.positive)
         with pyro.plate("documents", n_documents):

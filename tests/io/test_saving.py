@@ -33,7 +33,10 @@ def table(name):
 def zoo_cases():
     answers = table("carcinoma").replace({1: "no", 2: "是"})
     ratings = answers.iloc[::3].reset_index().melt("index")
+    nodes, odd = [*"abcdefghijkl"], np.arange(12) % 2
     return [
+        (models.TopicModel(2), pd.DataFrame([[9, 4, 0], [0, 5, 8], [6, 5, 3]] * 4, columns=[*"abc"])),
+        (models.BlockModel(2), pd.DataFrame(1 * (odd[:, None] * odd > 0), nodes, nodes)),
         (ThreeCoin(), table("three-coin")),
         (GaussianMixture(2, "tied"), table("faithful")),
         (models.DirichletProcessMixture(2), table("faithful")),

@@ -24,7 +24,7 @@ def no_closed_form(params, *data):
 ROWS = {
     "topics": LatentRow(
         models.TopicModel(2),
-        {"topics": [[0.5, 0.3, 0.1, 0.05, 0.05], [0.05, 0.05, 0.2, 0.3, 0.4]], "concentration": 0.4},
+        {"topics": [[0.5, 0.3, 0.2, 0, 0], [0, 0, 0.2, 0.4, 0.4]], "concentration": 0.4},
         {"topics": [[0.3, 0.2, 0.2, 0.2, 0.1], [0.1, 0.2, 0.2, 0.2, 0.3]], "concentration": 1.0},
         documents,
         no_closed_form,
@@ -32,7 +32,7 @@ ROWS = {
     ),
     "blocks": LatentRow(
         models.BlockModel(2),
-        {"weights": [0.6, 0.4], "probs": [[0.3, 0.1], [0.05, 0.7]]},
+        {"weights": [0.6, 0.4], "probs": [[0.3, 0.15], [0.1, 0.4]]},
         {"weights": [0.5, 0.5], "probs": [[0.3, 0.2], [0.2, 0.5]]},
         network,
         no_closed_form,

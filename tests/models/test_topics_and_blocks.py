@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from latent_rows.mean_field import ROWS, network
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
 import emzoo
 from emzoo.models import BlockModel, TopicModel
@@ -18,9 +18,11 @@ def test_topics_are_recovered_from_a_table_or_a_sparse_matrix(monkeypatch):
     dense = emzoo.fit(TopicModel(2), table)
     assert dense.params["topics"] == pytest.approx(TRUTH["topics"], abs=0.05) and dense.n_params == 9
     assert dense.predict_proba(table[[*"edcba"]][:4]) == pytest.approx(dense.predict_proba()[:4], abs=1e-6)
-    assert (dense.standard_errors()["topics"] < 0.02).all()
+    assert (dense.standard_errors()["topics"][TRUTH["topics"] > 0] < 0.02).all()
     drawn = dense.sample(2000)
-    assert drawn.sum().to_numpy() / drawn.sum().sum() == pytest.approx(dense.params["topics"].mean(0), abs=0.02)
+    assert drawn.sum().to_numpy() / drawn.sum().sum() == pytest.approx(
+        dense.params["topics"].mean(0), abs=0.02
+    )
     monkeypatch.setattr(sparse.csr_matrix, "toarray", None)
     found = emzoo.fit(TopicModel(2), sparse.csr_matrix(COUNTS), sample_weight=np.ones(300))
     assert found.elbo == pytest.approx(dense.elbo) and found.diagnostics["is_bound"]
@@ -66,8 +68,9 @@ def test_planted_blocks_with_missing_pairs(directed):
     found = emzoo.fit(BlockModel(3), x)
     labels, pairs = found.predict(), ~np.eye(150, dtype=bool) if directed else ~np.tri(150, dtype=bool)
     assert len({*zip(labels, z, strict=True)}) == 3 and found.n_params == (11 if directed else 8)
-    logs = stats.bernoulli.logpmf(x, found.params["probs"][labels][:, labels])
-    assert found.elbo == pytest.approx(np.nansum(logs[pairs]) + 150 * np.log(1 / 3), abs=0.01)
+    q, logs = found.predict_proba(), stats.bernoulli.logpmf(x[..., None, None], found.params["probs"])
+    bound = np.einsum("ij,ijab,ia,jb", pairs, np.nan_to_num(logs), q, q) + special.entr(q).sum()
+    assert found.elbo == pytest.approx(bound + (q @ np.log(found.params["weights"])).sum())
     drawn = found.sample(200)
     assert (drawn == drawn.T).all() != directed and drawn.mean() == pytest.approx(np.nanmean(x), abs=0.03)
 
@@ -87,7 +90,10 @@ def test_bic_counts_the_blocks():
     assert min((1, 2, 3), key=lambda k: emzoo.fit(BlockModel(k), x, max_iter=200).bic) == 2
 
 
-@pytest.mark.parametrize(("x", "cause"), [(np.ones((3, 4)), "adjacency"), (2 * np.ones((3, 3)), "Row 0 holds 2"), (np.tri(3), "undirected")])
+@pytest.mark.parametrize(
+    ("x", "cause"),
+    [(np.ones((3, 4)), "adjacency"), (2 * np.ones((3, 3)), "Row 0 holds 2"), (np.tri(3), "undirected")],
+)
 def test_a_bad_network_is_named(x, cause):
     with pytest.raises(emzoo.DataError, match=cause):
         emzoo.fit(BlockModel(2, directed=False), x)

@@ -163,7 +163,9 @@ class Binding:
         data, model = self.data_among(data), self.model
         if isinstance(model, Model):
             titles = model.inputs if len(model.inputs) == len(data) else ["the data"] * len(data)
-            return Cells(model, [*map(plain if self.missing else model.plain, data)], titles, self.all_columns)
+            return Cells(
+                model, [*map(plain if self.missing else model.plain, data)], titles, self.all_columns
+            )
         if len(data) != len(self._places):
             raise DataError(
                 f"The model was fitted to {len(self.names)} argument(s), but got {len(data)}. Pass them all."

@@ -40,7 +40,14 @@ def blocks(scene: Scene) -> Figure:
     figure.colorbar(right.imshow(probs, "Blues", vmin=0), ax=right, shrink=0.7)
     if len(probs) <= MOST_LABELLED_BLOCKS:
         for (a, b), p in np.ndenumerate(probs):
-            right.text(b, a, f"{p:.2g}", ha="center", va="center", color="white" if p > 0.6 * probs.max() else "black")
+            right.text(
+                b,
+                a,
+                f"{p:.2g}",
+                ha="center",
+                va="center",
+                color="white" if p > 0.6 * probs.max() else "black",
+            )
         right.set(xticks=range(len(probs)), yticks=range(len(probs)))
     right.set(title="probability of an edge", xlabel="to block", ylabel="from block")
     heading(figure, scene.title)
