@@ -54,6 +54,17 @@ def _tabled(source: Source, factors: list[Factor]) -> Multinomial | None:
     return factor if is_table and (source.latent is None or isinstance(factor, Categorical)) else None  # type: ignore[return-value]
 
 
+def _merged(tokens: Tokens) -> Tokens:
+    """Runs of one word count once, where that saves enough to pay for the counts."""
+    documents, codes, _ = tokens
+    is_new = torch.ones(len(codes), dtype=torch.bool)
+    is_new[1:] = (documents[1:] != documents[:-1]) | (codes[1:] != codes[:-1])
+    if is_new.count_nonzero() > 0.6 * len(codes):
+        return tokens
+    first = is_new.nonzero()[:, 0]
+    return Tokens(documents[first], codes[first], first.diff(append=torch.tensor([len(codes)])).to(FLOAT))
+
+
 def _tokens(source: Source, factors: list[Factor]) -> Tokens:
     documents, kept, factor = source.documents, source.has_value, _tabled(source, factors)
     none = torch.zeros(0, dtype=FLOAT)
@@ -67,7 +78,7 @@ def _tokens(source: Source, factors: list[Factor]) -> Tokens:
             else factor.contexts[0] * factor.n_categories + value[:, 0]
         )
         documents, codes = (torch.from_numpy(x.int().numpy()[kept.numpy()]) for x in (documents, codes))
-        return Tokens(documents, codes, none)
+        return _merged(Tokens(documents, codes, none))
     row, code = value.nonzero().T
     codes = code if factor.contexts is None else factor.contexts[0, row] * value.shape[1] + code
     return Tokens(documents[row], codes.int(), value[row, code])
@@ -257,4 +268,7 @@ class Admixture(Variational):
 
     @property
     def work(self) -> float:
-        return 10.0 * self.states * sum(len(x.codes) for x in self.plans[0][1])
+        tokens = len(self.plans[0][0].codes)
+        return (
+            (10 if tokens >= FEWEST_COMPILED_TOKENS else 50) * (self.states + 2) * (tokens + 10 * self.units)
+        )
