@@ -22,6 +22,7 @@ from .problem import Problem
 from .reading.approximate import no_exact_step
 from .reading.sites import given_values
 from .search.degeneracy import Grade, duplicates
+from .search.infinity import outruns_the_nodes
 from .search.iteration import advance
 from .search.judging import SAME_OPTIMUM, Outcome
 from .search.multistart import SAMPLE_TOL, Search
@@ -97,6 +98,7 @@ class Optimiser:
 
     def _settled(self, outcome: Outcome) -> Outcome:
         """Go on from the optimum while finer nodes change the likelihood, or a variance sits on a plateau."""
+        first = outcome
         for _ in range(MOST_SETTLING_ROUNDS):
             vector, is_refined = outcome.vector, self.problem.refine(outcome.vector)
             if (
@@ -110,7 +112,10 @@ class Optimiser:
                 break
             found = self._checked(self._run_from(vector))
             outcome = dataclasses.replace(outcome, run=found.run, grade=found.grade)
-        return outcome
+        if outcome is first or not outruns_the_nodes(self.problem, first.vector, outcome.vector):
+            return outcome
+        first.run.objective = self.algorithm.step(first.run.state)[0]
+        return first
 
     def with_init(self, vector: Tensor) -> Tensor:
         """The vector with the sites of `init` put in."""

@@ -223,7 +223,14 @@ class Problem:
         if latents := self.variational:
             self.anchor(latents.search(self.parts[0], self.computed_at(Point(vector[None]))))
         self._last = None if self.integrals else self._last
-        return any([x.refine(self.computed_at(Point(vector[None]))) for x in self.integrals])  # noqa: C419
+        point = Point(vector[None])
+        refined = [x.integral.refine(self.computed_at(point), x.weights) for x in self.parts if x.integral]
+        return any(refined)
+
+    @property
+    def error(self) -> float:
+        """How far the log likelihood may be from the exact one, where it was last refined."""
+        return sum(integral.error for integral in self.integrals)
 
     @property
     def variational(self) -> Variational | None:

@@ -193,6 +193,19 @@ class Coordinates:
             start += size
         return places
 
+    @cached_property
+    def labels(self) -> list[str]:
+        """What each coordinate belongs to, in quotes: a cell, or a site whose cells are bound together."""
+        found = []
+        for name, chart in self.charts.items():
+            is_cellwise = isinstance(chart, CellChart) and self.space.sites[name].side == 1
+            cells = chart.free.nonzero().tolist() if is_cellwise else [[]] * chart.size  # type: ignore[attr-defined]
+            found += [f"'{name}{cell or ''}'" for cell in cells]
+        return found
+
+    def names(self, axes: Tensor) -> list[str]:
+        return list(dict.fromkeys(self.labels[axis] for axis in axes))
+
     def unpack(self, u: Tensor, rest: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The parameter vectors at coordinates `u`, and the log Jacobian of the map to the sites' values."""
         rest = (self.anchor if rest is None else rest).expand(len(u), -1)

@@ -85,7 +85,7 @@ class Integral(Factor):
         """How the latents are integrated out, and whether exactly, in words."""
         return ""
 
-    def refine(self, point: Point) -> bool:
+    def refine(self, point: Point, weights: Tensor | None) -> bool:
         """Integrate more finely if the likelihood has not settled at this point, and say whether it did."""
         return False
 

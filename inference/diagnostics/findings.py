@@ -12,6 +12,7 @@ from ..families.gaussian.factor import gaussians
 from ..order.components import Components
 from ..problem import Problem
 from ..search.degeneracy import Grade, degeneracies
+from ..search.infinity import runaways
 from ..search.judging import Outcome
 from ..search.runs import History
 from ..updates.newton import Newton
@@ -71,18 +72,23 @@ def can_examine(problem: Problem, n_params: int, allowance: float = 1.0) -> bool
 
 
 def from_information(problem: Problem, vector: Tensor) -> list[Finding]:
-    """A saddle point, or the sites that the data do not identify."""
+    """A saddle point, the sites that the data do not identify, or the variances that are 0."""
     if problem.integrals and problem.structure.gradient and is_plainly_identified(problem, vector):
         return []
     found = Information(problem, vector)
     if found.is_saddle:
         return [SADDLE]
+    edge = (
+        f"The likelihood is highest where {' and '.join(found.at_zero)} is 0 or singular, so that has no "
+        "standard error, and the others hold it there. A model with fewer latents may fit as well."
+    )
+    boundary = [Finding("boundary", edge)] if found.at_zero else []
     names = ", ".join(f"'{name}'" for name in found.unidentified())
     message = (
         f"The data do not identify {names}: other values fit just as well. "
         "Use fewer components, fix some parameters, or collect more per row."
     )
-    return [Finding("not-identifiable", message)] if names else []
+    return [Finding("not-identifiable", message)] if names else boundary
 
 
 def rare_optimum(outcome: Outcome) -> list[Finding]:
@@ -169,6 +175,15 @@ def stray_rows(problem: Problem, vector: Tensor) -> list[Finding]:
 
 def separation(problem: Problem, vector: Tensor) -> list[Finding]:
     """Coefficients along which the likelihood rises for ever, as probabilities or rates go to 0."""
+    if running := runaways(problem, vector):
+        message = Message(
+            "There is separation: the likelihood does not fall as {names} grows without bound, since a "
+            "latent or a covariate all but decides an outcome. The log likelihood is good to about "
+            "{error:.1g}. Drop that outcome or covariate, or use {option:method='map-em'}.",
+            error=max(1e-4, problem.error),
+            names=" and ".join(running),
+        )
+        return [Finding("separation", message)]
     if not problem.structure.newton:
         return []
     newton = problem.planned(Newton)

@@ -15,6 +15,7 @@ from ..order.rotation import Rotations
 from ..passes.reference import blocks
 from ..problem import Problem
 from ..search.boundary import at_boundary, lift
+from ..search.infinity import runaways
 from ..search.iteration import advance
 from ..search.runs import Limits, Runs
 from ..updates.curvature import MOST_COORDINATES, Curvature
@@ -28,6 +29,8 @@ FLAT = 2e-8
 INSIDE = 0.02
 """A probability this far from 0 and 1 is clear of the boundary."""
 JACOBIAN_BATCH = 256
+NO_COST = 1e-4
+RUNGS = torch.arange(1, 41, dtype=FLOAT)
 SCORE_STEP = 1e-3
 """In standard errors."""
 
@@ -88,6 +91,34 @@ def _off_the_boundary(problem: Problem, vector: Tensor) -> Tensor:
     return run.state[0] if (run.objective - objective).abs() < 1e-5 else vector
 
 
+def _off_zero(problem: Problem, coordinates: Coordinates, vector: Tensor) -> tuple[Tensor, Tensor]:
+    """The log spreads that could go to 0 for nothing; and the vector with them as large as costs nothing.
+
+    Beside a variance of 1e-12, the gradient is all rounding.
+    """
+    sites = [problem.space.sites[name] for name in coordinates.charts]
+    is_spread = [
+        x.domain in ("positive", "definite", "cholesky") or x.link.kind == "covariance" for x in sites
+    ]
+    is_log = (
+        torch.tensor(is_spread).repeat_interleave(torch.tensor(coordinates.sizes)) & ~coordinates.has_units
+    )
+    u, eye = coordinates.locate(vector[None]), torch.eye(coordinates.size, dtype=FLOAT)
+    is_zero, here = torch.zeros_like(is_log), problem.expect_at(vector).objective
+
+    def is_free(moves: Tensor) -> Tensor:
+        return (
+            problem.objectives(coordinates.vector(u + moves)) - here
+        ).abs() < NO_COST * problem.unit_weight
+
+    for axis in is_log.nonzero()[is_free(-eye[is_log]), 0] if is_log.any() else ():
+        rungs = int(is_free(RUNGS[:, None] * eye[axis]).cumprod(0).sum())
+        if rungs < len(RUNGS):  # or else the data say nothing of it
+            is_zero[axis], u = True, u + rungs * eye[axis]
+            here = problem.objectives(coordinates.vector(u))
+    return is_zero, coordinates.vector(u)[0] if is_zero.any() else vector
+
+
 class Information:
     """The observed information as `shares` of the complete information, one for each of `directions`.
 
@@ -96,7 +127,7 @@ class Information:
 
     def __init__(self, problem: Problem, vector: Tensor) -> None:
         vector = _off_the_boundary(problem, vector)
-        self.space, self.vector, self.rotations = problem.space, vector, problem.planned(Rotations)
+        self.space, self.rotations = problem.space, problem.planned(Rotations)
         self.has_latents = any(factor.has_continuous_latents for factor in problem.factors)
         self.coordinates = coordinates = Coordinates(problem.space, vector, problem.structure.active)
         if coordinates.size > MOST_COORDINATES:
@@ -108,6 +139,10 @@ class Information:
             )
         complete = observed = self.frame = torch.zeros(0, 0, dtype=FLOAT)
         self.kept = torch.zeros(0, dtype=torch.bool)
+        is_zero = torch.zeros(coordinates.size, dtype=torch.bool)
+        if coordinates.size and problem.integrals:
+            is_zero, vector = _off_zero(problem, coordinates, vector)
+        self.vector, self.at_zero = vector, coordinates.names(is_zero.nonzero()[:, 0])
         if coordinates.size:
             curvature, expected = Curvature(problem, coordinates, vector), problem.expect_at(vector)
             complete, self.frame = curvature(expected), curvature.frame
@@ -119,7 +154,9 @@ class Information:
                 least, curvature.steps = least.maximum(FLAT**2 * complete.diagonal().abs()), None
             observed = curvature(None)
             complete = torch.diag(observed.diagonal().abs()) if self.has_latents else complete
-            self.kept = (complete.diagonal().abs() > least) & is_smooth
+            self.kept = (complete.diagonal().abs() > least) & is_smooth & ~is_zero
+            if running := runaways(problem, vector):
+                self.kept &= torch.tensor([label not in running for label in coordinates.labels])
         self.shares, self.directions = _shares(*(x[self.kept][:, self.kept] for x in (complete, observed)))
 
     @property
@@ -210,6 +247,11 @@ class Information:
         unused = self.space.free & ~used
         is_single = self.space.mask([site for site in self.space.having("simplex") if site.shape[-1] == 1])
         errors = errors.masked_fill(self._is_open() | self._is_uninformed() | (unused & ~is_single), math.nan)
+        for site in self.space.sites.values() if self.at_zero else ():
+            if site.domain == "definite":  # a variance of 0 holds its covariances there too
+                variances = site.matrices(errors).diagonal(0, -2, -1)
+                is_held = outer(variances, variances).isnan() & site.matrices(self.space.free)
+                site.matrices(errors).masked_fill_(is_held, math.nan)
 
         def by_site(flat: Tensor) -> Values:
             return {name: site.view(flat) for name, site in self.space.sites.items()}

@@ -152,8 +152,11 @@ class Quadrature(ByNodes):
         chosen = nodes.take_along_dim(picks.clamp(max=weights.shape[2] - 1)[..., None], 2)
         return replace(statistics, by_row=(chosen, (totals / count).expand_as(picks)))
 
-    def refine(self, point: Point) -> bool:
+    def refine(self, point: Point, weights: Tensor | None) -> bool:
+        weights = torch.ones(self.units, dtype=FLOAT) if weights is None else weights
         counts, first = NODES[self.cells.shape[1]], self.level
+        if first + 1 == len(counts):  # with no finer rule, measure the error by the last but one
+            self.level -= 1
         logs = self.log_density(point)
         while (
             self.level + 1 < len(counts)
@@ -161,10 +164,11 @@ class Quadrature(ByNodes):
         ):
             self.level += 1
             coarser, logs = logs, self.log_density(point)
-            self._error = float(((logs - coarser) * logs.softmax(1)).abs().sum())
-            if not self._error > SETTLED * max(1, self.units / 1000):
+            self._error = float(((logs - coarser) * logs.softmax(1) * weights).abs().sum())
+            if not self._error > SETTLED * max(1, float(weights.sum()) / 1000):
                 self.level -= 1
                 break
+        self.level = max(self.level, first)
         return self.level > first
 
     @property

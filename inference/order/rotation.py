@@ -147,7 +147,7 @@ class Rotations:
             return []
         generic = jitter(problem, problem.planned(pooled))[None]
         before, states = problem.expect(Point(generic)).log_likelihood, problem.parts[0].states
-        slack = 1e-9 * before.abs() + 100 * sum(integral.error for integral in problem.integrals)
+        slack = 1e-9 * before.abs() + 100 * problem.error
 
         def holds(rotation: Rotation, turn: Tensor) -> bool:
             turns = torch.eye(rotation.side, dtype=FLOAT).repeat(1, rotation.states, 1, 1)

@@ -13,6 +13,7 @@ from ..reading.probes import FAILURES
 from ..results import point_result
 from ..search.boundary import lift, pull_back, trapped
 from ..search.degeneracy import Grade, grades
+from ..search.infinity import outruns_the_nodes
 from ..search.runs import History
 from ..task import Options, Result, Task
 from ..updates.lbfgs import LBFGS
@@ -60,7 +61,7 @@ def fit_point(task: Task, options: Options, priors: bool) -> Result:
     best = origin = start.vector
     objective, _ = em.step(best[None])
     check_possible(optimiser.rows, best, float(objective))
-    steps, tops = FIRST_ROUND, 0
+    steps, tops, coarse = FIRST_ROUND, 0, []
     while optimiser.n_params and log.steps < max_iter:
         vector, is_top = _ascend(Wrapped(optimiser.rows, origin, bayesian=False), options, steps, log)
         steps = min(2 * steps, LONGEST_ROUND)
@@ -71,11 +72,17 @@ def fit_point(task: Task, options: Options, priors: bool) -> Result:
         origin = lift(optimiser.space, vector, trapped(optimiser.space, vector, following[0]))
         if not is_top:
             continue
+        if em.problem.refine(vector):
+            best, objective = vector, em.e_step(vector[None]).objective
+            coarse.append(vector)
+            continue
         if em.problem.structure.gradient:
             origin = pull_back(em.problem, origin)
         tops += 1
         if torch.allclose(origin, vector, rtol=1e-9, atol=0) or tops > MOST_LIFTS:
             break
+    if coarse and outruns_the_nodes(em.problem, coarse[0], best):
+        best = coarse[0]
     converged = log.steps < max_iter
     if grades(em.problem, em.e_step(best[None]), torch.tensor([converged])) == Grade.COLLAPSED:
         raise collapse_error(optimiser.rows, best, task.columns, bool(optimiser.init))

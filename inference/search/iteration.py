@@ -13,6 +13,7 @@ from torch import Tensor
 from ..updates.curvature import MOST_COORDINATES
 from ..updates.quasi_newton import Ascent
 from .boundary import into_support, lift, pull_back, trapped
+from .infinity import through_infinity
 from .runs import Runs
 
 STALL_STEPS = 30
@@ -71,7 +72,7 @@ def _by_gradient(runs: Runs) -> Iterator[None]:
         yield from _quasi_newton(runs)
         state = runs.state
         if len(runs) <= MOST_PULLED_BACK:
-            state = torch.stack([pull_back(runs.problem, vector) for vector in state])
+            state = torch.stack([pull_back(runs.problem, through_infinity(runs.problem, x)) for x in state])
         runs.accept_step(state, *runs.step_from(state))
         if runs.limits.tol > 0:
             runs.converged = runs.alive & (runs.objective - start < 10 * runs.limits.tol)

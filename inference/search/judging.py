@@ -14,13 +14,18 @@ from .runs import Runs
 
 SAME_OPTIMUM = 1e-3
 """Objectives this close are taken to be one optimum."""
+VANISHED = 1e-16
+"""A variance under this share of its start is lost in rounding."""
 
 
 def grade(runs: Runs) -> Tensor:
     """Each run's `Grade`, duplicates apart. On a spike, rounding alone can make the objective fall."""
     batches = zip(runs.batches(runs.state), runs.batches(runs.converged), strict=True)
     found = torch.cat([grades(runs.problem, runs.algorithm.e_step(x), settled) for x, settled in batches])
-    return found.masked_fill(~runs.alive | (runs.decreased & (found > Grade.SOUND)), Grade.COLLAPSED)
+    space, is_spike = runs.problem.space, found > Grade.SOUND
+    variances = space.mask([site for site in space.having("covariance") if site.side == 1])
+    is_spike |= ((runs.vectors < VANISHED * runs.origin[:, : space.size]) & variances).any(1)
+    return found.masked_fill(~runs.alive | (runs.decreased & is_spike), Grade.COLLAPSED)
 
 
 def ranked(runs: Runs, grade: Tensor) -> Tensor:

@@ -136,10 +136,13 @@ class Runs:
         only a wrong M-step or a collapse can cause: the run ends there, and its history shows it.
         """
         moving, is_finite = self.moving, objective.isfinite()
-        slack = ROUNDING * (self.objective.abs() + self.problem.n_observations)
-        slack = slack + 10 * sum(integral.error for integral in self.problem.integrals)
+        error = self.problem.error
+        slack = ROUNDING * (self.objective.abs() + self.problem.n_observations) + 10 * error
         has_fallen = moving & is_finite & (objective < self.objective - slack) & (self.problem.ridge is None)
-        self.accept(is_finite, state, objective, following)
+        # A step may outrun the nodes of a quadrature. The run then rests, to go on once there are more.
+        rests = has_fallen & (error > 0)
+        self.accept(is_finite & ~rests, state, objective, following)
+        self.converged, has_fallen = self.converged | rests, has_fallen & ~rests
         self.objective = self.objective.masked_fill(moving & ~is_finite, -math.inf)
         self.decreased = self.decreased | has_fallen
 

@@ -279,7 +279,7 @@ def test_a_variance_whose_optimum_is_0_converges(program):
     expected = stats.norm(5, y.std()).logpdf(y).sum()
     if program is level:
         expected = stats.multivariate_normal(cov=1e6 + y.var(ddof=1) * np.eye(72)).logpdf(y)
-    assert fit.converged and not fit.findings and fit.params["tau"] < 1e-2
+    assert fit.converged and [x.code for x in fit.findings] == ["boundary"] and fit.params["tau"] < 1e-2
     assert fit.log_likelihood == pytest.approx(expected, abs=1e-4)
 
 
