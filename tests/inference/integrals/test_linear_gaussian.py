@@ -199,7 +199,8 @@ def moved(params, step):
 @pytest.mark.parametrize("name", CASES)
 def test_the_fit_is_the_maximum_of_the_dense_likelihood(name):
     fit = fitted(name)
-    assert fit.converged and not fit.findings
+    is_at_zero = fit.params.get("rho", 1) < 1e-2
+    assert fit.converged and [x.code for x in fit.findings] == ["boundary"] * int(is_at_zero)
     assert fit.log_likelihood == pytest.approx(dense(name, fit.params)[0], abs=1e-8)
     assert fit.log_prob().sum() == pytest.approx(fit.log_likelihood, abs=1e-8)
     size = sum(x.size for x in fit.params.values())
@@ -296,7 +297,7 @@ def test_a_covariance_whose_optimum_is_singular_converges(seed):
             residual @ np.linalg.solve(covariance, residual) + np.linalg.slogdet(2 * np.pi * covariance)[1]
         ) / 2
 
-    assert fit.converged and not fit.findings
+    assert fit.converged and [x.code for x in fit.findings] == ["boundary"]
     assert fit.log_likelihood == pytest.approx(
         -optimize.minimize(loss, [0, 2, 0.3, 0.1, 0.3, 1]).fun, abs=1e-3
     )
