@@ -144,7 +144,7 @@ def lay_out_shares(
     )
     outline = Outline("data", latents, {name: [(name, met.axes)] for name, met in factors.items()})
     rest = without_latents([met for name, met in sites.items() if not met.uses and name != shares])
-    runner.layout = _Layout(plain.depth, [outline, *rest, *runner.layout.outlines], [])
+    runner.layout = _Layout(runner.layout.depth, [outline, *rest, *runner.layout.outlines], [])
     _check(runner, trace, sites, values, shares)
     is_nested = all(site.plates.keys() <= met.site.plates.keys() for met in factors.values())
     return runner, trace, is_nested

@@ -68,12 +68,17 @@ class Following(Runner):
 
     shapes: dict[str, torch.Size]
     shares: Values = field(default_factory=dict)
+    whole: Collection[str] = ()
+    """The sites whose rows are declared by `.to_event`, and not by plates."""
 
     def followed(self, values: Values, seed: int = 0) -> tuple[Trace, dict[int, Use]]:
         follower = Follower(self.shapes, self.layout.depth)
         depth = self.layout.depth + MOST_USES * bool(self.shapes)
         trace = run(follower(self.program), self.args, values | self.shares, depth, seed)
         trace.statements = {name: _with_own_mask(site) for name, site in trace.statements.items()}
+        for name in self.whole:
+            base, _, mask = unwrap((site := trace.statements[name]).distribution, site.mask)
+            trace.statements[name] = replace(site, distribution=base, mask=mask)
         for name in self.shares:
             trace.statements[name] = replace(trace.statements[name], role="latent")
         return trace, follower.uses
@@ -82,8 +87,8 @@ class Following(Runner):
         return self.followed(values, seed)[0]
 
 
-def _met(site: Statement, plain: Trace, followed: dict[int, Use], sizes: dict[str, int]) -> Met:
-    shape, depth = site.batch_shape, plain.depth
+def _met(site: Statement, plain: Trace, depth: int, followed: dict[int, Use], sizes: dict[str, int]) -> Met:
+    shape = site.batch_shape
     own = {
         a: Use(n, own_cells(plain.statements[n].batch_shape))
         for a, n in site.enumerated.items()
@@ -140,16 +145,18 @@ def first_run(
 ) -> tuple[Following, Trace, dict[str, Met]]:
     """The runner, with only the priors in its layout; a trace; and every site that is no parameter."""
     shares = {name: values[name] for name in followed if name in values}
-    layout = Layout(plain.depth, [], [])
+    bare = [x for x in plain.having("observed") if followed and not x.batch_shape and not x.is_hidden]
+    whole = {x.name: extra for x in bare if (extra := unwrap(x.distribution)[1])}
+    layout = Layout(max([plain.depth, *whole.values()]), [], [])
     shapes = {name: plain.statements[name].batch_shape for name in followed}
-    runner = Following(program, args, layout, {}, priors, shapes=shapes, shares=shares)
+    runner = Following(program, args, layout, {}, priors, shapes=shapes, shares=shares, whole=whole)
     trace, uses = runner.followed(values)
     runner.signature = checks.signature(trace)
     if trace.statements.keys() != plain.statements.keys():
         raise ModelError("Mean field needs each latent as a site of its own, and not in a MixtureSameFamily.")
     sizes = {x.name: size_of(x) for x in plain.statements.values() if x.role == "latent" or x.name in shares}
     sites = {
-        x.name: _met(x, plain, uses, sizes)
+        x.name: _met(x, plain, layout.depth, uses, sizes)
         for x in trace.statements.values()
         if x.role == "latent" or not x.is_hidden
     }

@@ -14,7 +14,7 @@ from torch.distributions import constraints
 
 import emzoo
 
-pytestmark = pytest.mark.filterwarnings("ignore::emzoo.FitWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::emzoo.FitWarning", "ignore:The use of `x.T`")
 
 
 def simplex(name, *shape):
@@ -228,3 +228,16 @@ def test_factorial_chains_are_fitted():
     found = emzoo.fit(factorial, x, method="vem")
     assert np.sort(found.params["means"].ravel()) == pytest.approx([0, 3, 6, 9], abs=0.4)
     assert never_falls(found) and found.elbo <= found.log_likelihood
+
+
+@pytest.mark.slow
+def test_a_network_observed_as_one_event():
+    def model(adjacency):
+        weights, table = simplex("weights", 2), unit("table", 2, 2)
+        with pyro.plate("nodes", len(adjacency)):
+            z = pyro.sample("z", dist.OneHotCategorical(weights))
+        pyro.sample("edges", dist.Bernoulli(z @ table @ z.T).to_event(2), obs=adjacency)
+
+    _, adjacency = planted(30, [[0.7, 0.1], [0.2, 0.5]])
+    found, plated = (emzoo.fit(x, adjacency, method="vem") for x in (model, network("outer", loops=True)))
+    assert found.elbo == pytest.approx(plated.elbo)
