@@ -1,4 +1,4 @@
-"""Whole default calls with continuous latents and with covariates, against their peers."""
+"""Whole default calls with continuous latents, against their peers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -33,12 +33,17 @@ def level(steps: int) -> np.ndarray:
 
 
 def against(
-    name: str, ours: Callable[[], Any], peer: str, theirs: Callable[[], Any], height: Callable[[Any], float]
+    name: str,
+    target: int,
+    ours: Callable[[], Any],
+    peer: str,
+    theirs: Callable[[], Any],
+    height: Callable[[Any], float],
 ) -> None:
     """`height` is the log likelihood of the peer's result."""
     (seconds, fit), (other, result) = timed(ours), timed(theirs, 1)
     gain = fit.log_likelihood - height(result)
-    row(name, f"{seconds:.2f} s", f"{peer} {other:.2f} s", f"{other / seconds:.1f}", f"{gain:z.3f}")
+    row(name, f"{seconds:.2f} s", f"{peer} {other:.2f} s", f"{other / seconds:.1f}", target, f"{gain:z.3f}")
 
 
 def continuous() -> None:
@@ -46,10 +51,11 @@ def continuous() -> None:
     from statsmodels.formula.api import mixedlm
     from statsmodels.tsa.statespace.structural import UnobservedComponents
 
-    heading("whole default call", "emzoo", "peer", "ratio", "our log likelihood less theirs")
+    heading("whole default call", "emzoo", "peer", "faster by", "target", "our log likelihood less theirs")
     table, x, y = groups(2000), factors(200_000), level(200_000)
     against(
         "MixedModel, 2,000 groups of 20, random slopes",
+        10,
         lambda: emzoo.fit(models.MixedModel("y ~ x", "group", "~ x"), table),
         "statsmodels",
         lambda: mixedlm("y ~ x", table, groups="group", re_formula="~ x").fit(reml=False),
@@ -57,6 +63,7 @@ def continuous() -> None:
     )
     against(
         "FactorAnalysis, 200,000 × 50, 5 factors",
+        10,
         lambda: emzoo.fit(models.FactorAnalysis(5), x),
         "scikit-learn",
         lambda: FactorAnalysis(5).fit(x),
@@ -70,6 +77,7 @@ def continuous() -> None:
 
     against(
         "LocalLevel, 200,000 steps",
+        5,
         lambda: emzoo.fit(models.LocalLevel(0.0, 1e6), y),
         "statsmodels",
         kalman,

@@ -10,6 +10,8 @@ from functools import partial
 
 import numpy as np
 import torch
+from covariates import covariates
+from latents import continuous, factors, groups, level
 from timing import THREADS, heading, on_threads, row, timed
 from workloads import Runner, answers, blobs, chain, gaussian, latent_class, textbook, users_runner
 
@@ -153,6 +155,9 @@ def memory() -> None:
             random.standard_t(4, (1_000_000, 2)) + random.choice([0, 6, 12], (1_000_000, 1)),
         ),
         ("HiddenMarkov(3)", np.sort(blobs(10_000_000, 1, 3)[0].reshape(-1, 50)).reshape(-1, 1)),
+        ("MixedModel('y ~ x', 'group', '~ x')", groups(20_000).to_records(index=False)),
+        ("FactorAnalysis(5)", factors(2_000_000)),
+        ("LocalLevel()", level(2_000_000)),
     ):
         for data in (x[: len(x) // 10], x):
             with tempfile.NamedTemporaryFile(suffix=".npy") as file:
@@ -161,7 +166,7 @@ def memory() -> None:
             size = data.nbytes / 1e6
             row(
                 model + (", 5% of cells missing" if x is incomplete else ""),
-                f"{len(data):,} × {data[0].size}",
+                f"{len(data):,} × {len(data.dtype) or data[0].size}",
                 f"{size:.0f} MB",
                 f"{seconds:.1f} s",
                 f"{extra:.0f} MB",
@@ -197,6 +202,6 @@ def compiling() -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with on_threads():
-        for section in (iterations, whole_fits, memory, compiling):
+        for section in (iterations, whole_fits, continuous, covariates, memory, compiling):
             if section.__name__ in sys.argv or len(sys.argv) == 1:
                 section()

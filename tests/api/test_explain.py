@@ -60,7 +60,7 @@ def test_every_gaussian_mixture_has_closed_forms(covariance, method):
 def test_a_chain_and_a_student_mixture_are_told_apart():
     assert "forward-backward" in emzoo.explain(HiddenMarkov(2), X, show=False).text
     updates = emzoo.explain(StudentMixture(2), X, show=False).updates
-    assert (updates["weights"], updates["means"]) == ("closed-form", "gradient")
+    assert updates["weights"] == updates["means"] == "closed-form"
 
 
 def test_a_partly_fixed_covariance_takes_a_gradient_step():

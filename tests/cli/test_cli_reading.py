@@ -123,7 +123,7 @@ def test_a_doubtful_role_or_cell_is_asked_about(run, line, content, cause):
 @pytest.mark.slow
 def test_missing_codes_are_asked_for_applied_and_saved(run):
     x = np.random.default_rng(4).normal([[50, 20]] * 30 + [[70, 40]] * 30).round(1)
-    coded, blank = pd.DataFrame(x, columns=["mass", "age"]), pd.DataFrame(x, columns=["mass", "age"])
+    coded, blank = pd.DataFrame(x.copy(), columns=["mass", "age"]), pd.DataFrame(x, columns=["mass", "age"])
     coded.loc[::10, "mass"], blank.loc[::10, "mass"] = 9999, np.nan
     coded.to_csv("t.csv", index=False)
     refusal = run("fit gaussian t.csv -k 1").err
