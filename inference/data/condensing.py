@@ -30,7 +30,7 @@ def _by_row(rows: Partition) -> list[Tensor]:
     return [x.reshape(count, -1) for x in rows.args if isinstance(x, Tensor) and x.shape[:1] == (count,)]
 
 
-def _distinct(rows: Partition) -> Condensed | None:
+def distinct_rows(rows: Partition) -> Condensed | None:
     labels = (
         []
         if rows.labels is None
@@ -139,7 +139,7 @@ def condensed(
     ):
         return None
     is_normal = head.is_linear and not head.runs.choices and not exact_rows and count >= FEWEST_NORMAL_ROWS
-    for condense in [_moments, _distinct] if is_normal else [_distinct]:
+    for condense in [_moments, distinct_rows] if is_normal else [distinct_rows]:
         if not (found := condense(whole)):
             continue
         # A third of the rows twice over, so that there are repeats, and their mean differs from that of the

@@ -7,7 +7,7 @@ from functools import partial
 
 from ..inference.core import Partition, count_rows
 from ..inference.core.tensors import own_autograd
-from ..inference.data.condensing import _distinct
+from ..inference.data.condensing import distinct_rows
 from ..inference.data.memory import FEWEST_ROWS
 from ..inference.queries import Fixed
 from ..inference.reading.probes import FAILURES
@@ -21,7 +21,7 @@ def _read(fit: Fitted, task: Task) -> tuple[Task, Fixed]:
     """Long data count each repeated row once, if that leaves the likelihood as it is."""
     is_long = task.partitions is None and count_rows(task.args) >= FEWEST_ROWS
     is_by_row = all(len(x) == count_rows(task.args) for x in (task.weights, task.labels) if x is not None)
-    if is_long and is_by_row and (found := _distinct(Partition(task.args, task.weights, task.labels))):
+    if is_long and is_by_row and (found := distinct_rows(Partition(task.args, task.weights, task.labels))):
         (args, weights, labels, _), _ = found
         with suppress(*FAILURES, IndexError):
             model = Fixed(fewer := replace(task, args=args, weights=weights, labels=labels), fit.values)
