@@ -10,7 +10,7 @@ from scipy.special import entr
 from torch.distributions import constraints
 
 import emzoo
-from emzoo.models import GaussianMixture, HiddenMarkov, ItemResponse, LatentClass
+from emzoo.models import BlockModel, GaussianMixture, HiddenMarkov, ItemResponse, LatentClass
 
 RANDOM = np.random.default_rng(3)
 SIZES = (2, 3, 2, 2)
@@ -85,6 +85,15 @@ def test_long_data_have_the_statistics_of_their_table_and_a_long_chain_of_its_st
     chain = emzoo.fit(HiddenMarkov(2, "poisson"), RANDOM.poisson(2 + 3 * CLASSES.repeat(12)), starts=1)
     entropy = entr(chain.predict_proba()).sum() / (6000 * np.log(2))
     assert chain.goodness()["relative_entropy"] == pytest.approx(1 - entropy)
+
+
+@pytest.mark.slow
+def test_a_network_has_classes_of_nodes_but_no_table():
+    sides = np.arange(20) < 8
+    fit = emzoo.fit(BlockModel(2), (sides == sides[:, None]) - np.eye(20), starts=4)
+    assert sorted(fit.average_posteriors()["rows"]) == [8, 12] and "g_squared" not in fit.goodness()
+    with pytest.raises(emzoo.ModelError, match="each row's class"):
+        fit.bivariate_residuals()
 
 
 def test_bivariate_residuals_are_pearsons_statistic_of_each_margin():

@@ -92,6 +92,8 @@ def effects(scene: Scene) -> Figure:
             style = mark(place[0] + (site == "membership") if has_class else 0)
             if kind and not limits[0] < found[row, 0] < limits[1]:
                 style["marker"] = "<>"[int(x > 1)]
+                side = "right" if x > 1 else "left"
+                ax.text(x, row, "   off the scale   ", ha=side, va="center", fontsize=8)
             ax.plot([low, high], [row, row], color=style["color"], linewidth=1.4)
             ax.plot(x, row, markersize=5, **style)
         ax.axvline(1 if kind else 0, color="black", linewidth=0.7, zorder=0)
@@ -118,7 +120,7 @@ def _covariate_rows(scene: Scene, columns: list[str]) -> tuple[pd.DataFrame, np.
 
 
 def _grid(column: pd.Series, is_label: bool) -> Any:
-    if is_label or column.nunique() <= 2:
+    if is_label:
         return column.drop_duplicates().sort_values().tolist()
     return np.linspace(column.quantile(0.01), column.quantile(0.99), GRID)
 
@@ -135,7 +137,7 @@ def covariates(scene: Scene) -> Figure:
     figure = new_figure(1.8 + 2.2 * rows_for(origins * count, across))
     axes = panels(figure, origins * count, across, sharey=True)
     for i, name in enumerate(names[:count]):
-        is_label = name in design.label_columns
+        is_label = name in design.label_columns or table[name].nunique() <= 2
         grid = _grid(table[name], is_label)
         moved = table.iloc[np.tile(rows, len(grid))].reset_index(drop=True)
         moved[name] = pd.Series(grid).repeat(len(rows)).to_numpy()
@@ -145,7 +147,7 @@ def covariates(scene: Scene) -> Figure:
             for j, curve in enumerate(
                 np.average(probs.reshape(len(grid), len(rows), -1), 1, weights[rows]).T
             ):
-                style = line(j) | (mark(j) if is_label or len(grid) <= 2 else {})
+                style = line(j) | (mark(j) if is_label else {})
                 label = ZEROS[j] if site == "zero_coefficients" else "to " * is_chain + component_name(fit, j)
                 ax.plot(range(len(grid)) if is_label else grid, curve, label=label, **style)
             if is_label:

@@ -51,7 +51,9 @@ def class_name(fit: FitRecord, j: int, noun: str = "component") -> str:
 def posteriors(model: Fixed, site: str | None) -> tuple[np.ndarray, np.ndarray]:
     """[row, class], and each row's weight. A step has its sequence's weight, and a blank unit has none."""
     probs, (part, name) = model.probabilities(site), model.part_of(site)
-    weights = part.unit_weights * (part.latents.unit_sizes(part.has_value) > 0)
+    weights = part.unit_weights
+    if model.problem.variational is None:  # otherwise a unit is informed by the rows of others too
+        weights = weights * (part.latents.unit_sizes(part.has_value) > 0)
     if len(weights) != len(probs):
         weights = part.latents.per_row(weights, name)[part.latents.shown(name)][: len(probs)]
     weights = weights.reshape(-1, *[1] * (probs.dim() - 2)).expand(probs.shape[:-1])

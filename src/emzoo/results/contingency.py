@@ -72,6 +72,8 @@ def table_statistics(fit: FitRecord, task: Task, model: Fixed) -> dict[str, floa
     """G², Pearson's χ² and their degrees of freedom, over the complete rows; nothing if there is no table."""
     if task.partitions is not None or task.labels is not None or len(model.problem.data) != 1:
         return {}
+    if model.problem.variational is not None:  # its rows are not independent, or have only a bound
+        return {}
     weights = model.problem.data[0].unit_weights.numpy()
     found = _observed(_trace(fit, model), len(weights))
     if not (items := [x for x in found if x]) or len(items) < len(found):
@@ -108,7 +110,7 @@ def bivariate_residuals(fit: FitRecord, task: Task) -> pd.DataFrame:
     if task.partitions is not None:
         raise ModelError("Bivariate residuals need the data in memory. Fit a sample of the rows.")
     latents = _trace(fit, model).having("latent")
-    if len(latents) != 1 or model.problem.structure.variables:
+    if len(latents) != 1 or model.problem.structure.variables or model.problem.variational is not None:
         raise ModelError("Bivariate residuals need a model whose only latent is each row's class.")
     (latent,), (probs, weights) = latents, posteriors(model, None)
     by_class = [

@@ -64,7 +64,8 @@ def _paired(fit: Fitted, data: Any, wanted: list[str], n: int) -> pd.DataFrame:
         for name in table.columns[groups.nunique().max() > 1]:
             raise DataError(f"'{name}' varies within a '{index.name}', which has one class. Summarise it.")
         table = groups.first()
-    if (has_ids or index_of(own) is not None) and not table.index.equals(index):
+    is_labelled = ids is not None or index_of([data]) is not None
+    if is_labelled and (has_ids or index_of(own) is not None) and not table.index.equals(index):
         if not (table.index.is_unique and index.isin(table.index).all()):
             raise DataError("The table's index is not the fit's. Give it one row for each of augment()'s.")
         table = table.loc[index]
@@ -150,8 +151,14 @@ def _first_steps(fit: Fitted, site: str | None, correction: str | None) -> Third
         raise ModelError("three_step needs a fit that holds its data in memory. Fit the model again.")
     model = Fixed(fit.task, fit.values)
     (probs, weights), (part, name) = posteriors(model, site), model.part_of(site)
-    if len(probs) != part.latents.units or len(model.problem.data) > 1:
-        raise ModelError.of("three_step needs one class per independent unit. Use {option:covariates=}.")
+    if (
+        len(probs) != part.latents.units
+        or len(model.problem.data) > 1
+        or model.problem.variational is not None
+    ):
+        raise ModelError.of(
+            "three_step needs one class per independent unit. For a chain, use {option:covariates=}."
+        )
     table, k = classified(probs, weights).table, probs.shape[1]
     if k < 2 or np.linalg.svd(table / table.sum(0).clip(min=1e-300), compute_uv=False)[-1] < 1e-6:
         raise ModelError(
