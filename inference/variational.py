@@ -2,6 +2,8 @@
 
 from functools import cached_property
 
+from torch import Tensor
+
 from .algorithms.variational import VariationalBayesEM, VariationalEM
 from .optimise import Optimiser
 from .passes.variational import SWEEPS
@@ -12,8 +14,12 @@ from .search.runs import Limits
 from .search.variational import VariationalSearch
 from .task import Options, Task
 
-MANY_CELLS, ROUGH_TOL = 5000, 1e-4
+MANY_CELLS, LEAST_GAIN = 5000, 1e-6
 """With so many parameters, most are probabilities near 0, which creep on long after they cease to matter."""
+
+
+def _has_levelled_off(objectives: list[Tensor]) -> Tensor:
+    return objectives[-1] - objectives[-2] < LEAST_GAIN * objectives[-1].abs()
 
 
 class VariationalOptimiser(Optimiser):
@@ -23,7 +29,7 @@ class VariationalOptimiser(Optimiser):
 
     def __init__(self, task: Task, rows: Problem, options: Options) -> None:
         if options.tol is None and rows.space.size > MANY_CELLS:
-            options = options.but(tol=ROUGH_TOL)
+            options = options.but(until=_has_levelled_off)
         kind = VariationalBayesEM if rows.has_priors else VariationalEM
         super().__init__(task, rows, kind, options)
         self.problem.anchor(None, SWEEPS)
