@@ -22,8 +22,8 @@ from ..errors import DataError
 from .base import ENUMERATE, Model, sample_simplices, tensor
 from .support.tables import label, matrix
 
-LINE, BLANK = 16, -1
-"""The program takes each document as lines of so many words, with the last one filled up with blanks."""
+LINE = 16
+"""The program takes each document as lines of so many words, with the rest of the last one masked."""
 MOST_WORDS = 10**9
 MOST_DRAWN_CELLS = 2**27
 
@@ -58,9 +58,9 @@ def _in_lines(words: np.ndarray, lengths: np.ndarray) -> tuple[Any, ...]:
     lines = -(-lengths // LINE)
     filled = np.full(lines.sum(), LINE)
     filled[(lines.cumsum() - 1)[lines > 0]] = (lengths[lines > 0] - 1) % LINE + 1
-    table = np.full((len(filled), LINE), BLANK, np.int32)
-    table[np.arange(LINE) < filled[:, None]] = words
-    return torch.from_numpy(table), torch.from_numpy(np.arange(len(lengths)).repeat(lines)), len(lengths)
+    table, is_word = np.zeros((len(filled), LINE), np.int32), np.arange(LINE) < filled[:, None]
+    table[is_word] = words
+    return *map(torch.from_numpy, (table, is_word, np.arange(len(lengths)).repeat(lines))), len(lengths)
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,14 +111,14 @@ class TopicModel(Model):
         return _in_lines(np.zeros(n * self.length, np.int32), np.full(n, self.length))
 
     def decode(self, drawn: dict[str, Tensor], *tensors: Any) -> Any:
-        (lines, documents, n), counts = tensors, np.zeros((tensors[2], self.n_words or 0), int)
-        np.add.at(counts, (documents[:, None].numpy(), drawn["words"].numpy()), (lines != BLANK).numpy())
+        (_, is_word, documents, n), counts = tensors, np.zeros((tensors[-1], self.n_words or 0), int)
+        np.add.at(counts, (documents[:, None].numpy(), drawn["words"].numpy()), is_word.numpy())
         return pd.DataFrame(counts, range(n), self.names) if self.names else counts
 
     def axes(self) -> dict[str, dict[str, Any]]:
         return {"topics": {"topic": range(self.k), "word": self.names or range(self.n_words or 0)}}
 
-    def program(self, lines: Tensor, documents: Tensor, n_documents: int) -> None:
+    def program(self, lines: Tensor, is_word: Tensor, documents: Tensor, n_documents: int) -> None:
         assert self.n_words
         topics, concentration = (
             sample_simplices("topics", self.topics_concentration, self.k, self.n_words),
@@ -130,4 +130,4 @@ class TopicModel(Model):
             shares = pyro.sample("shares", dist.Dirichlet(concentration.expand(self.k)))
         with pyro.plate("lines", len(lines), dim=-2), pyro.plate("places", LINE, dim=-1):
             z = pyro.sample("z", dist.Categorical(shares[documents[:, None]]), infer=ENUMERATE)
-            pyro.sample("words", dist.Categorical(topics[z]).mask(lines != BLANK), obs=lines.clamp(min=0))
+            pyro.sample("words", dist.Categorical(topics[z]).mask(is_word), obs=lines)
