@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...errors import ModelError
 from ..core import Coordinates, Values
+from ..core.coordinates import TransformChart
 from ..core.tensors import FLOAT, outer
 from ..em import EM
 from ..order.rotation import Rotations
@@ -119,6 +121,28 @@ def _off_zero(problem: Problem, coordinates: Coordinates, vector: Tensor) -> tup
     return is_zero, coordinates.vector(u)[0] if is_zero.any() else vector
 
 
+def _shear(coordinates: Coordinates, u: Tensor) -> Tensor:
+    """Axes along which the log diagonal of a Cholesky factor scales its whole column."""
+    frame, places = torch.eye(len(u), dtype=FLOAT), torch.arange(len(u)).split(coordinates.sizes)
+    for (name, chart), own in zip(coordinates.charts.items(), places, strict=True):
+        site = coordinates.space.sites[name]
+        if site.domain == "definite" and isinstance(chart, TransformChart):
+            logs, below = own.view(-1, chart.shape[-1]).tensor_split([site.side], 1)
+            frame[below, logs[:, torch.tril_indices(site.side, site.side, -1)[1]]] = u[below]
+    return frame
+
+
+class _Measured(NamedTuple):
+    frame: Tensor
+    kept: Tensor
+    shares: Tensor
+    directions: Tensor
+
+
+def _count_open(found: _Measured) -> int:
+    return int((found.shares < UNIDENTIFIED).sum() + (~found.kept).sum())
+
+
 class Information:
     """The observed information as `shares` of the complete information, one for each of `directions`.
 
@@ -137,27 +161,39 @@ class Information:
                 size=coordinates.size,
                 limit=MOST_COORDINATES,
             )
-        complete = observed = self.frame = torch.zeros(0, 0, dtype=FLOAT)
-        self.kept = torch.zeros(0, dtype=torch.bool)
         is_zero = torch.zeros(coordinates.size, dtype=torch.bool)
         if coordinates.size and problem.integrals:
             is_zero, vector = _off_zero(problem, coordinates, vector)
         self.vector, self.at_zero = vector, coordinates.names(is_zero.nonzero()[:, 0])
-        if coordinates.size:
-            curvature, expected = Curvature(problem, coordinates, vector), problem.expect_at(vector)
-            complete, self.frame = curvature(expected), curvature.frame
-            least = EMPTY * problem.unit_weight * (~coordinates.has_units).to(FLOAT)
-            is_smooth = ~curvature.kinks(expected, complete) if problem.structure.gradient else True
-            if self.has_latents:
-                # Beside a variance near 0, complete data hold any multiple of the information that data do.
-                # So each coordinate is judged by what it would hold with the others known.
-                least, curvature.steps = least.maximum(FLAT**2 * complete.diagonal().abs()), None
-            observed = curvature(None)
-            complete = torch.diag(observed.diagonal().abs()) if self.has_latents else complete
-            self.kept = (complete.diagonal().abs() > least) & is_smooth & ~is_zero
-            if running := runaways(problem, vector):
-                self.kept &= torch.tensor([label not in running for label in coordinates.labels])
-        self.shares, self.directions = _shares(*(x[self.kept][:, self.kept] for x in (complete, observed)))
+        running = runaways(problem, vector)
+        is_held = is_zero | torch.tensor([x in running for x in coordinates.labels], dtype=torch.bool)
+        self.frame, self.kept = torch.zeros(0, 0, dtype=FLOAT), ~is_held
+        self.shares, self.directions = _shares(self.frame, self.frame)
+        if not coordinates.size:
+            return
+        curvature = Curvature(problem, coordinates, vector)
+        found = [self._measured(curvature, is_held)]
+        if problem.integrals and (found[0].shares < UNIDENTIFIED).sum() > self.rotations.dimension:
+            # A ridge is one along any axes. Parameters that are merely correlated part along the right ones.
+            shear = _shear(coordinates, curvature.u)
+            for frame in curvature.frame @ shear, shear:
+                curvature.frame, curvature.steps = frame, None
+                found.append(self._measured(curvature, is_held))
+        self.frame, self.kept, self.shares, self.directions = min(found, key=_count_open)
+
+    def _measured(self, curvature: Curvature, is_held: Tensor) -> _Measured:
+        problem = curvature.problem
+        complete = curvature(expected := problem.expect_at(self.vector))
+        least = EMPTY * problem.unit_weight * (~self.coordinates.has_units).to(FLOAT)
+        is_smooth = ~curvature.kinks(expected, complete) if problem.structure.gradient else True
+        if self.has_latents:
+            # Beside a variance near 0, complete data hold any multiple of the information that data do.
+            # So each coordinate is judged by what it would hold with the others known.
+            least, curvature.steps = least.maximum(FLAT**2 * complete.diagonal().abs()), None
+        observed = curvature(None)
+        complete = torch.diag(observed.diagonal().abs()) if self.has_latents else complete
+        kept = (complete.diagonal().abs() > least) & is_smooth & ~is_held
+        return _Measured(curvature.frame, kept, *_shares(*(x[kept][:, kept] for x in (complete, observed))))
 
     @property
     def is_saddle(self) -> bool:

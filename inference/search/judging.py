@@ -24,8 +24,11 @@ def grade(runs: Runs) -> Tensor:
     found = torch.cat([grades(runs.problem, runs.algorithm.e_step(x), settled) for x, settled in batches])
     space, is_spike = runs.problem.space, found > Grade.SOUND
     variances = space.mask([site for site in space.having("covariance") if site.side == 1])
-    is_spike |= ((runs.vectors < VANISHED * runs.origin[:, : space.size]) & variances).any(1)
-    return found.masked_fill(~runs.alive | (runs.decreased & is_spike), Grade.COLLAPSED)
+    shares = (runs.vectors / runs.origin[:, : space.size]).where(variances, 1)
+    is_spike = runs.decreased & (is_spike | (shares < VANISHED).any(1))
+    if runs.by_gradient and not runs.problem.integrals:  # on rows that are exactly 0, rounding never stops it
+        is_spike |= (shares < VANISHED**6).any(1)
+    return found.masked_fill(~runs.alive | is_spike, Grade.COLLAPSED)
 
 
 def ranked(runs: Runs, grade: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from scipy import optimize
 from scipy.special import expit, log_expit, logsumexp
 
 import emzoo
-from emzoo.models import FactorAnalysis, ItemResponse
+from emzoo.models import FactorAnalysis, ItemResponse, MixedModel
 
 pytestmark = pytest.mark.slow
 GRID = np.linspace(-7, 7, 141)
@@ -82,3 +82,18 @@ def test_a_heywood_case_has_the_errors_of_regressions_on_that_column():
 def test_factors_that_span_the_rows_are_refused(rows, factors):
     with pytest.raises(emzoo.DataError, match="map-em"):
         emzoo.fit(FactorAnalysis(factors), np.random.default_rng(0).normal(5, size=(rows, 9)))
+
+
+def test_a_covariate_far_from_0_leaves_its_random_slope_identified():
+    data, model = emzoo.datasets.load("sleepstudy"), MixedModel("reaction ~ days", "subject", "~ days")
+    near, far = (emzoo.fit(model, data.assign(days=data.days + shift)) for shift in (0, 2000))
+    assert not far.findings
+    assert_allclose(*(fit.standard_errors()["random_covariance"][1, 1] for fit in (near, far)), rtol=5e-3)
+
+
+def test_groups_far_apart_leave_the_intercept_identified():
+    group, x = np.divmod(np.arange(120), 10)
+    y = np.random.default_rng(0).normal(100 * group, 0.01)
+    fit = emzoo.fit(MixedModel("y ~ x", "group"), {"y": y, "x": x, "group": group})
+    assert not fit.findings
+    assert fit.standard_errors()["coefficients"][0] == pytest.approx(100 * group.std() / 12**0.5, rel=5e-3)
