@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..updates.curvature import MOST_COORDINATES
 from ..updates.quasi_newton import Ascent
+from .anderson import anderson
 from .boundary import into_support, lift, pull_back, trapped
 from .infinity import through_infinity
 from .runs import Runs
@@ -48,6 +49,8 @@ def _by_steps(runs: Runs) -> Iterator[None]:
     problem = runs.problem
     most_cells = MOST_COORDINATES if problem.integrals else MOST_QUASI_NEWTON_CELLS
     is_small = not runs.algorithm.is_bayesian and problem.space.size <= most_cells
+    is_one_point = runs.state.shape == (1, problem.space.size) and problem.ridge is None
+    has_memory = is_one_point and bool(problem.integrals or problem.structure.newton)
     for turn in itertools.count():
         before = runs.state
         runs.accept_step(runs.following, *runs.step_from(runs.following))
@@ -58,6 +61,9 @@ def _by_steps(runs: Runs) -> Iterator[None]:
         is_slow = turn % 8 == 3 and len(runs) == 1 and runs.slowness > SLOW
         if is_slow and is_small and problem.ridge is None and not _trapped(runs).any():
             yield from _quasi_newton(runs)
+            continue
+        if turn % 2 and has_memory:
+            yield from anderson(runs, before)
             continue
         yield from _squarem(runs, before, steps_to_go)
         if turn % 4 == 2:
