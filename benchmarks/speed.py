@@ -13,6 +13,7 @@ import torch
 from covariates import covariates
 from latents import continuous, factors, groups, level
 from timing import THREADS, heading, on_threads, row, timed
+from topics import topics
 from workloads import Runner, answers, blobs, chain, gaussian, latent_class, textbook, users_runner
 
 import emzoo
@@ -202,6 +203,6 @@ def compiling() -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with on_threads():
-        for section in (iterations, whole_fits, continuous, covariates, memory, compiling):
+        for section in (iterations, whole_fits, continuous, topics, covariates, memory, compiling):
             if section.__name__ in sys.argv or len(sys.argv) == 1:
                 section()

@@ -1,9 +1,9 @@
-"""`TopicModel` against scikit-learn's latent Dirichlet allocation. Usage: topics.py"""
+"""`TopicModel` against scikit-learn's latent Dirichlet allocation."""
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
-from timing import heading, on_threads, row, timed
+from timing import heading, row, timed
 
 import emzoo
 from emzoo.models import TopicModel
@@ -43,8 +43,3 @@ def topics() -> None:
     assert errors[0] < 0.1, "the true topics were not recovered"
     name = "TopicModel, 5,000 documents, 10 topics"
     row(name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.1f}", 3, "{:.3f}, {:.3f}".format(*errors))
-
-
-if __name__ == "__main__":
-    with on_threads():
-        topics()

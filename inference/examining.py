@@ -57,6 +57,10 @@ def _from_curvature(optimiser: Optimiser, vector: Tensor) -> list[Finding]:
     has_twins = optimiser.init and duplicates(optimiser.rows, vector[None]).any()
     if has_twins and _gains_by_parting(optimiser, vector):
         return [findings.SADDLE]
+    if problem.integrals and optimiser.sample is problem and not problem.structure.gradient:
+        # Such a fit takes a few dozen passes in all, so a larger check would double its time.
+        is_cheap = findings.can_examine(problem, n_params, allowance=0.5)
+        return findings.from_information(problem, vector) if is_cheap else []
     allowance = SAMPLE_ALLOWANCE if not optimiser.init and optimiser.sample is problem else 1
     if not problem.is_streamed and findings.can_examine(problem, n_params, allowance):
         return findings.from_information(problem, vector)

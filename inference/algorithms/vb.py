@@ -169,13 +169,3 @@ class StepwiseBayes(VariationalBayes):
     """Beside points with a numerical M-step, where the search would otherwise climb the likelihood itself."""
 
     is_smooth = False
-
-    def point(self, state: Tensor) -> Point:
-        return super().point(self._whole(state))
-
-    def step(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        return super().step(self._whole(state))
-
-    def _whole(self, state: Tensor) -> Tensor:
-        """That search first tries the pooled parameters, which are not yet a posterior."""
-        return self.state_at(state) if state.shape[1] == self.problem.space.size else state

@@ -61,7 +61,7 @@ class Search:
         count, may_merge = starts or default_starts(self.sample), self.algorithm.is_bayesian
         if self.sample.structure.gradient:
             # If the rows collapse even when pooled, so will every start, but only after many slow steps.
-            pooled = Runs(self.on_sample, self.starts.pooled[None], self.limits)
+            pooled = Runs(self.on_sample, self.on_sample.state_at(self.starts.pooled[None]), self.limits)
             pooled.converged.fill_(True)
             if grade(pooled) == Grade.COLLAPSED:
                 return Outcome(pooled, Grade.COLLAPSED)
