@@ -30,8 +30,7 @@ def _adjacency(data: Any) -> Tensor:
     if x.shape[0] != x.shape[1] or len(x) < 2:
         raise DataError(
             f"The data have shape {tuple(x.shape)}. Pass an adjacency matrix, with a row and a column for "
-            f"each of "
-            "two or more nodes."
+            "each of two or more nodes."
         )
     x = x.clone().fill_diagonal_(torch.nan)
     if (is_wrong := (x != 0) & (x != 1) & ~x.isnan()).any():
@@ -73,9 +72,8 @@ class BlockModel(Model):
         x = _adjacency(data[0])
         if not self.directed and (differs := x < x.T).any():
             raise DataError.of(
-                "Row {row} differs from its column, but the network is undirected. Pass a symmetric "
-                "matrix, or "
-                "fit with directed=True.",
+                "Row {row} differs from its column, but the network is undirected. Pass a symmetric matrix, "
+                "or fit with directed=True.",
                 row=int(differs.nonzero()[0, 0]),
             )
         return (x if self.directed else x.fmax(x.T),)

@@ -45,8 +45,7 @@ def _counts(data: Any, names: Any, width: int | None) -> Any:
         first = int(is_wrong.argmax())
         raise DataError.of(
             "Row {row} holds {count:g} in column {name}. Give whole counts, 0 for a word that does not "
-            "occur; a "
-            "document can be missing only as a whole.",
+            "occur; a document can be missing only as a whole.",
             row=int(rows[first]),
             count=float(x[first]),
             name=label(names, int(counts.indices[first])),

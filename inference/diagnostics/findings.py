@@ -202,11 +202,9 @@ def separation(problem: Problem, vector: Tensor) -> list[Finding]:
         if any(site.offset <= x < site.cells.stop for x in cells)
     ]
     message = Message(
-        "There is separation: the likelihood keeps rising as {names} grows, since some covariate values "
-        "all but "
-        "decide the outcome. The fit stopped where nothing more was to gain. Merge or drop that covariate, "
-        "or "
-        "use {option:method='map-em'}.",
+        "There is separation: the likelihood keeps rising as {names} grows, since some covariate values all "
+        "but decide the outcome. The fit stopped where nothing more was to gain. Merge or drop that "
+        "covariate, or use {option:method='map-em'}.",
         names=" and ".join(map(repr, names)),
     )
     return [Finding("separation", message)] if names else []

@@ -122,8 +122,7 @@ class Admixture(Variational):
 
     algorithm = (
         "by mean field: q is a Dirichlet for each unit's shares and a categorical for each token. That is "
-        "not "
-        "exact: it needs vem or vb, and gives a lower bound"
+        "not exact: it needs vem or vb, and gives a lower bound"
     )
 
     @property

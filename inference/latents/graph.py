@@ -138,8 +138,7 @@ class Graph(Latents):
             if size > LARGEST_TABLE:
                 raise ModelError(
                     f"Summing out '{name}' takes a table of {size:,} cells, over the limit of "
-                    f"{LARGEST_TABLE:,}. "
-                    "Let each site depend on fewer latents."
+                    f"{LARGEST_TABLE:,}. Let each site depend on fewer latents."
                 )
             file(bucket - {name})
 

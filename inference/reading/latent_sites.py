@@ -5,7 +5,7 @@
 """
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,15 +18,14 @@ from ..core import Values, count_rows, slice_rows
 from ..core.tensors import FLOAT, derivative, generator, normal, uniform
 from ..families.support import is_real, unwrap
 from .conditional.incidence import cell_shape, signals
-from .conditional.paths import hidden_states, opened
 from .conditional.runs import Runs, find_choices, loops
 from .layout import stem
+from .parents import Parents
 from .probes import FAILURES
 from .statements import Statement, Trace
 from .tracing import Program, run
 
 MOST_SPREAD_CELLS = 16
-_PRODUCTS = ("Mul", "Div", "Mm", "Bmm", "Mv", "Dot", "Addmm", "Addmv", "Baddbmm", "Addcmul")
 
 
 class Integration(NamedTuple):
@@ -40,61 +39,6 @@ class Integration(NamedTuple):
 
 
 BY_THE_RULE = Integration()
-
-
-def _tensors(x: Any, depth: int = 0) -> Iterator[Tensor]:
-    if isinstance(x, Tensor):
-        yield x
-    elif depth < 8 and isinstance(x, list | tuple):
-        yield from (found for each in x for found in _tensors(each, depth + 1))
-    elif depth < 8 and hasattr(x, "__dict__") and not isinstance(x, type):
-        yield from _tensors(list(vars(x).values()), depth + 1)
-
-
-class Parents:
-    """What each site's density is computed from, and which sites multiply each other, by autograd's graph."""
-
-    def __init__(self, program: Program, args: Sequence[Any], values: Values) -> None:
-        leaves = {name: x.clone().requires_grad_() for name, x in values.items()}
-        with torch.enable_grad():
-            self.trace = run(program, args, leaves, None)
-            sites = [site for site in self.trace.statements.values() if not site.is_hidden]
-            states = {
-                x.name: torch.zeros(shape, dtype=FLOAT, requires_grad=True)
-                for x in sites
-                if (shape := hidden_states(x))
-            }
-            pieces = [piece for site in sites for piece in opened(site, states.get(site.name))]
-        leaves |= states
-        self._names = {id(x): name for name, x in leaves.items()}
-        self._reached: dict[Any, frozenset[str]] = {None: frozenset()}
-        self.products: set[tuple[str, ...]] = set()
-        self.of = {
-            x.name: self._reach([*_tensors(x.distribution), *[x.value] * (x.role == "observed")])
-            for x in sites
-        }
-        self._reach([*_tensors([piece.distribution for piece in pieces])])
-
-    def _reach(self, tensors: list[Tensor]) -> frozenset[str]:
-        reached, waiting = self._reached, list[Any](x.grad_fn for x in tensors)
-        while waiting:
-            if (node := waiting[-1]) in reached:
-                waiting.pop()
-            elif unknown := [child for child, _ in node.next_functions if child not in reached]:
-                waiting += unknown
-            else:
-                inputs = [reached[child] for child, _ in node.next_functions]
-                own = self._names.get(id(getattr(node, "variable", None)))
-                reached[node] = frozenset([own] if own else []).union(*inputs)
-                if node.name().removesuffix("Backward0") in _PRODUCTS:
-                    self.products.update(itertools.product(*inputs[-2:]), itertools.product(*inputs[:-3:-1]))
-        leaves = [self._names[id(x)] for x in tensors if id(x) in self._names]
-        return frozenset(leaves).union(*(reached[x.grad_fn] for x in tensors))
-
-    def multipliers(self, names: Collection[str]) -> list[str]:
-        """The other sites that multiply any of these, in the program's order."""
-        found = {other for name, other in self.products if name in names}
-        return [name for name in self.trace.statements if name in found and name not in names]
 
 
 class Rule:
@@ -114,6 +58,11 @@ class Rule:
     @cached_property
     def parents(self) -> Parents:
         return Parents(self.program, self.args, self.values)
+
+    def loadings(self, latents: Collection[str]) -> list[str]:
+        """The free parameters that multiply any of these latents."""
+        others = [name for name in self.free if name not in latents]
+        return [name for name in self.parents.multipliers(latents) if name in others] if others else []
 
     def _size(self, names: list[str]) -> int:
         return sum(self.values[name].numel() for name in names)
@@ -135,9 +84,7 @@ class Rule:
         )
 
     def _moved(self, names: list[str], state: int) -> tuple[Tensor, Values, dict[str, Statement]]:
-        """The signals of the sites that these feed, near the typical values, in a state of the discrete
-        latents.
-        """
+        """The signals of the sites that these feed, near the typical values, in one discrete state."""
         random, leaves = generator(0), {}
         for name, x in self.values.items():
             is_free = name in self.free and is_real(self.plain.statements[name].support)
@@ -271,8 +218,7 @@ def continuous_latents(rule: Rule, how: Integration, local: Collection[str], pri
         known = [name for name, each in rule.candidates.items() if each[0] in rule.latents]
         raise ModelError.of(
             "The program leaves it open whether '{site}' is a latent or a parameter. Pass "
-            "{option:integrate=}{both} "
-            "to integrate it out, or {option:integrate=}{known} to estimate it.",
+            "{option:integrate=}{both} to integrate it out, or {option:integrate=}{known} to estimate it.",
             site="' or '".join(sites),
             both=known + sites,
             known=known,

@@ -72,6 +72,17 @@ def _enumerated_run(program: Program, args: Sequence[Any], values: Values, plain
         ) from error
 
 
+def _parameters(plain: Trace, fixed: Mapping[str, Any], priors: bool) -> tuple[Values, Values, list[str]]:
+    """The values that are given, with NaN in free cells; every site's typical value; and the free sites."""
+    sites = find_sites(plain)
+    if not priors and sites.keys() <= fixed.keys():
+        sites = {name: without_prior_bounds(site) for name, site in sites.items()}
+    given = given_values(sites, fixed, "fixed")
+    whole = {name: value for name, value in given.items() if not value.isnan().any()}
+    values = {site.name: site.value.to(FLOAT).contiguous() for site in plain.having("parameter")}
+    return given, values | whole, [name for name in sites if name not in whole]
+
+
 def traced(
     program: Program,
     args: Sequence[Any],
@@ -88,18 +99,14 @@ def traced(
     program, plain = _first_run(program, args)
     if held := conditioned_parameters(program, args, plain):
         plain, fixed = run(program, args, held, None), held | dict(fixed or {})
-    sites = find_sites(plain)
-    if not priors and sites.keys() <= (fixed or {}).keys():
-        sites = {name: without_prior_bounds(site) for name, site in sites.items()}
-    given = given_values(sites, fixed, "fixed")
-    values = {site.name: site.value.to(FLOAT).contiguous() for site in plain.having("parameter")}
-    values |= {name: value for name, value in given.items() if not value.isnan().any()}
-    free = [name for name in sites if name not in given or given[name].isnan().any()]
-    rule, laid_out, failure = Rule(program, args, plain, free), None, None
+    given, values, free = _parameters(plain, fixed or {}, priors)
+    rule = Rule(program, args, plain, free)
     approximation = Approximation(program, args, plain, values, given, priors)
     if bounded := approximation.before_the_rule(rule, how, mean_field):
         return _checked(bounded)
-    is_indexed = True
+
+    # The usual way: with the discrete latents enumerated.
+    laid_out, failure, is_indexed = None, None, True
     try:
         if not plain.is_by_row:
             trace = _enumerated_run(program, args, values, plain, plain.depth)
@@ -108,30 +115,31 @@ def traced(
             for graph in (x.latents for x in runner.layout.outlines if isinstance(x.latents, Graph)):
                 graph.check()
             laid_out = Traced(runner, trace, runner.layout.terms(trace, priors), given)
-    except ModelError as error:  # it may yet be read state by state
+    except ModelError as error:
         failure = error
     latents = continuous_latents(rule, how, runner.layout.local if laid_out else (), priors)
     if is_indexed and not latents and (bounded := approximation.of_network()):
         return _checked(bounded.in_place_of(failure))
     if laid_out:
         runner.layout.local = latents
+
+    # With continuous latents, or a discrete one that rows index: one state at a time.
     variables, is_by_group = find_variables(plain, latents), isinstance(failure, OutsideThePlate)
     if (variables or plain.is_by_row or is_by_group) and not (how.are_sampled and laid_out):
         if partly := given.keys() & set(latents):
             raise ModelError.of(
                 "'{site}' is a latent, so {option:fixed} can hold only all of it.", site=min(partly)
             )
+        runs = Runs(program, args, variables, find_choices(plain))
         own = {name: x for name, x in values.items() if name not in latents}
-        multipliers = rule.parents.multipliers({*latents, *variables}) if len(free) > len(latents) else []
-        loadings = [name for name in multipliers if name in free]
         try:
-            return integrated(
-                Runs(program, args, variables, find_choices(plain)), plain, own, given, loadings, priors
-            )
+            return integrated(runs, plain, own, given, rule.loadings({*latents, *variables}), priors)
         except ModelError as error:
             failure = failure if is_by_group and not variables else error
             if laid_out and latents:
                 laid_out.refusal = error
+
+    # Where no E-step is exact: mean field.
     are_several = laid_out and any(len(x.latents.sites) > 1 for x in laid_out.runner.layout.outlines)
     if (failure or (mean_field and are_several)) and not how.are_sampled:
         bounded = approximation.after(latents, is_indexed)

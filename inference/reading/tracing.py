@@ -1,6 +1,6 @@
 """Run a Pyro program at given parameter values and record its sites, leaving no trace behind.
 
-Every use of Pyro's private names is in this module, but for the mask that `statements.unwrap` reads.
+Only this module touches Pyro's private global state.
 """
 
 import math
@@ -23,10 +23,8 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from ...errors import ModelError
-from ..core import count_rows
-from ..core.tensors import FLOAT, broadcast, same
+from ..core.tensors import FLOAT
 from ..families.support import is_discrete, unwrap
-from .adapting import Adapted
 from .statements import Statement, Trace, fill_plate, open_mixture
 
 Program = Callable[..., Any]
@@ -133,7 +131,7 @@ def _names(data: Any) -> Any:
     return getattr(data, "nodes", data)  # `pyro.condition` takes a trace too
 
 
-def _turns(msg: Any) -> tuple[tuple[str, int], ...]:
+def turns_of(msg: Any) -> tuple[tuple[str, int], ...]:
     return tuple((frame.name, frame.counter) for frame in msg["cond_indep_stack"] if not frame.vectorized)
 
 
@@ -149,7 +147,7 @@ class _Recorder(Substitute):
 
     def _share_axis(self, msg: Any) -> None:
         """Keep clear of the axes of this turn, and of the last one so that a dependence on it shows."""
-        turns = _turns(msg)
+        turns = turns_of(msg)
         if not turns or "_markov_scope" in msg["infer"] or len(self.enumerated) < OWN_AXES:
             return
         nearby = [(*turns[:i], (plate, n - back)) for i, (plate, n) in enumerate(turns) for back in (0, 1)]
@@ -201,7 +199,7 @@ class _Recorder(Substitute):
             msg["scale"],
             {frame.name: frame.dim for frame in msg["cond_indep_stack"] if frame.vectorized},
             self.enumerated,
-            turns=_turns(msg),
+            turns=turns_of(msg),
             is_markov="_markov_scope" in infer and "shares_axis" not in infer,
             shares_axis="shares_axis" in infer,
             is_conditioned=any(
@@ -264,102 +262,6 @@ def _run(
     return Trace({site.name: site for site in sites}, subsampled, recorder.has_missing, by_row)
 
 
-class _Deterministics(Messenger):
-    def __init__(self, program: Program) -> None:
-        super().__init__()
-        self.program = Adapted(program)
-        self.found: dict[str, tuple[Tensor, set[str]]] = {}
-
-    def run(self, *args: Any) -> None:
-        with self:
-            self.program(*args)
-
-    def _pyro_post_sample(self, msg: Any) -> None:
-        if msg["infer"].get("_deterministic") and not msg["infer"].get("settled") and not _turns(msg):
-            self.found[msg["name"]] = msg["value"], {frame.name for frame in msg["cond_indep_stack"]}
-
-
-def deterministics(program: Program, args: Sequence[Any], values: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The values of the `pyro.deterministic` sites."""
-    recorder = _Deterministics(program)
-    run(recorder.run, args, values, None)
-    return {name: x for name, (x, _) in recorder.found.items()}
-
-
-def derived_names(program: Program, args: Sequence[Any], values: Mapping[str, Tensor]) -> list[str]:
-    """The `pyro.deterministic` sites that follow from the parameters alone, not from a latent or a row."""
-    plain, other = _Deterministics(program), _Deterministics(program)
-    trace = run(plain.run, args, values, None)
-    by_row = {
-        plate for site in trace.statements.values() if site.role != "parameter" for plate in site.plates
-    }
-    sizes = {size for x in values.values() for size in x.shape}
-    rows = {x.shape[0] for x in args if isinstance(x, Tensor) and x.dim()} - sizes
-    found = {n: x for n, (x, plates) in plain.found.items() if not (plates & by_row or rows & set(x.shape))}
-    if not found:
-        return []
-    # Whatever follows from a latent changes with it.
-    latents = {x.name: x.distribution.enumerate_support()[-1] for x in trace.having("latent")}
-    latents |= {x.name: 0.9 * x.value + 0.01 for x in trace.having("parameter") if x.name not in values}
-    run(other.run, args, {**values, **latents}, None)
-    return [name for name, x in found.items() if same(other.found[name][0], x)]
-
-
-class _Forward(Substitute):
-    def __init__(self, values: Mapping[str, Tensor]) -> None:
-        super().__init__(values)
-        self.drawn: dict[str, Tensor] = {}
-        self.factors: dict[str, Tensor] = {}
-
-    def _pyro_sample(self, msg: Any) -> None:
-        is_given = msg["name"] in self.values or msg["infer"].get("_deterministic")
-        if not msg["is_observed"] or site_is_subsample(msg) or is_given:
-            msg["value"] = self.values.get(msg["name"], msg["value"])
-            return
-        distribution, given = msg["fn"], torch.as_tensor(msg["value"])
-        if not given.numel():
-            self.factors[msg["name"]] = distribution.log_prob(given).sum()
-            return
-        if isinstance(distribution, dist.DiscreteHMM) and distribution.duration is None:
-            steps = given.shape[-len(distribution.event_shape)]
-            pieces = (
-                distribution.initial_logits,
-                distribution.transition_logits,
-                distribution.observation_dist,
-            )
-            distribution = dist.DiscreteHMM(*pieces, duration=steps).expand(distribution.batch_shape)
-        shape = broadcast(distribution.batch_shape, given.shape[: given.dim() - distribution.event_dim])
-        msg["value"] = self.drawn[msg["name"]] = distribution.expand(shape).sample()
-
-
-def simulate(
-    program: Program, args: Sequence[Any], values: Mapping[str, Tensor], seed: int
-) -> dict[str, Tensor]:
-    """New values for the observed sites, drawn with fresh latents at these parameter values."""
-
-    def forward(args: Sequence[Any], seed: int) -> _Forward:
-        with isolated(seed), pyro.get_param_store().scope(), _Forward(values) as handler:
-            Adapted(program)(*args)
-        return handler
-
-    found = forward(args, seed)
-    if found.factors:  # a penalty on the parameters is the same for other rows, and changes no draw
-        rows = count_rows(args)
-        doubled = [torch.cat([x, x]) if isinstance(x, Tensor) and x.shape[:1] == (rows,) else x for x in args]
-        try:
-            other = forward(doubled, seed + 1).factors
-        except (RuntimeError, ValueError, IndexError, AssertionError):
-            other = forward(args, seed + 1).factors
-        for name, total in found.factors.items():
-            if not (name in other and total.isfinite() and total == other[name]):
-                raise ModelError(
-                    f"The pyro.factor '{name}' changes the law of the rows, so none can be drawn. "
-                    "Write it into a distribution that has a sample method.",
-                    site=name,
-                )
-    return found.drawn
-
-
 class PriorsOnly(Messenger):
     """Let only the parameters through to the handlers outside, and note the values they get."""
 
@@ -383,24 +285,3 @@ class PriorsOnly(Messenger):
 
     def _pyro_post_param(self, msg: Any) -> None:
         msg["value"] = self.values.setdefault(msg["name"], msg["value"])
-
-
-class _Replace(Messenger):
-    def __init__(self, observations: Mapping[str, Tensor]) -> None:
-        super().__init__()
-        self.observations = observations
-
-    def _pyro_sample(self, msg: Any) -> None:
-        if msg["name"] in self.observations:
-            old, new = msg["value"], self.observations[msg["name"]]
-            msg["value"] = old.where(old.isnan(), new.to(old.dtype))
-
-
-def observing(program: Program, observations: Mapping[str, Tensor]) -> Program:
-    """The program with other observations at the same sites. What was missing stays missing."""
-
-    def replaced(*args: Any) -> None:
-        with _Replace(observations):
-            program(*args)
-
-    return replaced

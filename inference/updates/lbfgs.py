@@ -61,9 +61,7 @@ class LBFGS:
         return ~(_dot(self.gradient, self.move)[:, 0] > self.least_gain + 4e-16 * self.value.abs())
 
     def _direction(self) -> Tensor:
-        """From the basis's curvature and the remembered pairs: the two-loop recursion, as two triangular
-        solves.
-        """
+        """The two-loop recursion over the remembered pairs, as two triangular solves."""
         steps, changes = self.steps, self.changes
         products = (steps @ changes.mT).triu()
         curvatures = products.diagonal(0, 1, 2)

@@ -85,9 +85,8 @@ def _coloured(runs: Runs, along: Callable[[Tensor], Tensor]) -> Iterator[tuple[T
             else:
                 raise ModelError(
                     f"One density depends on over {MOST_COLOURS} cells of '{name}' at once, as under a sum "
-                    f"or "
-                    "cumsum. Let each step depend on the one before, and each density on its own row; or use "
-                    "method='svi' or 'nuts'."
+                    "or cumsum. Let each step depend on the one before, and each density on its own row; or "
+                    "use method='svi' or 'nuts'."
                 )
 
 
@@ -185,8 +184,7 @@ def _count_units(runs: Runs) -> int:
     if len(set(counts.values())) > 1:
         raise ModelError(
             f"The discrete latents ({', '.join(counts)}) lie in different plates, so they cannot be summed "
-            f"out "
-            "beside the continuous ones. Put them in one plate, or use method='svi' or 'nuts'."
+            "out beside the continuous ones. Put them in one plate, or use method='svi' or 'nuts'."
         )
     return max(counts.values(), default=0)
 

@@ -67,9 +67,7 @@ def _unless_same(pieces: Sequence[Tensor]) -> Tensor:
 
 @dataclass(kw_only=True)
 class ConditionalRunner(Runner):
-    """Its terms are the priors, the sites that meet no continuous latent, and those that are `read` of the
-    rest.
-    """
+    """Its terms: the priors, the sites that meet no continuous latent, and those named in `read`."""
 
     linear: Linear
     plain: dict[str, Met]

@@ -28,9 +28,7 @@ MOST_READ_SLOTS = 32
 
 
 class Normals(NamedTuple):
-    """A term with the latents at 0, as [state, position, row, ...]; and the loadings, with a last axis of
-    slots.
-    """
+    """A term with the latents at 0, as [state, position, row, ...]. The loadings end in an axis of slots."""
 
     value: Tensor
     mean: Tensor

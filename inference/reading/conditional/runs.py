@@ -162,9 +162,7 @@ class Runs:
     def __call__(
         self, values: Values, u: Tensor, state: int | Tensor = 0, kept: Collection[str] = ()
     ) -> Sites:
-        """The sites that are no priors, or are `kept`. `state` is the joint value of the discrete latents, or
-        each unit's.
-        """
+        """The sites but for priors that are not `kept`. `state` is one for all units, or each unit's own."""
         latents, z = dict[str, Tensor](), self.constrain(u)
         for x in self.variables.values():
             pieces = z[x.cells].split(x.sizes)

@@ -1,6 +1,4 @@
-"""Recognise probabilities or rates whose logits or logs are affine in real parameters, from their
-derivatives.
-"""
+"""Recognise, by their derivatives, logits and log rates that are affine in real parameters."""
 
 from collections.abc import Iterator
 

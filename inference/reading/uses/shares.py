@@ -50,9 +50,8 @@ class _Layout(Layout):
 def _unfit(name: str, shares: str) -> ModelError:
     return ModelError(
         f"'{name}' does not fit a mixture whose weights are '{shares}': each discrete latent must be drawn "
-        f"from "
-        "those weights, and each observation must depend on one such latent and have its shape, or have "
-        "probabilities that are linear in the weights.",
+        "from those weights, and each observation must depend on one such latent and have its shape, or "
+        "have probabilities that are linear in the weights.",
         site=name,
     )
 

@@ -17,7 +17,7 @@ from ..inference.core.tensors import own_autograd
 from ..inference.methods import maximum_likelihood
 from ..inference.reading import tracing
 from ..inference.reading.layout import stem
-from ..inference.reading.tracing import observing, simulate
+from ..inference.reading.simulating import observing, simulate
 from ..inference.task import Options, Task
 from ..inputs import arguments_of, prepare
 from ..results.several import LEVEL

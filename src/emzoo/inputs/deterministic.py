@@ -10,8 +10,9 @@ from torch import Tensor
 
 from ..errors import DataError, ModelError
 from ..inference.core.tensors import own_autograd
+from ..inference.reading.derived import derived_names, deterministics
 from ..inference.reading.probes import FAILURES
-from ..inference.reading.tracing import derived_names, deterministics, run
+from ..inference.reading.tracing import run
 from ..models import ZOO
 from .binding import Binding
 

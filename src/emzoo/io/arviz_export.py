@@ -13,7 +13,8 @@ from ..errors import DataError, FitWarning, Message, ModelError
 from ..inference import queries
 from ..inference.diagnostics.findings import Finding
 from ..inference.families.support import unwrap
-from ..inference.reading.tracing import run, simulate
+from ..inference.reading.simulating import simulate
+from ..inference.reading.tracing import run
 from ..models import Model
 from ..models.support.series import TimeSeries
 from ..results.answers import Arrays

@@ -78,7 +78,14 @@ def shrinkage(scene: Scene) -> Figure:
             style = {"linestyle": "", "markersize": 4, "linewidth": 0.9, "label": "posterior, with 95%"}
             ax.errorbar(means[shown, j], places, xerr=1.96 * spreads[shown, j], **style, **mark(0))
             ax.scatter(
-                own[:, j], places, 22, colour(1), "x", linewidths=1, zorder=3, label="its own rows alone"
+                own[:, j],
+                places,
+                22,
+                colour(1),
+                marker="x",
+                linewidths=1,
+                zorder=3,
+                label="its own rows alone",
             )
         axes[0].set_ylabel(safe(fit.model.group, "group"))
         if fit.task is not None and fit.data and scene.args[-1] is fit.task.args[-1]:

@@ -13,8 +13,9 @@ from torch import Tensor
 from ..errors import ModelError
 from ..inference.families.support import unwrap
 from ..inference.queries import Fixed
+from ..inference.reading.simulating import observing
 from ..inference.reading.statements import Statement, Trace
-from ..inference.reading.tracing import observing, run
+from ..inference.reading.tracing import run
 from ..inference.task import Task
 from ..models import Model
 from .classification import posteriors

@@ -11,8 +11,9 @@ from torch import Tensor
 from ..errors import DataError, ModelError
 from ..inference.core.tensors import same
 from ..inference.reading.probes import FAILURES, mild_probes
+from ..inference.reading.simulating import simulate
 from ..inference.reading.sites import find_sites, pin
-from ..inference.reading.tracing import run, simulate
+from ..inference.reading.tracing import run
 from ..inference.task import Task
 from ..inputs.arguments import as_argument
 from ..inputs.binding import UNSAVED

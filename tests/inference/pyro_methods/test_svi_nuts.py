@@ -97,7 +97,7 @@ def test_svi_takes_a_continuous_latent_for_each_row():
     found = emzoo.fit(effects, COUNTS, method="svi", guide="full-rank")
     assert_reaches(found, stats.multivariate_normal(cov=5 * np.eye(7) + 25).logpdf(COUNTS), 0.2)
     assert_posterior(found.draws["mean"], EFFECTS_MEAN, EFFECTS_SPREAD, 0.1)
-    assert_allclose(found.params["effect"], (EFFECTS_MEAN + 4 * COUNTS) / 5, atol=0.2)
+    assert_allclose(found.predict(site="effect"), (EFFECTS_MEAN + 4 * COUNTS) / 5, atol=0.2)
 
 
 @pytest.mark.parametrize("name", ["full", "weights", "labels", "fixed means", "poisson chain", "sticks"])
