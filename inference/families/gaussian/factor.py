@@ -121,7 +121,7 @@ class Gaussian(Factor):
         return residuals.where(~self.value.isnan(), 0) if self.has_missing else residuals
 
     def moves(self, uncertainty: Uncertainty, covariance: Tensor) -> tuple[Tensor, Tensor]:
-        """The whitened coefficients along each uncertain direction; and E log det Σ - log det (its centre)."""
+        """Whitened coefficients along each uncertain direction; and E log det Σ less that at its centre."""
         mean, owners = self.closed_form("mean"), self.closed_form("covariance").cells[..., 0, 0]
         moves = mean.matrix @ uncertainty.roots[:, mean.cells][:, :, :, None]
         return (whitener(covariance)[0][:, :, :, None] @ moves).flatten(-2), uncertainty.log_gap[:, 0, owners]
