@@ -41,10 +41,11 @@ class Site:
             torch.arange(factor.value.shape[1])[:, None] if factor.contexts is None else factor.contexts
         )
         numbers = factor.value[0, ..., 0].T, factor.design.transpose(0, 1)
-        indices = contexts.T, self.regression.slots, self.index.T, self.places.movedim(2, 0), self.units
+        indices = contexts.T, self.index.T, self.places.movedim(2, 0), self.units, self.regression.slots
         # Unsigned indices spare the loops a test for negative ones.
         value, design = (x.contiguous().numpy() for x in numbers)
-        return Rows(value, design, *(x.numpy().astype("uint32", "C") for x in indices))
+        contexts, cells, places, units, slots = (x.numpy().astype("uint32", "C") for x in indices)
+        return Rows(value, design, contexts, cells, places, units, tuple(slots))
 
 
 def _gather(x: Tensor, places: Tensor) -> Tensor:
@@ -107,10 +108,8 @@ class Compiled:
     def add_precision(self, entries: Tensor, information: Tensor, weight: float, shares: None) -> None:
         from ..kernels.regressions import add_precision
 
-        (coefficients, precisions), scratch = self.arrays, entries.new_empty(len(self.site.index)).numpy()
-        add_precision(
-            self.site.rows, coefficients, weight * precisions, _flat(entries), _flat(information), scratch
-        )
+        coefficients, precisions = self.arrays
+        add_precision(self.site.rows, coefficients, weight * precisions, _flat(entries), _flat(information))
 
     def log_density(self, mean: Tensor, covariance: None) -> Tensor:
         from ..kernels.regressions import add_log_density

@@ -76,7 +76,7 @@ FAMILIES = [
         lambda r, p: r.binomial(20, p),
     ),
     Family(
-        [([link._replace(is_closed=False) for link in LOCATIONS], [-4, 0, 4])],
+        [(LOCATIONS, [-4, 0, 4])],
         lambda mean: dist.StudentT(5.0, mean),
         lambda x, mean: stats.t.logpdf(x - mean, 5),
         lambda r, mean: mean + r.standard_t(5, mean.shape),
