@@ -44,8 +44,8 @@ class Site:
         indices = contexts.T, self.index.T, self.places.movedim(2, 0), self.units, self.regression.slots
         # Unsigned indices spare the loops a test for negative ones.
         value, design = (x.contiguous().numpy() for x in numbers)
-        contexts, cells, places, units, slots = (x.numpy().astype("uint32", "C") for x in indices)
-        return Rows(value, design, contexts, cells, places, units, tuple(slots))
+        context, cells, places, units, slots = (x.numpy().astype("uint32", "C") for x in indices)
+        return Rows(value, design, context, cells, places, units, tuple(slots))
 
 
 def _gather(x: Tensor, places: Tensor) -> Tensor:
