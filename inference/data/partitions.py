@@ -51,7 +51,11 @@ class Loader:
         size = bytes_beside(problem.data, partition)
         if size < self.room:
             self.room -= size
-            self.kept[partition.first] = problem.with_parts(problem.data)
+            # As it was read, the structure holds every row, where the problem may hold only distinct ones.
+            structure = dataclasses.replace(problem.structure, parts=problem.parts, tabled=())
+            self.kept[partition.first] = dataclasses.replace(
+                problem.with_parts(problem.data), structure=structure
+            )
 
     @own_autograd()
     def apply(self, function: Callable[[Problem], Answer], partition: Partition) -> Answer:

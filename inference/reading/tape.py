@@ -18,8 +18,7 @@ _IN_PLACE = {
     "__iand__",
     "__ior__",
 }
-
-
+_EXPANDS = {"expand", "expand_as", "broadcast_to", "broadcast_tensors"}
 _NESTS = (list, tuple)
 
 
@@ -52,6 +51,19 @@ class _Recorder(TorchFunctionMode):
         self.held, self.slots = [source], {id(source): 0}  # held, so that no id is used twice
         self.calls: list[_Call] = []
         self.is_faithful = True
+        self.repeats: dict[int, int] = {}  # for a tensor that only repeats another, that one's slot
+
+    def shortened(self, call: _Call, name: str, args: Any) -> _Call:
+        """What was expanded and is cut back comes from its source, or its gradient would span the rows."""
+        is_cut = name == "narrow" and len(args) == 4 and args[0].stride(args[1]) == 0
+        if not (is_cut or name in _EXPANDS):
+            return call
+        for source, output in zip(call.args, call.outputs, strict=False):
+            if type(source) is _Slot and (not is_cut or source.number in self.repeats):
+                self.repeats[output] = first = self.repeats.get(source.number, source.number)
+                if is_cut and (x := self.held[output]).numel() == self.held[first].numel():
+                    return _Call(torch.reshape, (_Slot(first), x.shape), {}, [first], [output], False)
+        return call
 
     def refer(self, x: Any, inputs: list[int]) -> Any:
         if not isinstance(x, Tensor) or id(x) not in self.slots:
@@ -73,7 +85,8 @@ class _Recorder(TorchFunctionMode):
             numbers = list(range(len(self.held), len(self.held) + len(outputs)))
             self.held += outputs
             self.slots.update(zip(map(id, outputs), numbers, strict=True))
-            self.calls.append(_Call(function, recorded, keywords, inputs, numbers, in_place))
+            call = _Call(function, recorded, keywords, inputs, numbers, in_place)
+            self.calls.append(self.shortened(call, name, args))
         return result
 
 
