@@ -1,28 +1,21 @@
 """`nuts`: Pyro's No-U-Turn sampler, started at the posterior's centre and rescaled by its curvature."""
 
-import math
 import time
 from typing import Any, NamedTuple
 
 import torch
 from pyro.infer import MCMC, NUTS
-from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 from torch import Tensor
 
-from ...errors import Message, ModelError
+from ...errors import ModelError
 from ..core.tensors import FLOAT
-from ..diagnostics.findings import Finding
-from ..results import posterior_result
-from ..search.runs import History
+from ..diagnostics.mixing import sampler_result
 from ..task import Options, Result, Task
 from .start import early_start
 from .wrapped import SITE, Wrapped, private_pyro
 
 DRAWS_PER_CHAIN = 500
 CHAINS = 2
-HIGHEST_R_HAT = 1.05
-MOST_DIVERGENT = 0.01
-"""The share of the draws that may diverge in a run that counts as converged."""
 
 
 class Run(NamedTuple):
@@ -30,11 +23,11 @@ class Run(NamedTuple):
 
     samples: Tensor  # [draw, standardised coordinate]
     times: list[float]
-    divergences: int
+    diverging: Tensor
 
 
 def _sample(model: Wrapped, chains: int, draws_each: int, options: Options) -> Run:
-    samples, times, divergences = [], [], 0
+    samples, times, diverging = [], [], torch.zeros(chains, draws_each, dtype=torch.bool)
 
     def on_draw(kernel: Any, draw: Any, stage: str, number: int) -> None:
         if stage.startswith("Sample"):
@@ -45,7 +38,7 @@ def _sample(model: Wrapped, chains: int, draws_each: int, options: Options) -> R
     if model.is_local:  # it has a metric to learn as well
         warmup *= 3
     with private_pyro(options.seed):
-        for _ in range(chains):
+        for chain in range(chains):
             # The curvature is a better metric than a short warm-up could estimate.
             depth, adapts = model.problem.structure.runner.layout.depth, model.is_local
             kernel = NUTS(
@@ -55,17 +48,8 @@ def _sample(model: Wrapped, chains: int, draws_each: int, options: Options) -> R
             sampler = MCMC(kernel, draws_each, warmup, origin, hook_fn=on_draw, disable_progbar=True)
             sampler.run()
             samples.append(sampler.get_samples()[SITE].detach())
-            divergences += len(sampler.diagnostics()["divergences"]["chain 0"])
-    return Run(torch.cat(samples), times, divergences)
-
-
-def _mixing(draws: Tensor) -> tuple[float, float]:
-    """The worst R-hat and effective sample size over the cells that move, of draws [chain, draw, cell]."""
-    moving = draws[..., draws.std((0, 1)) > 1e-14 * draws.abs().mean((0, 1))]
-    if not moving.numel():
-        return math.inf, 0.0
-    moving = (moving - moving.mean((0, 1))) / moving.std((0, 1))
-    return float(split_gelman_rubin(moving).max()), float(effective_sample_size(moving).min())
+            diverging[chain, sampler.diagnostics()["divergences"]["chain 0"]] = True
+    return Run(torch.cat(samples), times, diverging)
 
 
 def fit_nuts(task: Task, options: Options) -> Result:
@@ -87,18 +71,8 @@ def fit_nuts(task: Task, options: Options) -> Result:
         raise ModelError(
             f"'nuts' needs a prior for {name!r}. Declare it with pyro.sample, fix it, or use 'svi'."
         )
-    samples, times, divergences = _sample(model, chains, draws_each, options)
+    samples, times, diverging = _sample(model, chains, draws_each, options)
     vectors, _ = model.unpack(samples)
-    history = optimiser.problem.objectives(vectors).tolist()
     draws = optimiser.aligned(vectors, start.vector).unflatten(0, (chains, -1))
-    r_hat, ess = _mixing(draws)
-    converged = r_hat < HIGHEST_R_HAT and divergences <= MOST_DIVERGENT * len(vectors)
-    result = posterior_result(optimiser, draws, History(history, times, converged))
-    result.diagnostics = {"r_hat": r_hat, "ess": ess, "divergences": divergences}
-    if not converged:
-        message = f"The chains have not mixed: R-hat is {r_hat:.3f}, with {divergences} divergences."
-        result.findings[0] = Finding(
-            "not-converged",
-            Message("{message} Raise {option:max_iter}, or use stronger priors.", message=message),
-        )
-    return result
+    stats = {"lp": optimiser.problem.objectives(vectors).view(chains, -1), "diverging": diverging}
+    return sampler_result(optimiser, draws, times, stats)
