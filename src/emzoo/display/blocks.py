@@ -115,7 +115,7 @@ def _fit_estimates(fit: Fitted, work: float, most: int) -> list[Block]:
 def _criteria(fit: Fitted, work: float) -> list[Block]:
     objective, value = fit.objective
     error = PLUS_MINUS + number(fit.elbo_error, 2) if fit.elbo_error else ""
-    if fit.method == "nuts":
+    if fit.is_mcmc:
         objective = f"mean {objective}"
     scores = {objective: f"{value:.4f}{error}"}
     is_integrated = not math.isnan(fit.log_likelihood)
@@ -127,7 +127,8 @@ def _criteria(fit: Fitted, work: float) -> list[Block]:
             criteria["ICL"] = fit.icl
     listed = ", ".join(f"{name} {x:.2f}" for name, x in criteria.items())
     absent = "" if "ICL" in criteria or fit.is_bound else " ICL was not computed."
-    names = {"r_hat": "largest R-hat", "ess": "least effective sample size", "pareto_k": "largest Pareto k"}
+    names = {"r_hat": "largest R-hat", "pareto_k": "largest Pareto k"}
+    names |= {"ess": "least effective sample size", "ess_tail": "in the tails"}
     checks = {
         names.get(name, name.replace("_", " ")): f"{x:.3f}" if name in ("r_hat", "pareto_k") else f"{x:,.0f}"
         for name, x in fit.diagnostics.items()
@@ -174,7 +175,7 @@ def fit_blocks(
 
     With `only_ratios`, coefficients get a table of their own only if some are logarithms of ratios.
     """
-    steps = counted(fit.n_iter, "draw" if fit.method == "nuts" else "step")
+    steps = counted(fit.n_iter, "draw" if fit.is_mcmc else "step")
     ending = f"Converged after {steps}" if fit.converged else f"Not converged after {steps}"
     outcome = "Summed exactly" if fit.method == "exact" else ending
     sizes = f"{counted(fit.n_rows, 'row')}, {counted(fit.n_params, 'free parameter')}"

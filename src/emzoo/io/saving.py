@@ -48,6 +48,7 @@ def save(fit: Fitted, path: FilePath) -> None:
             bounds(fit)
             coefficient_sites(fit)
     groups = {"params": fit.params, "draws": fit.draws, "errors": fit.remembered.get("standard_errors")}
+    groups["sample_stats"] = fit.sample_stats
     groups["bounds"], statistics = fit.remembered.get("bounds"), fit.remembered.get("goodness")
     record = {
         "written_by": f"emzoo {__version__}",
@@ -193,6 +194,7 @@ def _fit_of(kind: type[F], binding: Binding, record: Mapping[str, Any], arrays: 
         converged=bool(record["converged"]),
         findings=[Finding(str(each["code"]), str(each["message"])) for each in record["findings"]],
         draws=draws,
+        sample_stats=_group(record, arrays, "sample_stats") if "sample_stats" in record else None,
         weight_type=record.get("weight_type") or "frequency",
         diagnostics={name: float(x) for name, x in record["diagnostics"].items()},
         remembered={name: x for name, x in remembered.items() if x is not None},

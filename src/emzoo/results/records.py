@@ -15,7 +15,7 @@ from ..inference.task import Result, Task
 from ..inputs import Arguments, Binding, name_of
 from ..inputs.copying import detached
 from ..inputs.deterministic import with_deterministics
-from .answers import Arrays, reported
+from .answers import Arrays, arrays, reported
 
 
 @dataclass(repr=False, eq=False)
@@ -44,6 +44,8 @@ class FitRecord:
     draws: Arrays | None = None
     """Aligned posterior draws [chain, draw, ...], for the methods that have a posterior."""
     diagnostics: dict[str, float] = field(default_factory=dict)
+    sample_stats: Arrays | None = None
+    """What a Markov chain noted of each draw, [chain, draw], under ArviZ's names."""
     data: tuple[Any, ...] | None = None
     """A copy of the arguments that were passed. Like `task`, they are not saved."""
     task: Task | None = None
@@ -84,6 +86,7 @@ class FitRecord:
             log_evidence=result.log_evidence,
             draws=draws,
             diagnostics=result.diagnostics,
+            sample_stats=arrays(result.sample_stats) if result.sample_stats else None,
             data=data,
             task=task,
             weight_type=task.weight_type,
@@ -105,14 +108,19 @@ class FitRecord:
         return bool(self.diagnostics.get("is_bound"))
 
     @property
+    def is_mcmc(self) -> bool:
+        """Whether `draws` come from Markov chains, so that `history` holds draws and not steps."""
+        return "r_hat" in self.diagnostics
+
+    @property
     def n_iter(self) -> int:
         """How many E-steps, gradient steps or draws `history` holds."""
         return len(self.history)
 
     @property
     def objective(self) -> tuple[str, float]:
-        """What the method maximised or, for `nuts`, sampled from; and its final or mean value."""
-        final = self.history.mean() if self.method == "nuts" else self.history[-1]
+        """What the method maximised or sampled from; and its final or mean value."""
+        final = self.history.mean() if self.is_mcmc else self.history[-1]
         return METHODS[self.method].objective, float(final if self.elbo is None else self.elbo)
 
     @property
