@@ -4,8 +4,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PINS := constraints.txt
 TYPED := build/typed
+# These variables can pin OpenBLAS to slower kernels, which would distort the timings.
+TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
-.PHONY: demo test quick oldest lint bench
+.PHONY: demo test quick oldest lint docs notebooks bench width
 
 demo: $(VENV)/.installed
 	$(BIN)/emzoo compare three-coin three-coin
@@ -34,10 +36,22 @@ lint: $(VENV)/.installed-dev
 	MYPYPATH=$(TYPED) $(BIN)/mypy -p emzoo
 	PYTHONPATH=$(TYPED) $(BIN)/lint-imports --no-cache
 
-# These variables can pin OpenBLAS to slower kernels, which would distort the timings.
+docs: $(VENV)/.installed-docs
+	rm -rf build/site
+	$(BIN)/python -m sphinx -q -W -c docs/site . build/site
+	@echo "Open build/site/index.html"
+
+# Stores the outputs of the tutorials and the gallery. ONLY=... picks notebooks.
+notebooks: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/python tools/notebooks.py $(ONLY)
+
 bench: $(VENV)/.installed-bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/speed.py
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/optima.py
+	$(TIMED) benchmarks/jobs.py
+	$(TIMED) benchmarks/speed.py
+	$(TIMED) benchmarks/optima.py
+
+width: $(VENV)/.installed-bench
+	$(TIMED) benchmarks/width.py
 
 # Where the pinned torch has no wheel, the first command fails and the second takes another release.
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
