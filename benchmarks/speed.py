@@ -1,30 +1,26 @@
-"""emzoo against its peers, as ratios within one run. Usage: speed.py [section ...]"""
+"""The engine's speed by the iteration, and its memory. Usage: speed.py [--cpu] [section ...]"""
 
 import math
-import os
-import subprocess
-import sys
 import tempfile
 import warnings
 from functools import partial
 
 import numpy as np
 import torch
-from covariates import covariates
-from latents import continuous, factors, groups, level
-from timing import THREADS, heading, on_threads, row, timed
-from topics import topics
-from workloads import Runner, answers, blobs, chain, gaussian, latent_class, textbook, users_runner
+from programs import users_latent_class, users_mixture, users_zero_inflated
+from samples import answers, blobs, factors, groups, level, lines, visits, voters
+from timing import chosen, duration, heading, on_threads, python, row, timed
+from workloads import Runner, chain, gaussian, latent_class
 
 import emzoo
-from emzoo.models import GaussianMixture
+from emzoo.models import GaussianMixture, LatentClass, ZeroInflatedPoisson
 
 ITERATIONS = {
-    "1,000,000 rows, 2 columns, 4 components": (partial(gaussian, 1_000_000, 2, 4), 30),
-    "500,000 rows, 10 columns, 10 components": (partial(gaussian, 500_000, 10, 10), 25),
-    "100,000 rows, 50 columns, 16 components": (partial(gaussian, 100_000, 50, 16), 6),
-    "latent class, 200,000 rows, 20 items, 5 classes": (partial(latent_class, 200_000, 20, 4, 5), 20),
-    "Baum-Welch, 500,000 steps, 5 states": (partial(chain, 500_000, 5), 3),
+    "1,000,000 rows, 2 columns, 4 components": partial(gaussian, 1_000_000, 2, 4),
+    "500,000 rows, 10 columns, 10 components": partial(gaussian, 500_000, 10, 10),
+    "100,000 rows, 50 columns, 16 components": partial(gaussian, 100_000, 50, 16),
+    "latent class, 200,000 rows, 20 items, 5 classes": partial(latent_class, 200_000, 20, 4, 5),
+    "Baum-Welch, 500,000 steps, 5 states": partial(chain, 500_000, 5),
 }
 
 
@@ -42,8 +38,8 @@ def matmul_rate() -> float:
 
 
 def iterations() -> None:
-    heading("one iteration", "emzoo", "its set-up", "peers", "faster by", "target", "share of matmul rate")
-    for name, (make, target) in ITERATIONS.items():
+    heading("one iteration", "emzoo", "its set-up", "peers", "faster by", "share of matmul rate")
+    for name, make in ITERATIONS.items():
         work = make()
         reached = work.ours(4)()
         for peer, run in work.peers.items():
@@ -59,39 +55,34 @@ def iterations() -> None:
             f"{1e3 * set_up:.0f} ms",
             others,
             f"{ratio:.1f}",
-            target,
             f"{share:.0%} of {peak / 1e9:.0f} GFLOP/s",
         )
 
 
-def whole_fits() -> None:
-    from sklearn.mixture import GaussianMixture as Sklearn
+def own_programs() -> None:
+    heading("default fit", "a plain Pyro program", "the zoo's model", "ratio")
+    x, table, (people, party, codes) = blobs(500_000, 10, 10)[0], visits(200_000), voters()
+    design = np.c_[np.ones(len(table)), table[list("abcd")]]
+    for name, zoo, own in (
+        ("mixture, 500,000 × 10, 10 components", (GaussianMixture(10), x), (users_mixture(10, 10), x)),
+        (
+            "zero-inflated regression, 200,000 rows",
+            (ZeroInflatedPoisson("y ~ .", covariates="~ ."), table),
+            (users_zero_inflated, design, table.y.to_numpy()),
+        ),
+        (
+            "election with party, 3 classes",
+            (LatentClass(3, covariates="~ party"), people),
+            (users_latent_class, np.c_[party**0, party], codes),
+        ),
+    ):
+        (ours, fit), (users, same) = (timed(partial(emzoo.fit, *job)) for job in (zoo, own))
+        assert abs(fit.log_likelihood - same.log_likelihood) < 0.01
+        row(name, duration(users), duration(ours), f"{users / ours:.2f}")
 
-    heading("whole fit", "emzoo", "other", "ratio", "target", "our objective less theirs")
-    x, start = blobs(500_000, 10, 10)
-    textbook(GaussianMixture(10), x, start)(1)
-    ours, fit = timed(lambda: emzoo.fit(GaussianMixture(10), x), 2)
-    theirs, peer = timed(lambda: Sklearn(10, random_state=0).fit(x), 2)
-    gain = fit.log_likelihood - peer.score(x) * len(x)
-    row(
-        "defaults, 500,000 × 10, 10 components",
-        f"{ours:.2f} s",
-        f"scikit-learn {theirs:.2f} s",
-        f"{theirs / ours:.1f}",
-        2,
-        f"{gain:.1f}",
-    )
-    zoo, own = (
-        per_iteration(run, 40)[0] for run in (textbook(GaussianMixture(10), x, start), users_runner(x, start))
-    )
-    row(
-        "a user's own program, per iteration",
-        f"{1e3 * own:.1f} ms",
-        f"the zoo's {1e3 * zoo:.1f} ms",
-        f"{own / zoo:.2f}",
-        "≤ 1.2",
-        "",
-    )
+
+def against_map() -> None:
+    heading("from one start", "map-em", "Pyro's map", "faster by", "our objective less theirs")
     for columns, k in (2, 4), (5, 5), (10, 10):
         _against_map(columns, k)
     _against_map(50, 16, most_steps=40)  # left to converge, it takes over half an hour
@@ -105,43 +96,26 @@ def _against_map(columns: int, k: int, most_steps: int | None = None) -> None:
     theirs, peer = timed(partial(from_start, method="map", max_iter=most_steps), 1)
     assert fit.converged
     row(
-        f"one start, 100,000 × {columns}, {k} components",
+        f"100,000 × {columns}, {k} components",
         f"{ours:.2f} s",
-        f"Pyro's map {theirs:.1f} s" + ("" if peer.converged else f", stopped at step {peer.n_iter}"),
+        f"{theirs:.1f} s" + ("" if peer.converged else f", stopped at step {peer.n_iter}"),
         ("" if peer.converged else "over ") + f"{theirs / ours:.0f}",
-        50,
         f"{fit.objective[1] - peer.objective[1]:z.4f}",
     )
 
 
 _MEASURE = """
-import sys, time, warnings, numpy as np, emzoo
-from emzoo import models
-warnings.simplefilter("ignore")
-def megabytes(key):
-    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(key)) / 1e3
-x, model = np.load(sys.argv[1]), models.{model}
+import sys, numpy as np, emzoo, timing
+x, model = np.load(sys.argv[1]), emzoo.models.{model}
 emzoo.fit(model, x[:25_000], starts=1, max_iter=2)
-open("/proc/self/clear_refs", "w").write("5")
-before, began = megabytes("VmRSS"), time.perf_counter()
-emzoo.fit(model, x)
-print(time.perf_counter() - began, megabytes("VmHWM") - before)
+print(*timing.measured(lambda: emzoo.fit(model, x)))
 """
-
-
-def _in_new_process(code: str, *args: str, **environment: str) -> list[float]:
-    environment = os.environ | {"OMP_NUM_THREADS": str(THREADS)} | environment
-    return list(
-        map(float, subprocess.check_output([sys.executable, "-c", code, *args], env=environment).split())
-    )
 
 
 def memory() -> None:
     """Linux only: it reads the peak resident size from /proc."""
     heading("default fit", "rows × columns", "data", "time", "extra memory", "limit")
     random = np.random.default_rng(0)
-    lines = random.normal(size=(3_000_000, 6))
-    lines[:, -1] += (lines[:, :-1] * random.choice(random.normal(0, 3, (3, 5)), len(lines))).sum(1)
     incomplete = np.where(random.random((5_000_000, 6)) < 0.05, np.nan, blobs(5_000_000, 6, 5)[0])
     for model, x in (
         ("GaussianMixture(4)", blobs(10_000_000, 2, 4)[0]),
@@ -150,7 +124,7 @@ def memory() -> None:
         ("GaussianMixture(5)", incomplete),
         ("LatentClass(5)", answers(2_000_000, 20, 4, 5)[0]),
         ("PoissonMixture(3)", random.poisson(random.choice([1, 6, 20], 10_000_000))),
-        ("RegressionMixture(3)", lines),
+        ("RegressionMixture(3)", lines(3_000_000, 5, 3)),
         (
             "StudentMixture(3)",
             random.standard_t(4, (1_000_000, 2)) + random.choice([0, 6, 12], (1_000_000, 1)),
@@ -163,7 +137,7 @@ def memory() -> None:
         for data in (x[: len(x) // 10], x):
             with tempfile.NamedTemporaryFile(suffix=".npy") as file:
                 np.save(file.name, data)
-                seconds, extra = _in_new_process(_MEASURE.format(model=model), file.name)
+                seconds, extra = map(float, python("-c", _MEASURE.format(model=model), file.name).split())
             size = data.nbytes / 1e6
             row(
                 model + (", 5% of cells missing" if x is incomplete else ""),
@@ -175,34 +149,9 @@ def memory() -> None:
             )
 
 
-_FIRST_CALL = """
-import time, warnings, numpy as np, emzoo
-from emzoo.models import GaussianMixture, HiddenMarkov
-warnings.simplefilter("ignore")
-x = np.random.default_rng(0).normal(size=30_000)
-for model in GaussianMixture(2), HiddenMarkov(2):
-    seconds = []
-    for _ in range(2):
-        began = time.perf_counter()
-        emzoo.fit(model, x, init={"means": [[-1], [1]]}, max_iter=2)
-        seconds.append(time.perf_counter() - began)
-    print(seconds[0] - seconds[1])
-"""
-
-
-def compiling() -> None:
-    heading("extra time of a process's first large fit", "mixture", "then a chain")
-    with tempfile.TemporaryDirectory() as cache:
-        for state in ("empty cache", "cached on disk"):
-            row(
-                state,
-                *(f"{seconds:.1f} s" for seconds in _in_new_process(_FIRST_CALL, NUMBA_CACHE_DIR=cache)),
-            )
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    sections = {section.__name__: section for section in (iterations, own_programs, against_map, memory)}
     with on_threads():
-        for section in (iterations, whole_fits, continuous, topics, covariates, memory, compiling):
-            if section.__name__ in sys.argv or len(sys.argv) == 1:
-                section()
+        for name in chosen(sections):
+            sections[name]()

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyro
-import pyro.distributions as dist
 import torch
+from samples import answers, blobs, regimes
 
 import emzoo
 from emzoo.models import GaussianMixture, HiddenMarkov, LatentClass
@@ -27,48 +26,12 @@ class Workload:
     """Of the two matrix products in one iteration."""
 
 
-def blobs(rows: int, columns: int, k: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Overlapping, sheared clusters, and a start at random rows."""
-    random = np.random.default_rng(0)
-    x, labels = random.normal(size=(rows, columns)), random.integers(k, size=rows)
-    for label in range(k):
-        shear = np.eye(columns) + random.normal(size=(columns, columns)) * 0.5 / columns**0.5
-        x[labels == label] = x[labels == label] @ shear + random.normal(size=columns) * 5 / columns**0.5
-    means = x[[np.argmax(labels == label) for label in range(k)]]
-    return x, {"weights": np.full(k, 1 / k), "means": means, "covariances": np.tile(np.cov(x.T), (k, 1, 1))}
-
-
 def textbook(model: Any, data: Any, start: dict[str, np.ndarray]) -> Runner:
     def run(iterations: int) -> Callable[[], float]:
         fit = emzoo.fit(model, data, init=start, max_iter=iterations, tol=0, accelerate=False)
         return lambda: fit.log_likelihood
 
     return run
-
-
-def users_mixture(k: int, columns: int) -> Callable[[torch.Tensor], None]:
-    """A Gaussian mixture as a Pyro user might write it: other names, `pyro.param`, a Cholesky factor."""
-
-    def model(data: torch.Tensor) -> None:
-        shares = pyro.param("shares", torch.ones(k) / k, constraint=dist.constraints.simplex)
-        centres = pyro.param("centres", torch.zeros(k, columns))
-        roots = pyro.param(
-            "roots", torch.eye(columns).repeat(k, 1, 1), constraint=dist.constraints.lower_cholesky
-        )
-        with pyro.plate("data", len(data)):
-            group = pyro.sample("group", dist.Categorical(shares))
-            pyro.sample("obs", dist.MultivariateNormal(centres[group], scale_tril=roots[group]), obs=data)
-
-    return model
-
-
-def users_runner(x: np.ndarray, start: dict[str, np.ndarray]) -> Runner:
-    own = {
-        "shares": start["weights"],
-        "centres": start["means"],
-        "roots": np.linalg.cholesky(start["covariances"]),
-    }
-    return textbook(users_mixture(*start["means"].shape), x, own)
 
 
 def gaussian(rows: int, columns: int, k: int) -> Workload:
@@ -105,13 +68,6 @@ def gaussian(rows: int, columns: int, k: int) -> Workload:
     )
 
 
-def answers(rows: int, items: int, categories: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Draws from latent classes, and unrelated probabilities [class, item, category] to start from."""
-    random = np.random.default_rng(0)
-    truth, guess = random.dirichlet(np.full(categories, 2.0), (2, k, items))
-    return (random.random((rows, items, 1)) > truth[random.integers(k, size=rows)].cumsum(2)).sum(2), guess
-
-
 def latent_class(rows: int, items: int, categories: int, k: int) -> Workload:
     from stepmix.stepmix import StepMix
 
@@ -135,11 +91,7 @@ def latent_class(rows: int, items: int, categories: int, k: int) -> Workload:
 def chain(steps: int, k: int) -> Workload:
     from hmmlearn.hmm import GaussianHMM
 
-    random = np.random.default_rng(0)
-    states = np.where(random.random(steps) < 0.1, random.integers(k, size=steps), 0).cumsum() % k
-    x = (2.0 * states + random.normal(size=steps))[:, None]
-    start = {"start": np.full(k, 1 / k), "transitions": 0.5 * np.eye(k) + 0.5 / k}
-    start |= {"means": np.linspace(-1, 2 * k, k)[:, None], "covariances": np.full((k, 1, 1), 4.0)}
+    x, start = regimes(steps, k)
 
     def hmmlearn(iterations: int) -> Callable[[], float]:
         settings = {
