@@ -22,7 +22,8 @@ class NormalPosterior:
         sides = torch.ones(space.size + 1, dtype=FLOAT)
         for site in space.having("covariance"):
             sides[site.cells] = site.side
-        self.coupled_vectors = self.is_coupled * plan.sizes / sides[plan.owner]
+        self.sides = sides[plan.owner]
+        self.coupled_vectors = self.is_coupled * plan.sizes / self.sides
         self.padding = torch.diag_embed((plan.cells == space.size).to(FLOAT))
 
     def roots(self, plan: Regressions, moments: list[Moments], centre: Tensor) -> Tensor:

@@ -89,13 +89,13 @@ class VariationalBayes(Algorithm[Problem]):
     def bound(self, state: Tensor, expected: Expected) -> Tensor:
         """The ELBO, from the E-step at `state`."""
         assert expected.point.uncertainty is not None
-        entropy = self.normal.entropy(self._split(state)[2], expected.point.uncertainty.log_gap[:, 0])
+        entropy = self.normal.entropy(self.split(state)[2], expected.point.uncertainty.log_gap[:, 0])
         for update, centre, strength in self._posteriors(state):
             entropy = entropy + update.entropy(centre, strength).where(update.is_proper(strength), torch.nan)
         return expected.objective + entropy - self.log_normaliser
 
     def point(self, state: Tensor) -> Point:
-        centre, _, roots = self._split(state)
+        centre, _, roots = self.split(state)
         log_gap = centre.new_zeros(len(state), 2, centre.shape[1] + 1)
         for update, *posterior in self._posteriors(state):
             for which, gap in enumerate(update.log_gaps(*posterior)):
@@ -108,14 +108,14 @@ class VariationalBayes(Algorithm[Problem]):
 
     def mean(self, state: Tensor) -> Tensor:
         """The vector at which each site has its posterior mean."""
-        found = self._split(state)[0].clone()
+        found = self.split(state)[0].clone()
         for update, *posterior in self._posteriors(state):
             found[:, update.cells] = update.mean(*posterior)
         return found
 
     def draw(self, state: Tensor) -> Tensor:
         """One parameter vector for each state, from torch's global generator."""
-        centre, _, roots = self._split(state)
+        centre, _, roots = self.split(state)
         drawn = centre.clone()
         for update, *posterior in self._posteriors(state):
             drawn[:, update.cells] = update.draw(*posterior)
@@ -142,13 +142,14 @@ class VariationalBayes(Algorithm[Problem]):
         numerical = [x for x in self.problem.planned(plan_updates) if not isinstance(x, Conjugate)]
         return [*plan_conjugates(self._without(self.problem.structure.runner.layout.with_priors)), *numerical]
 
-    def _split(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def split(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The centres, the strengths and the roots."""
         size = self.problem.space.size
         centre, strength, roots = state.tensor_split([size, 2 * size], 1)
         return centre, strength, roots.reshape(len(state), *self.normal.padding.shape)
 
     def _posteriors(self, state: Tensor) -> Iterator[tuple[Conjugate, Tensor, Tensor]]:
-        centre, strength, _ = self._split(state)
+        centre, strength, _ = self.split(state)
         for update in self._random.planned(plan_conjugates):
             yield update, centre.index_select(1, update.cells), strength.index_select(1, update.cells)
 
