@@ -27,8 +27,7 @@ from .pyro_methods.start import early_start
 from .pyro_methods.svi import fit_svi
 from .queries import read_at
 from .reading.approximate import Bounded
-from .reading.tracing import isolated
-from .results import DRAWS, affordable_draws, point_result, posterior_result
+from .results import DRAWS, point_result, posterior_result, vb_result
 from .search.degeneracy import ABSURD
 from .search.runs import History
 from .task import Options, Result, Task
@@ -99,17 +98,7 @@ def fit_vb(task: Task, options: Options) -> Result:
     run, vb = optimiser.run().run, optimiser.algorithm
     state, vb = (vb.inner_state(run.state), vb.inner) if isinstance(vb, VariationalEM) else (run.state, vb)
     assert isinstance(vb, VariationalBayes)
-    with isolated(options.seed):
-        count = affordable_draws(state.shape[1], fewest=100)
-        vectors = torch.cat([vb.mean(state), vb.draw(state.expand(count, -1))])
-    if not problem.structure.holds_at(problem.space.restore(vectors[0])):
-        raise ModelError.of(
-            "The program is not conjugate near its answer (a clamp, perhaps). Use {option:method='svi'}."
-        )
-    if not optimiser.init:
-        vectors = optimiser.ordering.sorted(vectors)
-    result = posterior_result(optimiser, vectors[None, 1:], run.history(), vectors[0])
-    return dataclasses.replace(result, elbo=float(run.objective))
+    return dataclasses.replace(vb_result(optimiser, vb, state, run.history()), elbo=float(run.objective))
 
 
 def fit_exact(task: Task, options: Options) -> Result:

@@ -2,13 +2,18 @@
 
 import math
 
+import torch
 from torch import Tensor
 
+from ..errors import ModelError
+from .algorithms.marginals import as_vectors, from_vectors
+from .algorithms.vb import VariationalBayes, points_of
 from .core import Coordinates
 from .diagnostics import findings
 from .examining import from_rows, settle
 from .optimise import Optimiser
 from .order.components import describe_components
+from .reading.tracing import isolated
 from .search.boundary import with_even_zeros
 from .search.degeneracy import Grade
 from .search.judging import Outcome
@@ -31,6 +36,9 @@ def _result(optimiser: Optimiser, vector: Tensor, history: History, log_likeliho
     found = findings.unfinished(history)
     result = Result(params, log_likelihood, optimiser.n_params, problem.n_observations, history, found)
     result.diagnostics = {"is_bound": 1.0} if problem.variational else {}
+    if history.path:  # under the labels of the answer
+        path = optimiser.ordering.matched(torch.stack([*history.path]).flip(0), vector).flip(0)
+        result.path = optimiser.space.restore(path)
     return result
 
 
@@ -71,4 +79,20 @@ def posterior_result(
         others = [name for name in space.sites if name not in latents]
         result.log_likelihood, result.n_params = math.nan, Coordinates(space, structure.typical, others).size
     result.findings += from_rows(optimiser, mean, describe_components(optimiser.problem, mean), Grade.SOUND)
+    return result
+
+
+def vb_result(optimiser: Optimiser, vb: VariationalBayes, state: Tensor, history: History) -> Result:
+    """The mean, the draws and the marginals of the posterior that `state` describes."""
+    problem, count = optimiser.rows, affordable_draws(state.shape[1], fewest=100)
+    with isolated(optimiser.options.seed):
+        vectors = torch.cat([vb.mean(state), vb.draw(state.expand(count, -1)), as_vectors(vb, state)])
+    if not problem.structure.holds_at(problem.space.restore(vectors[0])):
+        raise ModelError.of(
+            "The program is not conjugate near its answer (a clamp, perhaps). Use {option:method='svi'}."
+        )
+    if not optimiser.init:
+        vectors = optimiser.ordering.sorted(vectors)
+    result = posterior_result(optimiser, vectors[None, 1 : 1 + count], history, vectors[0])
+    result.marginals = from_vectors(problem.space, vectors[1 + count :], points_of(problem.structure))
     return result

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .algorithms.marginals import Marginal
 from .core import Labels, Partition, Rows, Values, count_rows
 from .core.tensors import map_tensors, own_autograd
 from .data import memory
@@ -157,6 +158,7 @@ class Options:
     """For each column, a variance to add in every M-step, as scikit-learn's `reg_covar` does."""
     on_step: Callable[[], None] = lambda: None
     until: Callable[[list[Tensor]], Tensor | bool] = lambda objectives: False
+    keep_path: bool = False
 
     def but(self, **changes: Any) -> "Options":
         """A copy with these changes."""
@@ -165,7 +167,8 @@ class Options:
     @property
     def limits(self) -> Limits:
         given = {name: getattr(self, name) for name in ("max_iter", "tol") if getattr(self, name) is not None}
-        return Limits(accelerate=self.accelerate, on_step=self.on_step, until=self.until, **given)
+        given |= {name: getattr(self, name) for name in ("accelerate", "on_step", "until", "keep_path")}
+        return Limits(**given)
 
 
 @dataclass
@@ -185,3 +188,9 @@ class Result:
     """[chain, draw, *shape] for each site."""
     diagnostics: dict[str, float] = field(default_factory=dict)
     """With "is_bound", `log_likelihood` is only a lower bound, since the latents cannot be summed out."""
+    sample_stats: Values | None = None
+    """[chain, draw], under ArviZ's names."""
+    path: Values | None = None
+    """[step, *shape] for each site."""
+    marginals: dict[str, Marginal] | None = None
+    """Each site's q, where it has a closed form."""

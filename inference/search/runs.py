@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,6 +44,7 @@ class Limits:
     on_step: Callable[[], None] = lambda: None
     until: Callable[[list[Tensor]], Tensor | bool] = lambda objectives: False
     """A further rule for convergence, from the objective before and after a step."""
+    keep_path: bool = False
 
 
 class History(NamedTuple):
@@ -54,6 +55,8 @@ class History(NamedTuple):
     """`time.perf_counter()` at each of them."""
     converged: bool
     decreased: bool = False
+    path: Sequence[Tensor] = ()
+    """The parameter vector after each step, if that was asked for."""
 
 
 class Runs:
@@ -79,6 +82,7 @@ class Runs:
         self.slowness = torch.ones_like(self.reach)  # plain steps per e-fold of the distance, of late
         self.objectives: list[Tensor] = []
         self.times: list[float] = []
+        self.path: list[Tensor] = []
 
     def __len__(self) -> int:
         return len(self.state)
@@ -106,6 +110,7 @@ class Runs:
         kept = copy.copy(self)
         vars(kept).update({name: getattr(self, name)[runs] for name in _PER_RUN})
         kept.objectives, kept.times = [x[runs] for x in self.objectives], list(self.times)
+        kept.path = [x[runs] for x in self.path]
         return kept
 
     def batches(self, per_run: Tensor) -> tuple[Tensor, ...]:
@@ -149,6 +154,7 @@ class Runs:
     def record(self) -> None:
         self.objectives.append(self.objective)
         self.times.append(time.perf_counter())
+        self.path += [self.vectors] * self.limits.keep_path
         self.limits.on_step()
 
     def history(self) -> History:
@@ -156,4 +162,5 @@ class Runs:
         steps, decreased = max(1, int(self.steps)), bool(self.decreased)
         objectives = [float(x) for x in [*self.objectives[: steps - 1], self.objective]]
         converged = bool(self.converged) and steps < self.limits.max_iter and not decreased
-        return History(objectives, self.times[:steps], converged, decreased)
+        path = [x[0] for x in [*self.path[: steps - 1], self.vectors]] if self.limits.keep_path else []
+        return History(objectives, self.times[:steps], converged, decreased, path)

@@ -41,6 +41,7 @@ def fit(
     guide: str | Callable[..., Any] | None = None,
     batch_size: int | None = None,
     chains: int | None = None,
+    keep_path: bool = False,
     **keywords: Any,
 ) -> Fit:
     """Fit a zoo model, or a Pyro function of your own, to the data that are its arguments.
@@ -64,6 +65,7 @@ def fit(
         guide: for "svi": "mean-field", "full-rank", or a Pyro guide that takes the model's arguments.
         batch_size: for "svi", the rows in each minibatch.
         chains: for "nuts".
+        keep_path: whether to keep the parameters after every step, as `Fit.path`.
         keywords: passed on to a function of your own.
 
     >>> import emzoo
@@ -74,7 +76,9 @@ def fit(
     """
     began = time.perf_counter()
     may_stream = "partitions" in method_named(method or default_method(model)).options
-    options = Options(init, starts, max_iter, tol, accelerate, seed, guide, batch_size, chains)
+    options = Options(init, starts, max_iter, tol, accelerate, seed, guide, batch_size, chains).but(
+        keep_path=bool(keep_path)
+    )
     check_options(options)
     data = arguments_of(data, keywords)
     binding, task = prepare(
@@ -102,7 +106,7 @@ def default_method(model: Any) -> str:
 
 def split_options(given: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
     """The options of `fit` that `compare` and `select` pass on; and the rest, which are for the program."""
-    known = ("init", "starts", "max_iter", "tol", "accelerate", "seed", "guide", "batch_size", "chains")
+    known = {"init", "tol", "accelerate", "seed", "guide", "keep_path", *LARGEST_COUNTS}
     options = Options(**{name: x for name, x in given.items() if name in known})
     check_options(options)
     return options, {name: x for name, x in given.items() if name not in known}
