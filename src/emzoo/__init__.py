@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .api.fitted import Fit, load
     from .api.fitting import fit, free_energy
     from .api.selection import Selection, select
+    from .api.study import Study, study
 
 __all__ = [
     "Comparison",
@@ -25,6 +26,7 @@ __all__ = [
     "FitWarning",
     "ModelError",
     "Selection",
+    "Study",
     "compare",
     "explain",
     "fit",
@@ -32,6 +34,7 @@ __all__ = [
     "likelihood_ratio_test",
     "load",
     "select",
+    "study",
 ]
 
 _HOMES = {
@@ -39,6 +42,7 @@ _HOMES = {
     "Explanation": "api.explanation",
     "Fit": "api.fitted",
     "Selection": "api.selection",
+    "Study": "api.study",
     "compare": "api.comparison",
     "explain": "api.explanation",
     "fit": "api.fitting",
@@ -46,6 +50,7 @@ _HOMES = {
     "likelihood_ratio_test": "api.bootstrap",
     "load": "api.fitted",
     "select": "api.selection",
+    "study": "api.study",
 }
 _SUBMODULES = ("datasets", "distributions", "models", "plots", "sklearn", "summary")
 

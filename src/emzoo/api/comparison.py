@@ -178,7 +178,7 @@ def _leads_to(binding: Binding, task: Task, start: Fit, end: Fit) -> bool:
     return not reached.converged or abs(reached.objective[1] - end.objective[1]) < 10 * SAME_OPTIMUM
 
 
-def _check_options(task: Task, options: Options, names: list[str]) -> None:
+def check_honoured(task: Task, options: Options, names: list[str]) -> None:
     """Refuse an option that none of the methods can honour. `starts` serves the shared start."""
     honoured = {option for name in names for option in method_named(name).options} - {"partitions"}
     if refused := options_given(task, options) - honoured - {"starts"}:
@@ -189,7 +189,7 @@ def _check_options(task: Task, options: Options, names: list[str]) -> None:
         )
 
 
-def _for_method(name: str, task: Task, options: Options, init: Mapping[str, Any]) -> tuple[Task, Options]:
+def for_method(name: str, task: Task, options: Options, init: Mapping[str, Any]) -> tuple[Task, Options]:
     """The task and the options, from `init` and without what this method cannot honour."""
     refused = options_given(task, options) - METHODS[name].options
     if "device" in refused:
@@ -244,7 +244,7 @@ def compare(
     )
     methods = [methods] if isinstance(methods, str) else methods
     names = list(dict.fromkeys(methods or _default_methods(model, task)))
-    _check_options(task, settings, names)
+    check_honoured(task, settings, names)
     if settings.init:
         init, notes = settings.init, ["Every method starts from init."]
     elif "vem" in names and set(names) <= {"vem", "vb"}:  # there may be no exact E-step to find a start with
@@ -258,7 +258,7 @@ def compare(
         ]
     fits: dict[str, Fit] = {}
     for name in names:
-        its_task, its_options = _for_method(name, task, settings, init)
+        its_task, its_options = for_method(name, task, settings, init)
         fits[name] = fit = run(binding, its_task, data, name, its_options, progress)
         if len(fits) > 1:
             fit.relabel(fits[names[0]])
