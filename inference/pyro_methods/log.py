@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from torch import Tensor
+
 
 @dataclass
 class Log:
@@ -12,6 +14,8 @@ class Log:
     on_step: Callable[[], None]
     history: list[float] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
+    path: list[Tensor] = field(default_factory=list)
+    """The parameter vector after each step, if that was asked for."""
 
     @property
     def steps(self) -> int:

@@ -48,6 +48,8 @@ def _ascend(model: Wrapped, options: Options, steps: int, log: Log) -> tuple[Ten
         for _ in range(min(steps, limits.max_iter - log.steps)):
             search.step()
             log.note(max([float(search.value), *log.history[-1:]]))
+            if options.keep_path:
+                log.path.append(model.unpack(search.u)[0][0])
             if search.done and limits.tol:
                 break
     return model.unpack(search.u)[0][0], bool(search.done) and limits.tol > 0
@@ -88,4 +90,5 @@ def fit_point(task: Task, options: Options, priors: bool) -> Result:
         raise collapse_error(optimiser.rows, best, task.columns, bool(optimiser.init))
     if not log.steps:  # there was nothing to move
         log.note(float(objective))
-    return point_result(optimiser, best, start.outcome, History(log.history, log.times, converged))
+    history = History(log.history, log.times, converged, path=[*log.path[:-1], best] * options.keep_path)
+    return point_result(optimiser, best, start.outcome, history)

@@ -11,6 +11,7 @@ from pyro.infer.autoguide import AutoDiagonalNormal, AutoMultivariateNormal, ini
 from torch import Tensor
 
 from ...errors import ModelError
+from ..algorithms.marginals import of_normal_guide
 from ..algorithms.vb import VariationalBayes, not_conjugate
 from ..core import Values
 from ..core.tensors import FLOAT
@@ -55,8 +56,9 @@ class Approximation(NamedTuple):
 class Descent:
     """Adam at falling rates. Each holds until the ELBO stops rising; the last iterates are averaged."""
 
-    def __init__(self, loss: Callable[[], Tensor], options: Options) -> None:
+    def __init__(self, loss: Callable[[], Tensor], centre: Callable[[], Tensor], options: Options) -> None:
         self.loss, self.log = loss, Log(options.on_step)
+        self.centre = torch.no_grad()(centre) if options.keep_path else None
         self.most_steps = options.max_iter or MOST_STEPS
         self.tol = TOL if options.tol is None else options.tol
         loss()  # the parameters come into being on the first call
@@ -78,6 +80,7 @@ class Descent:
             for mean, leaf in zip(means, self.leaves, strict=True):
                 mean += leaf.detach() / steps
             self.log.note(-float(loss.detach()))
+            self.log.path += [self.centre()] if self.centre else []
         return means
 
     def _is_level(self, windows: int) -> bool:
@@ -117,12 +120,18 @@ def _with_autoguide(task: Task, start: Start, options: Options) -> Approximation
         patience = 6
     origin = init_to_value(values={SITE: torch.zeros(model.sampled.size, dtype=FLOAT)})
     guide = GUIDES[str(name)](model.visible, init_loc_fn=origin, init_scale=0.1 if model.is_local else 0.8)
-    descent = Descent(lambda: model.elbo.differentiable_loss(model, guide), options)
+
+    def unpack(v: Tensor) -> tuple[Tensor, Tensor]:
+        return model.unpack(v, pyro.param("points") if model.points.size else None)
+
+    descent = Descent(
+        lambda: model.elbo.differentiable_loss(model, guide), lambda: unpack(guide.loc[None])[0][0], options
+    )
     converged = descent.run(RATES, patience)
     with torch.no_grad():
         posterior = guide.get_posterior()
         v = posterior.sample(torch.Size([affordable_draws(problem.space.size, fewest=200)]))
-        vectors, log_jacobian = model.unpack(v, pyro.param("points") if model.points.size else None)
+        vectors, log_jacobian = unpack(v)
         log_q = posterior.log_prob(v) - log_jacobian - model.log_scale
         return Approximation(descent.log, converged, vectors, log_q, model.log_scale)
 
@@ -152,9 +161,13 @@ def _with_own_guide(task: Task, start: Start, options: Options) -> Approximation
             runner.program(*args)
         pyro.factor("log marginal", log_joint(likelihood, space.store(priors.values)[None])[0])
 
+    def draw() -> Tensor:
+        with torch.random.fork_rng(devices=[]):  # so that keeping the path changes no step
+            return space.store(values_given(pyro.poutine.trace(guide).get_trace(*runner.args)))
+
     elbo = pyro.infer.Trace_ELBO()
     values_given(pyro.poutine.trace(guide).get_trace(*runner.args))
-    descent = Descent(lambda: elbo.differentiable_loss(model, guide, *runner.args), options)
+    descent = Descent(lambda: elbo.differentiable_loss(model, guide, *runner.args), draw, options)
     converged = descent.run(OWN_GUIDE_RATES, patience=4)
     with torch.no_grad():
         traces = [pyro.poutine.trace(guide).get_trace(*runner.args) for _ in range(DRAWS // 8)]
@@ -213,5 +226,7 @@ def _fit(task: Task, options: Options) -> Result:
     log_normaliser = 0.0 if not_conjugate(problem.structure) else VariationalBayes(problem).log_normaliser
     draws = optimiser.aligned(found.vectors, None if is_own else start.vector)
     history = [value + found.log_scale - log_normaliser for value in found.log.history]
-    result = posterior_result(optimiser, draws[None], History(history, found.log.times, found.converged))
+    steps = History(history, found.log.times, found.converged, path=found.log.path)
+    result = posterior_result(optimiser, draws[None], steps)
+    result.marginals = {} if is_own else of_normal_guide(problem.space)
     return dataclasses.replace(result, elbo=elbo - log_normaliser, elbo_error=error)
