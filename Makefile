@@ -7,7 +7,7 @@ TYPED := build/typed
 # These variables can pin OpenBLAS to slower kernels, which would distort the timings.
 TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
-.PHONY: demo test quick oldest lint docs notebooks bench width
+.PHONY: demo test quick oldest lint docs notebooks bench width intervals
 
 demo: $(VENV)/.installed
 	$(BIN)/emzoo compare three-coin three-coin
@@ -49,9 +49,11 @@ bench: $(VENV)/.installed-bench
 	$(TIMED) benchmarks/jobs.py
 	$(TIMED) benchmarks/speed.py
 	$(TIMED) benchmarks/optima.py
+	$(TIMED) benchmarks/samplers.py
 
-width: $(VENV)/.installed-bench
-	$(TIMED) benchmarks/width.py
+# These two are long.
+width intervals: $(VENV)/.installed-bench
+	$(TIMED) benchmarks/$@.py
 
 # Where the pinned torch has no wheel, the first command fails and the second takes another release.
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
