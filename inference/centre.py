@@ -1,0 +1,47 @@
+"""Where a posterior's mass lies: the point about which a sampler or a guide sets out."""
+
+import torch
+from torch import Tensor
+
+from .algorithms.vb import VariationalBayes, not_conjugate
+from .core import Coordinates, Space
+from .problem import Problem
+from .search.iteration import advance
+from .search.runs import Limits, Runs
+from .updates.lbfgs import Function
+from .updates.quasi_newton import Ascent
+
+MARGIN = 1e-3
+ROUGH = 1e-3
+"""The tolerance to which a posterior's centre is found."""
+
+
+def off_the_boundary(space: Space, vector: Tensor) -> Tensor:
+    """A mode may lie on a boundary, but the mass of a posterior does not."""
+    vector = vector.clamp(MARGIN, 1 - MARGIN).where(space.is_probability, vector)
+    is_clear = ~space.is_a["rate"] | (vector > 1e-6 * vector.abs().mean())
+    return space.pin(vector.where(is_clear, vector + MARGIN))
+
+
+def _with_jacobian(coordinates: Coordinates, function: Function) -> Function:
+    def density(u: Tensor) -> tuple[Tensor, Tensor]:
+        value, gradient = function(u)
+        with torch.enable_grad():
+            u = u.clone().requires_grad_()
+            log_jacobian = coordinates.unpack(u)[1] + 0 * u.sum()
+            return value + log_jacobian.detach(), gradient + torch.autograd.grad(log_jacobian.sum(), u)[0]
+
+    return density
+
+
+def posterior_centre(problem: Problem, start: Tensor) -> Tensor:
+    """By variational Bayes, which for spare components is far from any mode. If the model is not conjugate,
+    the mode in unconstrained coordinates, where the curvature describes the posterior best.
+    """
+    start, structure = off_the_boundary(problem.space, start)[None], problem.structure
+    if not_conjugate(structure):
+        sampled = [name for name in structure.active if problem.space.sites[name].has_prior]
+        ascent = Ascent(problem, start, sampled, torch.tensor(0), None, ROUGH, _with_jacobian)
+        return ascent.run(most_steps=100).vectors[0]
+    vb = VariationalBayes(problem)
+    return advance(Runs(vb, vb.state_at(start), Limits(max_iter=300, tol=ROUGH))).vectors[0]
