@@ -10,6 +10,7 @@ stopping wrap `step`.
 from torch import Tensor
 
 from .core import Algorithm, Expected, Point
+from .flat import FlatStep
 from .problem import Problem
 from .updates import plan_updates
 
@@ -28,6 +29,11 @@ class EM(Algorithm[Problem]):
             parameters = update(parameters, expected)
         return parameters
 
-    def step(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+    def textbook_step(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         expected = self.e_step(parameters)
         return expected.objective, self.m_step(expected)
+
+    def step(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """The textbook's step, which `flat.py` takes in fewer calls for a small mixture."""
+        flat = self.problem.planned(FlatStep.of) if self.is_smooth else None
+        return flat(parameters, self.textbook_step) if flat else self.textbook_step(parameters)

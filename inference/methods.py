@@ -204,7 +204,8 @@ def infer(name: str, task: Task, options: Options) -> Result:
             what=what,
             able=able,
         )
-    result = method.fit(task, options)
+    with task.on_its_cores():
+        result = method.fit(task, options)
     if math.isnan(result.log_likelihood):
         result = _without_shares(task, result)
     objective = result.history.objectives[-1] if result.elbo is None else result.elbo
@@ -221,7 +222,8 @@ def shared_start(task: Task, options: Options, names: list[str]) -> tuple[dict[s
     """One point for several methods to start from; how many iterations made it; and of which method."""
     priors = all(METHODS[name].uses_priors for name in names)
     bayesian = priors and not {"map-em", "map"} & set(names)
-    start = early_start(task, options, priors, bayesian)
+    with task.on_its_cores():
+        start = early_start(task, options, priors, bayesian)
     values = start.optimiser.space.restore(start.vector)
     active = start.optimiser.rows.structure.active
     return {name: values[name] for name in active}, start.iterations, start.method
@@ -230,12 +232,14 @@ def shared_start(task: Task, options: Options, names: list[str]) -> tuple[dict[s
 @own_autograd()
 def maximum_likelihood(task: Task, options: Options) -> float:
     """EM's optimum alone, with no ordering and no findings: for the many fits of a bootstrap."""
-    optimiser = Optimiser(task, task.problem(priors=False, any_program=True), EM, options)
-    return optimiser.run(allow_duplicates=True).objective
+    with task.on_its_cores():
+        optimiser = Optimiser(task, task.problem(priors=False, any_program=True), EM, options)
+        return optimiser.run(allow_duplicates=True).objective
 
 
 @own_autograd()
 def maximise(task: Task, options: Options) -> Values:
     """The parameters at which EM ends, with no ordering and no findings."""
-    optimiser = Optimiser(task, task.problem(priors=False), EM, options)
-    return optimiser.space.restore(optimiser.run(allow_duplicates=True).vector)
+    with task.on_its_cores():
+        optimiser = Optimiser(task, task.problem(priors=False), EM, options)
+        return optimiser.space.restore(optimiser.run(allow_duplicates=True).vector)

@@ -114,7 +114,7 @@ class Optimiser:
             outcome = dataclasses.replace(outcome, run=found.run, grade=found.grade)
         if outcome is first or not outruns_the_nodes(self.problem, first.vector, outcome.vector):
             return outcome
-        first.run.objective = self.algorithm.step(first.run.state)[0]
+        first.run.now.objective = self.algorithm.step(first.run.state)[0].numpy()
         return first
 
     def with_init(self, vector: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from .data.memory import in_blocks, spaced_head
 from .data.opening import stream
 from .data.partitions import SquaredWeights
 from .diagnostics.findings import Finding
+from .kernels.threads import cores_for_kernels
 from .labelling import make_problem
 from .problem import CPU, Problem
 from .reading.approximate import Bounded
@@ -25,6 +27,8 @@ from .reading.latent_sites import BY_THE_RULE, Integration
 from .reading.traced import Traced, traced
 from .reading.tracing import Program
 from .search.runs import History, Limits
+
+FEW_CELLS = 2**16
 
 
 @own_autograd()
@@ -63,6 +67,11 @@ class Task:
         counts = list(self.partitions.map(count)) if self.partitions else [count(whole)]
         units, weight = torch.stack(counts).sum(0)
         return float(units / weight) if units else 1.0
+
+    def on_its_cores(self) -> AbstractContextManager[None]:
+        """On small data torch's threads gain nothing, and wait for each other whenever a core is busy."""
+        cells = sum(x.numel() for x in self.args if isinstance(x, Tensor))
+        return cores_for_kernels() if cells <= FEW_CELLS and self.partitions is None else nullcontext()
 
     def with_squared_weights(self) -> "Task":
         """As the filling of the sandwich takes them. They still add up where equal rows are merged."""

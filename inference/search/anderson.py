@@ -5,30 +5,29 @@ SQUAREM learns one slow direction and forgets it. This remembers several, as reg
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from .boundary import into_support
 from .runs import Runs
 
 MEMORY, MOST_JUMPS = 10, 40
 ROUNDING = 2e-14
 
 
-def anderson(runs: Runs, before: Tensor) -> Iterator[None]:
+def anderson(runs: Runs, before: np.ndarray) -> Iterator[None]:
     """For one run that has just stepped from `before`. It ends at the first jump that does not gain."""
-    units = runs.units(runs.state)
-    starts, ends = torch.cat([before, runs.state]), torch.cat([runs.state, runs.following])
+    now, units = runs.now, runs.units(runs.now.state)
+    starts, ends = np.vstack([before, now.state]), np.vstack([now.state, now.following])
     for _ in range(MOST_JUMPS):
-        steps = ((ends - starts) / units).nan_to_num(0, 0, 0)
-        shares = steps[-1:] @ torch.linalg.pinv(steps.diff(dim=0), rtol=1e-9)
-        jump = into_support(runs.problem.space, ends[-1:] - shares @ ends.diff(dim=0), runs.following)
-        if not ((jump - runs.state) / units).norm() > runs.limits.tol / 3:
+        steps = torch.from_numpy((ends - starts) / units).nan_to_num(0, 0, 0)
+        shares = (steps[-1:] @ torch.linalg.pinv(steps.diff(dim=0), rtol=1e-9)).numpy()
+        jump = runs.in_support(ends[-1:] - shares @ np.diff(ends, axis=0))
+        if not np.linalg.norm((jump - now.state) / units) > runs.limits.tol / 3:
             return
         objective, following = runs.step_from(jump)
-        gains = (objective >= runs.objective - ROUNDING * runs.objective.abs()) & objective.isfinite()
-        runs.accept(gains & following.isfinite().all(1), jump, objective, following)
+        gains = (objective >= now.objective - ROUNDING * abs(now.objective)) & np.isfinite(objective)
+        runs.accept(gains & np.isfinite(following).all(1), jump, objective, following)
         yield
-        if not runs.state.equal(jump):
+        if not np.array_equal(now.state, jump):
             return
-        starts, ends = torch.cat([starts[-MEMORY:], jump]), torch.cat([ends[-MEMORY:], following])
+        starts, ends = np.vstack([starts[-MEMORY:], jump]), np.vstack([ends[-MEMORY:], following])

@@ -20,15 +20,15 @@ VANISHED = 1e-16
 
 def grade(runs: Runs) -> Tensor:
     """Each run's `Grade`, duplicates apart. On a spike, rounding alone can make the objective fall."""
-    batches = zip(runs.batches(runs.state), runs.batches(runs.converged), strict=True)
+    batches = zip(runs.state.split(runs.batch_limit), runs.converged.split(runs.batch_limit), strict=True)
     found = torch.cat([grades(runs.problem, runs.algorithm.e_step(x), settled) for x, settled in batches])
     space, is_spike = runs.problem.space, found > Grade.SOUND
     variances = space.mask([site for site in space.having("covariance") if site.side == 1])
     shares = (runs.vectors / runs.origin[:, : space.size]).where(variances, 1)
-    is_spike = runs.decreased & (is_spike | (shares < VANISHED).any(1))
+    is_spike = torch.from_numpy(runs.now.decreased) & (is_spike | (shares < VANISHED).any(1))
     if runs.by_gradient and not runs.problem.integrals:  # on rows that are exactly 0, rounding never stops it
         is_spike |= (shares < VANISHED**6).any(1)
-    return found.masked_fill(~runs.alive | is_spike, Grade.COLLAPSED)
+    return found.masked_fill(runs.objective.isinf() | is_spike, Grade.COLLAPSED)
 
 
 def ranked(runs: Runs, grade: Tensor) -> Tensor:

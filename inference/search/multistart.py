@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from ..core import Algorithm
@@ -62,11 +61,11 @@ class Search:
         if self.sample.structure.gradient:
             # If the rows collapse even when pooled, so will every start, but only after many slow steps.
             pooled = Runs(self.on_sample, self.on_sample.state_at(self.starts.pooled[None]), self.limits)
-            pooled.converged.fill_(True)
+            pooled.now.converged[:] = True
             if grade(pooled) == Grade.COLLAPSED:
                 return Outcome(pooled, Grade.COLLAPSED)
         best = self._race(self.starts.fresh(count))
-        if count > 1 and has_components(self.sample) and len(best.run.objectives) < self.limits.max_iter:
+        if count > 1 and has_components(self.sample) and len(best.run.times) < self.limits.max_iter:
             if may_merge:
                 best = self._improve(best, FEWEST_MOVES, merging=True)
             if starts is None and self._is_in_doubt(best):
@@ -75,11 +74,11 @@ class Search:
                     best = self._improve(best, FEWEST_MOVES, merging=True)
         if count > 1 and best.run.by_gradient and any(x.has_continuous_latents for x in self.sample.factors):
             # A race stops at a small promised gain, and with so much information missing that can be early.
-            best.run.converged = torch.zeros_like(best.run.converged)
-        if not best.run.running.any():
+            best.run.now.converged[:] = False
+        if not best.run.now.running.any():
             return best
         finished = self._judge(advance(best.run, FINAL_STEPS), count)
-        if finished.grade != Grade.COLLAPSED and finished.run.running.any():
+        if finished.grade != Grade.COLLAPSED and finished.run.now.running.any():
             finished = self._judge(advance(finished.run), count)
         return dataclasses.replace(best, run=finished.run, grade=finished.grade)
 

@@ -7,30 +7,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, from_numpy
 
 from ..core import Algorithm
 from ..problem import Problem
 from ..updates.units import Units
+from .boundary import into_support
 
 FIRST_REACH = 4.0
 """The longest jump that SQUAREM may try at first, in plain steps."""
 ROUNDING = 1e-8
 """A fall of less than this share of the objective, or this much a row, is no decrease."""
-
-_PER_RUN = (
-    "origin",
-    "state",
-    "following",
-    "initial",
-    "objective",
-    "converged",
-    "decreased",
-    "reach",
-    "slowness",
-    "steps",
-)
 
 
 @dataclass(frozen=True)
@@ -59,108 +48,148 @@ class History(NamedTuple):
     """The parameter vector after each step, if that was asked for."""
 
 
-class Runs:
-    """`objective` is at `state`, and one plain step leads from there to `following`.
+@dataclass
+class Progress:
+    """Where each run is. A step updates these many times, which is four times quicker in NumPy.
 
-    A run goes on until it converges, its objective decreases, or it has no finite objective and so is dead.
+    `objective` is at `state`, and one plain step leads from there to `following`.
     """
 
+    state: np.ndarray
+    following: np.ndarray
+    objective: np.ndarray
+    converged: np.ndarray
+    decreased: np.ndarray
+    steps: np.ndarray
+    reach: np.ndarray
+    slowness: np.ndarray
+    """Plain steps per e-fold of the distance, of late."""
+
+    @property
+    def alive(self) -> np.ndarray:
+        return self.objective > -math.inf
+
+    @property
+    def running(self) -> np.ndarray:
+        return self.alive & ~(self.converged | self.decreased)
+
+
+class Runs:
+    """A run goes on until it converges, its objective decreases, or it has no finite objective and so is dead."""
+
     def __init__(self, algorithm: Algorithm[Problem], origin: Tensor, limits: Limits) -> None:
-        self.algorithm, self.problem, self.limits = algorithm, algorithm.problem, limits
-        self.origin = self.state = origin
+        self.algorithm, self.problem, self.limits, self.origin = algorithm, algorithm.problem, limits, origin
         self.is_accelerated = limits.accelerate and algorithm.is_smooth
         self.by_gradient = self.is_accelerated and bool(self.problem.structure.gradient)
+        self.batch_limit = self.problem.batch_limit(meets_rows=False)
+        """A step holds many copies of the parameters, so the runs of a large model go a few at a time."""
+        state, count = origin.numpy(), len(origin)
         if self.by_gradient and self.problem.is_streamed:
             # A numerical M-step takes many passes, and L-BFGS on the objective is about to do better.
-            objective, self.following = algorithm.e_step(origin).objective, origin
+            objective, following = algorithm.e_step(origin).objective.numpy(), state
         else:
-            objective, self.following = self._step_all(origin)
-        self.initial = self.objective = objective.nan_to_num(-math.inf, -math.inf, -math.inf)
-        self.converged, self.decreased = torch.zeros(2, len(origin), dtype=torch.bool)
-        self.units, self.steps = Units(self.problem, origin), torch.zeros(len(origin), dtype=torch.long)
-        self.reach = torch.full((len(origin), 1), FIRST_REACH, dtype=origin.dtype)
-        self.slowness = torch.ones_like(self.reach)  # plain steps per e-fold of the distance, of late
-        self.objectives: list[Tensor] = []
+            objective, following = self._step_all(state)
+        objective, (converged, decreased) = (
+            np.where(np.isfinite(objective), objective, -math.inf),
+            np.zeros((2, count), bool),
+        )
+        steps, ones = np.zeros(count, int), np.ones((count, 1))
+        self.now = Progress(
+            state, following, objective, converged, decreased, steps, FIRST_REACH * ones, ones
+        )
+        self.units = Units(self.problem, origin)
+        self.objectives = [objective]
+        """At the origin, and after each step."""
         self.times: list[float] = []
         self.path: list[Tensor] = []
 
     def __len__(self) -> int:
-        return len(self.state)
+        return len(self.now.state)
 
     @property
-    def alive(self) -> Tensor:
-        return self.objective > -math.inf
+    def state(self) -> Tensor:
+        return from_numpy(self.now.state)
 
     @property
-    def running(self) -> Tensor:
-        return self.alive & ~(self.converged | self.decreased)
+    def objective(self) -> Tensor:
+        return from_numpy(self.now.objective)
 
     @property
-    def moving(self) -> Tensor:
-        """A run that has converged rests while the others go on. By gradient, it may yet set out again."""
-        return self.alive & ~self.decreased if self.by_gradient else self.running
+    def converged(self) -> Tensor:
+        return from_numpy(self.now.converged)
 
     @property
     def vectors(self) -> Tensor:
         """Each run's parameters, or the centre of its posterior."""
-        return self.state[:, : self.problem.space.size]
+        return from_numpy(self.now.state[:, : self.problem.space.size])
+
+    @property
+    def moving(self) -> np.ndarray:
+        """A run that has converged rests while the others go on. By gradient, it may yet set out again."""
+        return self.now.alive & ~self.now.decreased if self.by_gradient else self.now.running
 
     def keep(self, runs: Tensor) -> "Runs":
         """These runs alone, to go on from where they are."""
-        kept = copy.copy(self)
-        vars(kept).update({name: getattr(self, name)[runs] for name in _PER_RUN})
-        kept.objectives, kept.times = [x[runs] for x in self.objectives], list(self.times)
+        kept, places = copy.copy(self), runs.numpy()
+        kept.origin, kept.now = self.origin[runs], Progress(*(x[places] for x in vars(self.now).values()))
+        kept.objectives, kept.times = [x[places] for x in self.objectives], list(self.times)
         kept.path = [x[runs] for x in self.path]
         return kept
 
-    def batches(self, per_run: Tensor) -> tuple[Tensor, ...]:
-        """A step holds many copies of the parameters, so the runs of a large model go a few at a time."""
-        return per_run.split(self.problem.batch_limit(meets_rows=False))
+    def _step_all(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(state) <= self.batch_limit:
+            objective, following = self.algorithm.step(from_numpy(state))
+            return objective.numpy(), following.numpy()
+        objectives, states = zip(
+            *map(self.algorithm.step, from_numpy(state).split(self.batch_limit)), strict=True
+        )
+        return torch.cat(objectives).numpy(), torch.cat(states).numpy()
 
-    def _step_all(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        objectives, states = zip(*map(self.algorithm.step, self.batches(state)), strict=True)
-        return torch.cat(objectives), torch.cat(states)
-
-    def step_from(self, state: Tensor) -> tuple[Tensor, Tensor]:
+    def step_from(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The algorithm's step from `state`, for the runs that are not at rest."""
-        runs = self.moving.nonzero()[:, 0]
+        runs = self.moving.nonzero()[0]
         if len(runs) in (0, len(self)):
             return self._step_all(state)
-        objective, following = self._step_all(state[runs])
-        return self.objective.index_copy(0, runs, objective), self.following.index_copy(0, runs, following)
+        objective, following = self.now.objective.copy(), self.now.following.copy()
+        objective[runs], following[runs] = self._step_all(state[runs])
+        return objective, following
 
-    def accept(self, accepted: Tensor, state: Tensor, objective: Tensor, following: Tensor) -> None:
+    def in_support(self, jump: np.ndarray) -> np.ndarray:
+        return into_support(self.problem.space, from_numpy(jump), from_numpy(self.now.following)).numpy()
+
+    def accept(
+        self, accepted: np.ndarray, state: np.ndarray, objective: np.ndarray, following: np.ndarray
+    ) -> None:
         """Move these runs to `state`."""
-        accepted = accepted & self.moving
-        self.state = state.where(accepted[:, None], self.state)
-        self.following = following.where(accepted[:, None], self.following)
-        self.objective = objective.where(accepted, self.objective)
+        now, accepted = self.now, accepted & self.moving
+        now.state = np.where(accepted[:, None], state, now.state)
+        now.following = np.where(accepted[:, None], following, now.following)
+        now.objective = np.where(accepted, objective, now.objective)
 
-    def accept_step(self, state: Tensor, objective: Tensor, following: Tensor) -> None:
+    def accept_step(self, state: np.ndarray, objective: np.ndarray, following: np.ndarray) -> None:
         """Move to where the algorithm's own step led. Unlike a jump it is not turned down for a fall, which
         only a wrong M-step or a collapse can cause: the run ends there, and its history shows it.
         """
-        moving, is_finite = self.moving, objective.isfinite()
-        error = self.problem.error
-        slack = ROUNDING * (self.objective.abs() + self.problem.n_observations) + 10 * error
-        has_fallen = moving & is_finite & (objective < self.objective - slack) & (self.problem.ridge is None)
+        now, moving, is_finite, error = self.now, self.moving, np.isfinite(objective), self.problem.error
+        slack = ROUNDING * (abs(now.objective) + self.problem.n_observations) + 10 * error
+        has_fallen = moving & is_finite & (objective < now.objective - slack) & (self.problem.ridge is None)
         # A step may outrun the nodes of a quadrature. The run then rests, to go on once there are more.
         rests = has_fallen & (error > 0)
         self.accept(is_finite & ~rests, state, objective, following)
-        self.converged, has_fallen = self.converged | rests, has_fallen & ~rests
-        self.objective = self.objective.masked_fill(moving & ~is_finite, -math.inf)
-        self.decreased = self.decreased | has_fallen
+        now.converged, now.decreased = now.converged | rests, now.decreased | (has_fallen & ~rests)
+        now.objective = np.where(moving & ~is_finite, -math.inf, now.objective)
 
     def record(self) -> None:
-        self.objectives.append(self.objective)
+        self.objectives.append(self.now.objective)
         self.times.append(time.perf_counter())
-        self.path += [self.vectors] * self.limits.keep_path
+        if self.limits.keep_path:
+            self.path.append(self.vectors)
         self.limits.on_step()
 
     def history(self) -> History:
         """Of the only run, without the steps that it took while waiting for others."""
-        steps, decreased = max(1, int(self.steps)), bool(self.decreased)
-        objectives = [float(x) for x in [*self.objectives[: steps - 1], self.objective]]
-        converged = bool(self.converged) and steps < self.limits.max_iter and not decreased
+        steps, decreased = max(1, self.now.steps.item()), self.now.decreased.item()
+        objectives = [x.item() for x in [*self.objectives[1:steps], self.now.objective]]
+        converged = self.now.converged.item() and steps < self.limits.max_iter and not decreased
         path = [x[0] for x in [*self.path[: steps - 1], self.vectors]] if self.limits.keep_path else []
         return History(objectives, self.times[:steps], converged, decreased, path)

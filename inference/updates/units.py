@@ -1,5 +1,8 @@
 """A natural unit for each parameter cell, so that distances do not depend on the units of the data."""
 
+from functools import cached_property
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -51,9 +54,15 @@ class Units:
         self.floor[cells] = 0
         self.factor[cells] = variance[used] / steepest[used] ** 2
 
-    def __call__(self, vectors: Tensor) -> Tensor:
-        x = torch.nn.functional.pad(vectors[:, : self.size], (0, 1), value=1.0).abs().sqrt()
-        return (self.factor.sqrt() * x[:, self.left] * x[:, self.right] + self.floor).clamp(min=1e-300)
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        x = np.ones((len(vectors), self.size + 1))
+        x[:, :-1] = np.sqrt(abs(vectors[:, : self.size]))
+        left, right, factor, floor = self._arrays
+        return np.maximum(factor * x.take(left, 1) * x.take(right, 1) + floor, 1e-300)
+
+    @cached_property
+    def _arrays(self) -> list[np.ndarray]:
+        return [x.numpy() for x in (self.left, self.right, self.factor.sqrt(), self.floor)]
 
 
 def jitter(problem: Problem, vector: Tensor) -> Tensor:
@@ -64,6 +73,6 @@ def jitter(problem: Problem, vector: Tensor) -> Tensor:
     shaken = u.clamp(-300, 300) + JITTER * normal(random, coordinates.size)
     moved = coordinates.vector(u.where(coordinates.has_units, shaken))
     is_real = space.mask([site for site in space.having("location", "other") if site.domain == "real"])
-    units = Units(problem, moved)(moved)
+    units = torch.from_numpy(Units(problem, moved)(moved.numpy()))
     shift = JITTER * normal(random, space.size) * units.where(units > 1e-290, 0.1)
     return (moved + shift * (is_real & space.free))[0]

@@ -37,5 +37,5 @@ def test_a_start_that_has_converged_takes_no_more_steps(em, monkeypatch):
     runs, stepped, step = Runs(em, Starts(em, seed=0).fresh(STARTS), Limits()), [], em.step
     monkeypatch.setattr(em, "step", lambda state: stepped.append(len(state)) or step(state))
     advance(runs)
-    assert runs.steps.min() < runs.steps.max()
-    assert sum(stepped) == runs.steps.sum()
+    assert runs.now.steps.min() < runs.now.steps.max()
+    assert sum(stepped) == runs.now.steps.sum()

@@ -1,0 +1,197 @@
+"""One EM step of a small mixture as a short, flat run of array operations. `EM.textbook_step` is its reference.
+
+On a few hundred rows the arithmetic of a step takes a tenth of the time of the calls that arrange it. So
+every index is worked out once here, and NumPy, whose calls cost a quarter of torch's, does the arranging.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, from_numpy
+
+from ..distributions import IMPOSSIBLE
+from .core import Point, normalise
+from .core.tensors import FLOAT, LOG_2PI, whitener
+from .families.gaussian.factor import Gaussian
+from .families.gaussian.features import FARTHEST, GaussianFeatures
+from .families.multinomial import Multinomial
+from .passes.linear import LinearPass
+from .problem import CPU, Problem
+from .updates import plan_conjugates
+
+Step = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+MOST_COUNTS = 600
+"""Past so many expected counts, a dense matrix is too slow a way to credit them."""
+CACHED_CELLS = 2**16
+
+
+class _Normals:
+    """A Gaussian factor whose every mean is parameters of its own, in the features' standardised units."""
+
+    def __init__(self, features: GaussianFeatures, columns: slice, size: int) -> None:
+        mean, covariance, d = features.factor.mean, features.factor.covariance, features.d
+        self.columns, self.d, self.scale = columns, d, features.scale.view(-1, d).numpy()
+        self.means = mean.cells.numpy()
+        self.centre = (features.centre.view(-1, d) - mean.offset[:, :, 0]).numpy()
+        units = self.scale[:, :, None] * self.scale[:, None]
+        self.covariances, self.units = covariance.cells.numpy(), units / covariance.multiplier.numpy()
+        self.log_norm = d * LOG_2PI + 2 * np.log(self.scale).sum(1)
+        self.upper, self.halves = np.flatnonzero(np.tri(d).T), features.halves[d + 1 :].numpy()
+        self.square = features.triangle[1:, 1:].numpy() - 1
+        self.places = torch.stack([covariance.cells, covariance.cells + size + 1]).flatten()
+
+    @staticmethod
+    def holds(factor: Gaussian, free: Tensor) -> bool:
+        if type(factor) is not Gaussian or factor.has_missing or not factor.row_tensors():
+            return False
+        mean, eye = factor.closed_form("mean"), torch.eye(factor.value.shape[-1])
+        are_cells = mean.matrix.shape[2:] == (1, *eye.shape) and (mean.matrix == eye).all()
+        uses = mean.cells.flatten().bincount(minlength=len(free) + 1)
+        are_its_own = not uses[-1] and (uses[:-1] <= free).all()
+        return bool(are_cells and are_its_own and factor.closed_form("covariance").multiplier.all())
+
+    def add_natural(self, parameters: np.ndarray, natural: np.ndarray) -> np.ndarray:
+        """Returns how far each density reaches from the centre, in its own squared standard deviations."""
+        mean = (parameters.take(self.means, 1) - self.centre) / self.scale
+        whiten, log_det = whitener(from_numpy(parameters.take(self.covariances, 1) / self.units))
+        precision = (whiten.mT @ whiten).numpy()
+        pulled = np.einsum("...ij,...j", precision, mean)
+        distance = np.einsum("...i,...i", pulled, mean)
+        products = precision.reshape(*distance.shape, -1).take(self.upper, -1) * self.halves
+        natural[..., self.columns] = np.concatenate([pulled, products], -1).reshape(*natural.shape[:2], -1)
+        natural[..., 0] -= (distance + log_det.numpy() + self.log_norm).sum(2) / 2
+        return distance + np.einsum("...ii", precision)
+
+    def update(self, totals: np.ndarray, parameters: np.ndarray, sums: Tensor) -> np.ndarray:
+        """Move the means, and credit the scatter about them. Returns where that has cancelled."""
+        count = totals[..., :1, None]
+        raw = totals[..., self.columns].reshape(len(totals), *self.means.shape[:2], -1)
+        mean, square = raw[..., : self.d] / np.maximum(count, 1e-300), raw.take(self.square, -1)
+        scatter = square - raw[..., : self.d, None] * mean[..., None, :]
+        old = parameters.take(self.means, 1)
+        parameters[:, self.means] = np.where(count > 0, self.centre + self.scale * mean, old)
+        credits = np.empty((len(totals), 2, *self.covariances.shape))
+        credits[:, 0], credits[:, 1] = scatter * self.units, count[..., None]
+        sums.index_add_(1, self.places, from_numpy(credits.reshape(len(totals), -1)))
+        return (np.einsum("...ii->...i", scatter * FARTHEST - square) < 0) & (count > 1e-6)
+
+
+class _Counts:
+    """The factors whose log density is Σ count × log θ, or × log(1 - θ), or × -θ for a rate's exposure.
+
+    One matrix says which cell each count speaks of. So it gives the natural parameters, and its transpose
+    the M-step's sums. It is found by crediting one count at a time.
+    """
+
+    def __init__(self, problem: Problem, its_pass: LinearPass, columns: list[slice]) -> None:
+        space, states = problem.space, its_pass.part.states
+        pairs = [x for x in zip(its_pass.features, columns, strict=True) if not x[0].factor.is_continuous]
+        self.columns = np.concatenate([[0], *(np.arange(x.start, x.stop) for _, x in pairs)])
+        is_counted = space.free & (space.is_probability | space.is_a["rate"])
+        point = Point(space.pinned.nan_to_num(0.5)[None])
+        each = torch.eye(states * len(self.columns), dtype=FLOAT).unflatten(1, (states, -1))
+        counts, *own = each.split([1, *(x.stop - x.start for _, x in pairs)], 2)
+        statistics = [(x, x.statistics(point, counts)) for x in its_pass.constant]
+        natural = [sum((x.log_density(point) for x in its_pass.constant), 0 * counts[:1])]
+        for (features, _), totals in zip(pairs, own, strict=True):
+            table, _, kept = features.natural(point)
+            natural.append(table)
+            statistics.append((features.factor, features.statistics(kept, counts, totals)[0]))
+        sums = torch.zeros(len(each), 2, space.size + 1, dtype=FLOAT)
+        for factor, found in statistics:
+            for argument in factor.arguments:
+                factor.credit(argument, found, point.value, sums)
+        is_second, cells = (sums[..., :-1].any(0) & is_counted).nonzero().T
+        self.matrix, self.places = sums[:, is_second, cells], is_second * (space.size + 1) + cells
+        self.cells, self.is_second = cells.numpy(), is_second.numpy() > 0
+        self.is_exposure = self.is_second & space.is_a["rate"][cells].numpy()
+        self.offset = torch.cat(natural, 2).flatten() - self.matrix @ self._logs(point.value.numpy())[0]
+
+    def _logs(self, parameters: np.ndarray) -> Tensor:
+        cells = parameters.take(self.cells, 1)
+        logs = np.log(np.maximum(np.where(self.is_second, 1 - cells, cells), 0))
+        return from_numpy(np.where(self.is_exposure, -cells, np.maximum(logs, IMPOSSIBLE)))
+
+    def set_natural(self, parameters: np.ndarray, natural: np.ndarray) -> None:
+        found = torch.nn.functional.linear(self._logs(parameters), self.matrix, self.offset)
+        natural[..., self.columns] = found.numpy().reshape(*natural.shape[:2], -1)
+
+    def credit(self, totals: np.ndarray, sums: Tensor) -> None:
+        counts = from_numpy(totals.take(self.columns, 2).reshape(len(totals), -1))
+        sums.index_copy_(1, self.places, counts @ self.matrix)
+
+
+class FlatStep:
+    """For independent rows under closed forms and no prior. The features are 1 and then the pass's own."""
+
+    def __init__(self, problem: Problem, its_pass: LinearPass) -> None:
+        assert its_pass.stored is not None
+        part, self.size = its_pass.part, problem.space.size
+        self.states, self.weights, self.log_base = part.states, part.unit_weights.clone(), its_pass.log_base
+        self.features = torch.constant_pad_nd(its_pass.stored, (0, 0, 1, 0), 1.0)
+        self.weighted = (self.features * self.weights).T.contiguous()
+        ends = np.cumsum([1, *its_pass.sizes]).tolist()
+        columns = list(map(slice, ends, ends[1:]))
+        self.counts = _Counts(problem, its_pass, columns)
+        pairs = zip(its_pass.features, columns, strict=True)
+        self.normals = [_Normals(x, own, self.size) for x, own in pairs if isinstance(x, GaussianFeatures)]
+        self.updates = [(x, x.cells.numpy()) for x in problem.planned(plan_conjugates)]
+
+    @classmethod
+    def of(cls, problem: Problem) -> "FlatStep | None":
+        """None unless it serves the problem."""
+        structure = problem.structure
+        if problem.is_streamed or problem.device != CPU or problem.has_priors or len(problem.parts) > 1:
+            return None
+        (its_pass,), (part,) = problem.passes, problem.parts
+        if type(its_pass) is not LinearPass or structure.gradient or structure.newton or part.labels:
+            return None
+        if its_pass.part.latents.compiled or not part.latents.has_independent_rows or its_pass.stored is None:
+            return None
+        normals = [x for x in part.factors if not isinstance(x, Multinomial)]
+        if any(x.requests for x in part.factors) or not all(
+            _Normals.holds(x, problem.space.free) for x in normals
+        ):
+            return None
+        means = [cell for x in normals for cell in x.closed_form("mean").cells.flatten().tolist()]
+        counted = sum(len(x.kind) for x in its_pass.features if not x.factor.is_continuous)
+        is_small = part.states * (1 + counted) <= MOST_COUNTS
+        return cls(problem, its_pass) if is_small and len(set(means)) == len(means) else None
+
+    def __call__(self, vectors: Tensor, reference: Step) -> tuple[Tensor, Tensor]:
+        """The `reference` takes over the starts whose digits the raw moments would lose."""
+        parameters = vectors.numpy().copy()
+        natural = np.empty((len(parameters), self.states, len(self.features)))
+        with np.errstate(all="ignore"):  # a start that has failed holds NaNs
+            self.counts.set_natural(parameters, natural)
+            inexact = [each.add_natural(parameters, natural) > FARTHEST for each in self.normals]
+            objective, totals = self._e_step(from_numpy(natural))
+            inexact += self._m_step(totals.numpy(), parameters)
+        following = from_numpy(parameters)
+        if any(each.any() for each in inexact):
+            starts = from_numpy(np.unique(np.concatenate([each.nonzero()[0] for each in inexact])))
+            objective[starts], following[starts] = reference(vectors[starts])
+        return objective, following
+
+    def _e_step(self, natural: Tensor) -> tuple[Tensor, Tensor]:
+        """The log likelihood, and the features' totals under the responsibilities [batch, state, feature]."""
+        at_once = max(1, CACHED_CELLS // (self.states * len(self.weights)))
+        if len(natural) > at_once:
+            objectives, totals = zip(*map(self._e_step, natural.split(at_once)), strict=True)
+            return torch.cat(objectives), torch.cat(totals)
+        log_marginal, responsibilities = normalise(natural @ self.features, "mean")
+        return self.log_base.addmv(log_marginal, self.weights), responsibilities @ self.weighted
+
+    def _m_step(self, totals: np.ndarray, parameters: np.ndarray) -> list[np.ndarray]:
+        """In place. Returns where digits were lost."""
+        sums = np.zeros((len(parameters), 2, self.size + 1))
+        flat = from_numpy(sums.reshape(len(sums), -1))
+        self.counts.credit(totals, flat)
+        lost = [each.update(totals, parameters, flat) for each in self.normals]
+        for update, cells in self.updates:
+            own = sums.take(cells, 2)
+            estimate = update.estimate(from_numpy(own[:, 0]), from_numpy(own[:, 1])).numpy()
+            parameters[:, cells] = np.where(np.isfinite(estimate), estimate, parameters.take(cells, 1))
+        return lost
