@@ -1,0 +1,109 @@
+"""`gibbs` from end to end: find the posterior's centre, warm up, and draw until the chains have mixed."""
+
+import dataclasses
+import time
+
+import torch
+from torch import Tensor
+
+from ...errors import ModelError
+from ..algorithms.vb import VariationalBayes, not_conjugate, points_of
+from ..centre import off_the_boundary, posterior_centre
+from ..diagnostics.mixing import LEAST_ESS, mixing, sampler_result
+from ..em import EM
+from ..kernels.choice import is_compiled
+from ..optimise import Optimiser
+from ..problem import Problem
+from ..reading.tracing import isolated
+from ..results import MOST_DRAWN_CELLS
+from ..task import Options, Result, Task
+from ..variational import VariationalOptimiser
+from .sampler import Sampler
+from .sweep import can_draw
+from .warmup import warm_up, warm_up_with_beliefs
+
+CHAINS = 4
+FEWEST_DRAWS, MOST_DRAWS = 500, 4000
+"""For each chain. By default their number is doubled from the one to the other, until they have mixed."""
+WANTED_ESS, WANTED_R_HAT = 2 * LEAST_ESS, 1.03
+COMPILED_ROWS = 1000
+"""A sampler passes over the rows so often that the kernels pay far sooner than in a fit."""
+
+
+def _check(problem: Problem) -> None:
+    if points := points_of(problem.structure):
+        raise ModelError.of(
+            "'gibbs' needs a prior for '{site}'. Declare it with pyro.sample, fix it, or use "
+            "{option:method='svi'}.",
+            site=points[0],
+        )
+    if not problem.structure.active:
+        raise ModelError.of(
+            "Every parameter is fixed, so there is nothing to sample. Free one, or use {option:method='em'}."
+        )
+    if problem.variational and not all(map(can_draw, problem.parts)):
+        raise ModelError.of(
+            "These latents must be drawn for each row, so 'gibbs' cannot weigh the rows. Repeat them, or "
+            "use {option:method='vb'}."
+        )
+
+
+def _summed_out(
+    task: Task, problem: Problem, options: Options, chains: int
+) -> tuple[Optimiser, Tensor, Sampler]:
+    optimiser = Optimiser(
+        task, problem, EM if not_conjugate(problem.structure) else VariationalBayes, options
+    )
+    found = optimiser.given_start() if optimiser.init else optimiser.run().vector
+    centre = posterior_centre(optimiser.problem, found)
+    swept = next((x for x in (optimiser.problem, problem) if all(map(can_draw, x.parts))), None)
+    return (
+        optimiser,
+        centre,
+        warm_up(optimiser, swept if problem.structure.closed_form else None, centre, chains),
+    )
+
+
+def _drawn_in_turn(
+    task: Task, problem: Problem, options: Options, chains: int
+) -> tuple[Optimiser, Tensor, Sampler]:
+    """The start is that of `vem`, which takes any site."""
+    search = VariationalOptimiser(task, task.problem(False, options.seed, whole=True), options)
+    values = search.space.restore(search.run().vector)
+    optimiser = VariationalOptimiser(task, problem, options)
+    centre = off_the_boundary(problem.space, problem.space.store(values))
+    assert search.problem.variational
+    optimiser.problem.anchor(
+        search.problem.variational.anchor.beliefs, search.problem.variational.anchor.sweeps
+    )
+    return optimiser, centre, warm_up_with_beliefs(optimiser, centre, chains)
+
+
+def fit_gibbs(task: Task, options: Options) -> Result:
+    """`gibbs`: aligned draws, with R-hat and the effective sample sizes."""
+    problem, chains = task.problem(True, options.seed, whole=True), options.chains or CHAINS
+    _check(problem)
+    problem.structure.poles = torch.tensor(False)  # a posterior needs no mode
+    if is_compiled(sum(part.rows for part in problem.data) >= COMPILED_ROWS):
+        problem = dataclasses.replace(problem, compiled=True)
+    prepare = _drawn_in_turn if problem.variational else _summed_out
+    most = options.max_iter or max(
+        FEWEST_DRAWS, min(MOST_DRAWS, MOST_DRAWN_CELLS // (chains * problem.space.size))
+    )
+    with isolated(options.seed):
+        optimiser, centre, sampler = prepare(task, problem, options.but(max_iter=None), chains)
+        raw, times, count = centre.new_zeros(chains, 0, len(centre)), [], options.max_iter or FEWEST_DRAWS
+        while True:
+            began = time.perf_counter()
+            raw = torch.cat([raw, sampler.run(count).transpose(0, 1)], 1)
+            times += torch.linspace(began, time.perf_counter(), chains * count, dtype=raw.dtype).tolist()
+            draws, count = optimiser.aligned(raw.flatten(0, 1), centre).view(raw.shape), raw.shape[1]
+            if 2 * count > most or _has_mixed(draws):
+                break
+    log_posterior = optimiser.problem.objectives(raw.flatten(0, 1)).view(chains, -1)
+    return sampler_result(optimiser, draws, times, {"lp": log_posterior})
+
+
+def _has_mixed(draws: Tensor) -> bool:
+    found = mixing(draws)
+    return found["r_hat"] < WANTED_R_HAT and min(found["ess"], found["ess_tail"]) >= WANTED_ESS
