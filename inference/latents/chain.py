@@ -26,6 +26,7 @@ from ..core import (
     check_probabilities,
     normalise,
 )
+from ..core.tensors import gumbel
 
 SEGMENT = 2**19
 """The most numbers that one segment of steps holds at a time."""
@@ -38,7 +39,7 @@ def _logsumexp(x: Tensor, axis: int) -> Tensor:
     return (peak + (x - peak).clamp_(min=-700).exp_().sum(axis, keepdim=True).log_()).squeeze(axis)
 
 
-_REDUCE: dict[Mode, Any] = {"mean": _logsumexp, "max": torch.amax}
+_REDUCE: dict[Mode, Any] = {"mean": _logsumexp, "max": torch.amax, "draw": _logsumexp}
 
 
 def _places_within(lengths: Tensor) -> Tensor:
@@ -67,6 +68,8 @@ class Chain(Latents):
         restarts, (k, _, batch) = self.restarts, emissions.shape
         if mode == "max":
             behind = ahead = self._best_path(transitions, behind).log()
+        elif mode == "draw":  # forward filtering, backward sampling: the best way back under Gumbel noise
+            behind = ahead = self._best_path(transitions, behind + gumbel(behind)).log()
         else:  # the backward pass is the forward pass of the reversed chain
             reverse = transitions.roll(-1, 2).flip(2).transpose(0, 1)
             ahead = self._messages(reverse, emissions.flip(1), restarts.roll(-1).flip(0), mode).flip(1)

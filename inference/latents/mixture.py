@@ -20,6 +20,7 @@ from ..core import (
     check_probabilities,
     normalise,
 )
+from ..core.tensors import multinomial
 
 
 @dataclass
@@ -37,7 +38,9 @@ class Mixture(Latents):
         extra = [potential[:, self._state_values[name]] for name, potential in potentials.items()]
         first, *rest = sorted(logs + extra, key=torch.numel)
         log_marginal, responsibilities = normalise(sum(rest, first).expand(-1, self.states, self.units), mode)
-        if weights is not None:
+        if mode == "draw":
+            responsibilities = multinomial(responsibilities, weights)
+        elif weights is not None:
             responsibilities = responsibilities * weights
         marginals = dict.fromkeys(self.sites, responsibilities)
         if len(self.sites) > 1:
