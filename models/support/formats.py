@@ -45,6 +45,8 @@ def plain(data: Any) -> Any:
     >>> plain({"wait": pd.to_timedelta(["90s", "1h"])})["wait"].tolist()
     [90.0, 3600.0]
     """
+    if type(data) is np.ndarray and data.dtype.kind in "biuf":
+        return data
     if isinstance(data, PANDAS):
         return _with_plain_columns(data)
     if isinstance(data, torch.Tensor):

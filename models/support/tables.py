@@ -1,6 +1,7 @@
 """Turn tables into tensors, naming whatever cannot be turned."""
 
 import datetime
+import math
 import numbers
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -163,7 +164,7 @@ def matrix(data: Any, names: Sequence[str] | None = None, width: int | None = No
     x = shared_tensor(as_numbers(data, np.float64))
     x = x[:, None] if x.dim() == 1 else x
     _check_table(tuple(x.shape), width)
-    if not x.sum().isfinite() and np.isinf(x.numpy()).any():  # torch would take a copy to test
+    if not math.isfinite(x.sum()) and np.isinf(x.numpy()).any():  # torch would take a copy to test
         row, column = x.isinf().nonzero()[0].tolist()
         raise DataError.of(
             "Column {name} is infinite in row {row}. Correct it, or write NaN if it is missing.",

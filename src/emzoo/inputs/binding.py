@@ -4,6 +4,7 @@ import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..models.support.formats import is_table, plain
 from ..models.support.tables import by_name, column_names
 from .alignment import paired
 from .arguments import ByKeyword, as_argument, numbers_of, settings_among
+from .codes import lacks_codes
 from .missing import Cells, Codes, Digests, codes_from, refuse_codes
 
 Names = Sequence[str] | None
@@ -118,7 +120,7 @@ class Binding:
         """Those of a function's data."""
         return [i for i in range(len(self.names)) if i not in self.settings]
 
-    @property
+    @cached_property
     def titles(self) -> list[str]:
         """What a function calls each of its arguments."""
         own = [name for name, x in _parameters(self.model).items() if x.kind < x.VAR_POSITIONAL]
@@ -132,6 +134,8 @@ class Binding:
 
     def called_with(self, data: Sequence[Any], keywords: Mapping[str, Any]) -> tuple["Binding", list[Any]]:
         """For a call on a fit: the binding under any settings that are passed anew, and the data."""
+        if not (keywords or self.settings or self.keywords) and len(self.names) in (0, len(data)):
+            return self, list(data)
         keywords = dict(keywords)
         binding = (
             replace(self, missing=codes_from(keywords.pop("missing"))) if "missing" in keywords else self
@@ -198,7 +202,7 @@ class Binding:
 
     def check_codes(self, data: Sequence[Any], least: float = 0) -> None:
         """Unless `missing` was given, refuse what is plainly a code as large as `least`."""
-        if self.missing is None:
+        if self.missing is None and not all(map(lacks_codes, data)):
             refuse_codes([self.digests(*data)], self.model, least, self._cells(data))
 
     def encode(self, *data: Any) -> tuple[Any, ...]:

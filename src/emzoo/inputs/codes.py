@@ -1,8 +1,10 @@
 """Notice a code such as 9999 that stands for a missing cell, where nobody has said that it does."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 BLOCK = 2**20
 KEPT = 500
@@ -20,6 +22,16 @@ _CLEAR = np.concatenate([_LONG, -_LONG, [99, 99.9, 99.99, -9, -99, -99.9, -99.99
 _CLEAR = np.union1d(_CLEAR, _CLEAR[abs(_CLEAR) < 1e6].astype(np.float32))
 _CODES = np.union1d(_CLEAR, [98, 97, 88, 77, -98, -97, -88, -77, -8, -7])
 """The added ones count only beside a clear code, or beside a run of categories."""
+_CODE_SET = frozenset(_CODES.tolist())
+FEW_CELLS = 2_000
+
+
+def lacks_codes(data: Any) -> bool:
+    """A quick test that a small table of numbers passes, unless it holds a value that could be a code."""
+    if not isinstance(data, (np.ndarray, pd.DataFrame, pd.Series)) or data.size > FEW_CELLS:
+        return False
+    cells = data if isinstance(data, np.ndarray) else data.to_numpy()
+    return cells.dtype.kind in "iuf" and _CODE_SET.isdisjoint(cells.ravel().tolist())
 
 
 def _extreme(x: np.ndarray, pick: np.ufunc) -> np.ndarray:
@@ -54,7 +66,7 @@ def _distinct(column: np.ndarray) -> np.ndarray:
 def codes_among(digest: np.ndarray, may_be_categories: bool) -> list[float]:
     """The values that look like a code, and stand far apart from all the others."""
     values, counts = np.unique(digest[np.isfinite(digest)], return_counts=True)
-    if not len(values) or not np.isin(values[[0, -1]], _CODES).any():
+    if not len(values) or _CODE_SET.isdisjoint(values[[0, -1]].tolist()):
         return []
     is_code = np.isin(values, _CODES)
     body, codes = values[~is_code], values[is_code]

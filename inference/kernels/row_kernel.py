@@ -1,0 +1,97 @@
+"""The kernels that keep an answer for each row: a mixture's probabilities, and Viterbi's path."""
+
+import math
+
+import numpy as np
+
+from .blocks import PEAK, TOTAL, Block, Layout, exponentiate, read_block
+from .compiling import kernel
+from .mixture_kernel import normalise
+from .products import BLOCK, score
+from .simd import LANES, load, log, splat, store, where
+
+
+@kernel
+def fill_rows(
+    data: np.ndarray,
+    ones: np.ndarray,
+    begin: int,
+    layout: Layout,
+    natural: np.ndarray,
+    block: Block,
+    log_marginal: np.ndarray,
+    probabilities: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """From row `begin` on: log_marginal[start, row] and, unless they are empty, the other two."""
+    factors, scores, scales = block
+    for first in range(begin, len(data), BLOCK):
+        read_block(data, ones, layout, first, LANES, 1, factors)
+        rows = min(BLOCK, len(data) - first)
+        for start in range(len(natural)):
+            score(factors, layout.pairs, natural[start], scores)
+            for row in range(rows if len(values) else 0):
+                peak, winner = scores[0, row], 0
+                for state in range(1, len(scores)):
+                    winner = state if scores[state, row] > peak else winner
+                    peak = max(peak, scores[state, row])
+                values[first + row] = winner
+            exponentiate(scores, scales)
+            normalise(block)
+            for at in range(0, BLOCK, LANES):
+                store(scales, PEAK, at, load(scales, PEAK, at) + log(load(scales, TOTAL, at)))
+            for row in range(rows):
+                log_marginal[start, np.uint64(first + row)] = scales[PEAK, row]
+            for row in range(rows if len(probabilities) else 0):
+                for state in range(len(scores)):
+                    probabilities[np.uint64(first + row), state] = scores[state, row]
+
+
+@kernel
+def fill_best_path(
+    data: np.ndarray,
+    ones: np.ndarray,
+    ends: np.ndarray,
+    layout: Layout,
+    natural: np.ndarray,
+    log_moves: np.ndarray,
+    block: Block,
+    messages: np.ndarray,
+    pointers: np.ndarray,
+    log_joint: np.ndarray,
+    path: np.ndarray,
+) -> None:
+    """Viterbi's algorithm, on sequences that stop at `ends`. The last row of `log_moves` is the start.
+
+    A vector holds eight states. Rows 0 and 1 of `messages` take turns to hold the best arrival in each state,
+    and rows 2 and 3 its source, the lowest of equals. Unsigned indices spare numba a test for each.
+    """
+    factors, scores, _ = block
+    states, sequence, begin, end = len(scores), 0, 0, ends[0]
+    for first in range(0, len(data), BLOCK):
+        read_block(data, ones, layout, first, LANES, 1, factors)
+        score(factors, layout.pairs, natural, scores)
+        for row in range(min(BLOCK, len(data) - first)):
+            step = first + row
+            now, following = step & 1, ~step & 1
+            for state in range(states if step == begin else 0):
+                messages[now, state] = log_moves[states, state]
+            for at in range(0, states, LANES):
+                peak, winner = splat(-math.inf), splat(0.0)
+                for source in range(states):
+                    pointers[np.uint64(step), source] = np.int32(messages[2 + now, source])
+                    onward = load(log_moves, np.uint64(source), np.uint64(at)) + scores[source, row]
+                    arrival = onward + messages[now, source]
+                    winner = where(arrival > peak, source, winner)
+                    peak = where(arrival > peak, arrival, peak)
+                store(messages, following, np.uint64(at), peak)
+                store(messages, 2 + following, np.uint64(at), winner)
+            if step + 1 == end:
+                best, last = -math.inf, np.uint8(0)
+                for state in range(states):
+                    if messages[now, state] + scores[state, row] > best:
+                        best, last = messages[now, state] + scores[state, row], np.uint8(state)
+                for back in range(step, begin - 1, -1):
+                    path[np.uint64(back)], last = last, pointers[np.uint64(back), last]
+                log_joint[sequence], sequence, begin = best, sequence + 1, end
+                end = ends[min(sequence, len(ends) - 1)]
