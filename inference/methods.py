@@ -19,6 +19,7 @@ from .core import ALL_BUT_IMPOSSIBLE, Values
 from .core.tensors import own_autograd
 from .diagnostics.collapse import check_enough_rows
 from .em import EM
+from .gibbs.method import fit_gibbs
 from .optimise import Optimiser
 from .problem import Problem
 from .pyro_methods.nuts import fit_nuts
@@ -146,6 +147,9 @@ METHODS = {
     ),
     "vem": MethodRow(fit_vem, "emzoo", "ELBO", False, _ITERATIVE | {"accelerate"}),
     "vb": MethodRow(fit_vb, "emzoo", "ELBO", True, _OURS),
+    "gibbs": MethodRow(
+        fit_gibbs, "emzoo", "log posterior", True, frozenset({"starts", "max_iter", "chains"})
+    ),
     "exact": MethodRow(fit_exact, "emzoo", "log evidence", True, frozenset()),
     "mle": MethodRow(partial(fit_point, priors=False), "Pyro", "log likelihood", False, _ITERATIVE),
     "map": MethodRow(partial(fit_point, priors=True), "Pyro", "log posterior", True, _ITERATIVE),

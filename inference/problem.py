@@ -59,6 +59,8 @@ class Problem:
 
     def expect(self, point: Point, rule: Rule = TEXTBOOK) -> Expected:
         """The E-step, for a batch of starts."""
+        if rule.mode == "draw":
+            return self._expect(dataclasses.replace(point, is_drawn=True), rule)
         if len(point) > 1 or point.uncertainty or point.computed or rule.guesses or point.beliefs is not None:
             return self._expect(point, rule)
         # A fit's last step is asked for again by its grade, its order and its result.

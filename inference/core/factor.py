@@ -43,6 +43,8 @@ class Factor:
 
     ROW_AXES: ClassVar[dict[str, int]] = {"value": 2, "contexts": 1, "log_base": 1}
     has_continuous_latents: ClassVar[bool] = False
+    can_draw: ClassVar[bool] = True
+    """Whether it honours `Point.is_drawn`."""
 
     @classmethod
     def build(cls, factor: "Factor", width: int, by_row: dict[str, Tensor]) -> "Factor | None":
@@ -82,6 +84,11 @@ class Factor:
     def is_continuous(self) -> bool:
         """Whether it observes numbers whose density can grow without bound."""
         return False
+
+    @property
+    def completes_rows(self) -> bool:
+        """Whether its statistics fill in something of each row, which two equal rows need not share."""
+        return self.has_continuous_latents
 
     @property
     def is_regression(self) -> bool:

@@ -8,8 +8,10 @@ from torch import Tensor
 
 from ...errors import DataError, ModelError
 
-Mode = Literal["mean", "max"]
-"""Responsibilities are the posterior's probabilities, or all on its most probable assignment."""
+Mode = Literal["mean", "max", "draw"]
+"""Responsibilities are the posterior's probabilities; or all on its most probable assignment, or on one that
+is drawn from it by torch's global generator.
+"""
 
 Potentials = dict[str, Tensor]
 """Extra log weights [batch or 1, value, row] on a latent: known labels, or a start's guesses."""
@@ -74,7 +76,7 @@ class Latents:
         return None
 
     def kernel_serves(self, mode: Mode, has_labels: bool) -> bool:
-        return True
+        return mode != "draw"
 
     def free_energy(self, logs: list[Tensor], q: Tensor, weights: Tensor | None) -> Tensor | None:
         """E_q log p + H(q), if q has the shape of a joint distribution over these latents."""

@@ -29,6 +29,7 @@ class Point:
     uncertainty: Uncertainty | None = None
     computed: dict[Request, Tensor] | None = None  # filled in by `Problem.computed_at`
     beliefs: Tensor | None = None  # where the E-step is an ascent: the q to set out from, or that it reached
+    is_drawn: bool = False  # whether statistics are those of one draw of whatever a factor integrates out
 
     def __len__(self) -> int:
         return len(self.value)

@@ -176,3 +176,20 @@ def derivative(y: Tensor, x: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda direction: torch.autograd.grad(gradient, weights, direction, retain_graph=True)[
         0
     ].nan_to_num(0, 0, 0)
+
+
+def gumbel(like: Tensor) -> Tensor:
+    """Noise which, added to log weights, makes their largest a draw from them. By the global generator."""
+    return -(-torch.rand_like(like).log()).log()
+
+
+def multinomial(probabilities: Tensor, counts: Tensor | None) -> Tensor:
+    """How many of each row's `counts`, or of 1, fall on each state of [batch, state, row]."""
+    if counts is None:
+        states = (probabilities[:, :-1].cumsum(1) <= torch.rand_like(probabilities[:, :1])).sum(1, True)
+        return torch.zeros_like(probabilities).scatter_(1, states, 1.0)
+    left, drawn = counts.expand_as(probabilities[:, 0]), []
+    for share in ratio(probabilities, probabilities.flip(1).cumsum(1).flip(1)).nan_to_num().unbind(1):
+        drawn.append(torch.binomial(left, share))
+        left = left - drawn[-1]
+    return torch.stack(drawn, 1)

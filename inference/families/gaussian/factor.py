@@ -73,14 +73,18 @@ class Gaussian(Factor):
             cells, parents, seen = self._patterns
             own = covariance[:, :, parents]
             completion, unseen = Marginal.of(own, seen).conditional(own)
-            z = cells.multiply(z, completion.mT)
+            noise: Any = 0.0
+            if point.is_drawn:  # a draw of the whole row, moved to agree with the cells that were seen
+                noise = self.multiply(torch.randn_like(z), torch.linalg.cholesky_ex(covariance).L.mT)
+                noise = noise if precisions is None else noise * precisions[..., None].rsqrt()
+            z = noise + cells.multiply(z - noise, completion.mT)
         if self.design is not None:
             z = torch.cat([self.design.expand(*z.shape[:-1], -1), z], -1)
         count = self.collect(scaled, contexts)
         mean = ratio(self.collect_products(scaled[..., None], z, contexts)[..., 0, :], count[..., None])
         centred = z - self.spread(mean)
         scatter = self.collect_products(centred * scaled[..., None], centred, contexts)
-        if is_completed:
+        if is_completed and not point.is_drawn:
             counts = cells.collect(weights, len(parents))
             scatter[..., -d:, -d:].index_add_(2, parents, unseen * counts[..., None, None])
         coefficients = None if self.mean.needs_rows else self.mean(point)
@@ -174,6 +178,10 @@ class Gaussian(Factor):
     @property
     def is_continuous(self) -> bool:
         return self.is_observed
+
+    @property
+    def completes_rows(self) -> bool:
+        return super().completes_rows or (self.has_missing and self.value.shape[-1] > 1)
 
     @property
     def is_regression(self) -> bool:
