@@ -122,7 +122,7 @@ class _Recorder(TorchFunctionMode):
                 self.add(_copy, (before[id(x)],), {}, x)
         if changed or isinstance(result, bool) or any(_memory(x) not in given for x in outputs):
             if outputs or changed or getattr(function, "__name__", "") not in _SEES_NO_VALUES:
-                self.add(function, *_map(self.refer, (args, kwargs)), result)
+                self.add(function, _map(self.refer, args), _map(self.refer, kwargs), result)
         elif outputs:  # a view, whose place may have been given by a tensor
             for x in tensors[1:]:
                 if self.varies(x) and x.numel() == 1 and not x.is_floating_point():
@@ -202,7 +202,8 @@ def record(
         answer = function(own)
     if not recorder.is_faithful:
         return answer, None
-    replay = _replay(*recorder.distinct_steps(recorder.refer(answer)), len(recorder.held))
+    steps, result = recorder.distinct_steps(recorder.refer(answer))
+    replay = _replay(steps, result, len(recorder.held))
     again = replay([x.clone() for x in args])
     is_same = again is not None and again.dtype == answer.dtype and again.allclose(answer, 1e-13, 0, True)
     return answer, replay if is_same else None

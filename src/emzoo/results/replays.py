@@ -81,7 +81,7 @@ def state_of(*roots: Any) -> list[Any] | None:
     None if that is too much, or cannot be told.
     """
     found: list[Any] = []
-    waiting, seen = list(roots), {}
+    waiting, seen = list(roots), dict[int, tuple[int, Any]]()
     while waiting and len(found) < MOST_REACHED:
         x = waiting.pop()
         try:
