@@ -1,10 +1,11 @@
 """From the engine's tensors to what a fit hands out: arrays, and tables under the index of the data."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from ..errors import ModelError
@@ -16,6 +17,7 @@ from ..inputs.alignment import index_of
 from ..inputs.deterministic import derived
 from ..models import Model
 from ..models.support.series import TimeSeries
+from .replays import Replays
 
 Arrays = dict[str, np.ndarray]
 
@@ -44,15 +46,49 @@ class Given(Fixed):
         self.args = task.args
 
 
-def by_row(question: Callable[..., Tensor], model: Fixed, *_: Any, **options: Any) -> np.ndarray:
-    """An answer for `ask` that is one of the engine's own."""
-    return question(model, **options).contiguous().numpy()
+class Known(NamedTuple):
+    """What a fit's answers need of it. An answer is a function of this, the data, and the data encoded."""
+
+    binding: Binding
+    params: Arrays
+    device: torch.device
+    replays: Replays
+
+    def ask(self, answer: Callable[..., Any], *data: Any) -> Any:
+        return answer(self, data, self.binding.encode(*data))
+
+    def on(self, args: Sequence[Any]) -> Given:
+        values = {name: torch.tensor(x) for name, x in self.binding.sites_only(self.params).items()}
+        return Given(Task(self.binding.program, args, device=self.device), values)
+
+    def answer(self, question: Callable[..., Tensor], args: Sequence[Any], *options: Any) -> Tensor:
+        """One of `Fixed`'s."""
+
+        def work_out(args: Sequence[Any]) -> Tensor:
+            with own_autograd():
+                return question(self.on(args), *options).contiguous()
+
+        if self.device.type != "cpu":
+            return work_out(args)
+        return self.replays.answer(
+            question, work_out, args, self.binding.model, *options, *self.params.values()
+        )
 
 
-def by_step(answer: Callable[..., Any], model: Fixed, binding: Binding, data: Any, **options: Any) -> Any:
-    """An answer for `ask`, in the order of the data's rows where a chain takes its steps in another."""
-    found = answer(model, binding, data, **options)
-    return found if (rows := binding.step_rows(*data)) is None else found[rows.argsort()]
+def log_densities(known: Known, _: Sequence[Any], args: Sequence[Any]) -> np.ndarray:
+    """The answer of `log_prob`."""
+    return known.answer(Fixed.log_prob, args).numpy()
+
+
+def by_step(
+    question: Callable[..., Tensor], site: str | None, known: Known, data: Sequence[Any], args: Sequence[Any]
+) -> np.ndarray:
+    """An answer about a latent, in the order of the data's rows. Series come end to end."""
+    found, model = known.answer(question, args, site), known.binding.model
+    found = model.by_step(found, args[1]).contiguous() if isinstance(model, TimeSeries) else found
+    return (
+        found.numpy() if (rows := known.binding.step_rows(*data)) is None else found.numpy()[rows.argsort()]
+    )
 
 
 def continuous_sites(model: Fixed) -> list[str]:
@@ -66,25 +102,6 @@ def moments(model: Given, binding: Binding, site: str | None) -> list[np.ndarray
     if isinstance(binding.model, TimeSeries):
         return [binding.model.by_step(x, model.args[1]).contiguous().numpy() for x in found]
     return [x.contiguous().numpy() for x in found]
-
-
-def predictions(model: Given, binding: Binding, _: Any, site: str | None) -> np.ndarray:
-    """The answer of `predict`."""
-    if model.is_continuous(site):
-        return moments(model, binding, site)[0]
-    return by_row(Fixed.predictions, model, site=site)
-
-
-def spreads(model: Given, binding: Binding, _: Any, site: str | None) -> np.ndarray:
-    """The answer of `predict_sd`."""
-    return moments(model, binding, site)[1]
-
-
-def ask(answer: Any, binding: Binding, params: Any, device: Any, *data: Any, args: Any = None) -> Any:
-    """`answer(model, binding, data)` at these parameters. `args` are the data, if already encoded."""
-    with own_autograd():
-        task = Task(binding.program, binding.encode(*data) if args is None else args, device=device)
-        return answer(Given(task, params), binding, data)
 
 
 def result_index(binding: Binding, data: Sequence[Any], rows: int) -> pd.Index:
@@ -142,8 +159,10 @@ def _scores(model: Given, binding: Binding, data: Sequence[Any], site: str) -> p
     return pd.DataFrame(values, index, [*names, *(f"{name}_sd" for name in names)])
 
 
-def augmented(model: Given, binding: Binding, data: Sequence[Any], site: str | None) -> pd.DataFrame:
+@own_autograd()
+def augmented(site: str | None, known: Known, data: Sequence[Any], args: Sequence[Any]) -> pd.DataFrame:
     """The labels and probabilities, then the scores of each continuous latent that has the same rows."""
+    model, binding = known.on(args), known.binding
     continuous = continuous_sites(model)
     if site is not None and model.is_continuous(site):
         return _scores(model, binding, data, site)
