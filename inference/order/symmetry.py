@@ -16,7 +16,7 @@ from ..search.boundary import lift
 from ..updates.units import jitter
 
 MOST_GUESSES = 64
-COMPARED_ROWS = 500
+COMPARED_ROWS, COMPARED_STEPS = 250, 10
 ALIGNMENT_ROUNDS = 4
 SAME_LOG_PRIOR = 1e-7
 
@@ -109,14 +109,16 @@ class Symmetry:
                 order[place] = value
         return order
 
-    def matching(self, overlap: Tensor) -> list[int]:
-        """The order with the most overlap [reference value, own value]."""
-        order = self.identity
-        for alike in self.classes:
-            _, chosen = linear_sum_assignment(overlap[alike][:, alike].numpy(), maximize=True)
-            for place, i in zip(alike, chosen, strict=True):
-                order[place] = alike[i]
-        return order
+    def matching(self, overlaps: Tensor) -> Tensor:
+        """[batch, value]: the order with the most of each overlap [batch, reference value, own value]."""
+        orders = torch.tensor(self.identity).repeat(len(overlaps), 1)
+        for alike in map(torch.tensor, self.classes):
+            own = overlaps[:, alike][:, :, alike]
+            chosen = own.argmax(2)  # which is the answer, unless two choose the same
+            for i in (chosen.sort(1).values != torch.arange(len(alike))).any(1).nonzero()[:, 0].tolist():
+                chosen[i] = torch.from_numpy(linear_sum_assignment(own[i].numpy(), maximize=True)[1])
+            orders[:, alike] = alike[chosen]
+        return orders
 
 
 def _is_labelled(potential: Tensor, values: list[int]) -> bool:
@@ -205,7 +207,13 @@ def favoured_order(problem: Problem, symmetry: Symmetry, vector: Tensor, order: 
 
 
 def _responsibilities(problem: Problem, latent: str, vectors: Tensor) -> Tensor:
-    """On a few hundred evenly spaced rows."""
+    """On a few hundred evenly spaced rows, or short windows of a chain."""
+    part = problem.part_with(latent)
+    if not (part.needs_rows or part.integral) and (windows := part.latents.windows(COMPARED_STEPS)):
+        part = part.rearranged(*windows, slice(None))
+    if part.splits or part.latents is not problem.part_with(latent).latents:
+        units = torch.arange(0, part.latents.units, max(1, part.rows // COMPARED_ROWS))
+        problem = problem.with_parts([part.take(units)])
     rows = slice(None, None, max(1, problem.latents[latent].rows // COMPARED_ROWS))
     batches = (problem.answers(point).marginals[latent] for point in problem.in_batches(vectors))
     return torch.cat([x[..., rows].nan_to_num() for x in batches])
@@ -216,9 +224,9 @@ def align(problem: Problem, symmetry: Symmetry, draws: Tensor, start: Tensor) ->
     own = _responsibilities(problem, symmetry.latent, draws)
     target = reference = _responsibilities(problem, symmetry.latent, start[None])[0]
     for _ in range(ALIGNMENT_ROUNDS):
-        orders = torch.tensor([symmetry.matching(overlap) for overlap in target @ own.mT])
+        orders = symmetry.matching(target @ own.mT)
         target = own.take_along_dim(orders[..., None], 1).mean(0)
-    orders, aligned = orders[:, symmetry.matching(reference @ target.T)], draws.clone()
+    orders, aligned = orders[:, symmetry.matching(reference @ target.T[None])[0]], draws.clone()
     for order in orders.unique(dim=0):
         alike = (orders == order).all(1)
         aligned[alike] = symmetry.permute(draws[alike], order.tolist())
@@ -228,4 +236,4 @@ def align(problem: Problem, symmetry: Symmetry, draws: Tensor, start: Tensor) ->
 def relabel(problem: Problem, symmetry: Symmetry, vectors: Tensor, reference: Tensor) -> Tensor:
     """Relabel all the vectors alike, so that the first agrees with the reference."""
     theirs, own = _responsibilities(problem, symmetry.latent, torch.stack([reference, vectors[0]]))
-    return symmetry.permute(vectors, symmetry.matching(theirs @ own.T))
+    return symmetry.permute(vectors, symmetry.matching(theirs @ own.T[None])[0].tolist())
