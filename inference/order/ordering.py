@@ -23,7 +23,7 @@ class Ordering:
             self._symmetries = find_symmetries(self.sample, vector, self.labels)
         return self._symmetries
 
-    def _shared_by_the_prior(self, vector: Tensor) -> list[Symmetry]:
+    def shared_by_the_prior(self, vector: Tensor) -> list[Symmetry]:
         return [each for each in self.symmetries(vector) if not prefers_an_order(self.sample, each, vector)]
 
     def as_the_prior_prefers(self, vector: Tensor) -> Tensor:
@@ -54,13 +54,13 @@ class Ordering:
 
     def aligned(self, draws: Tensor, anchor: Tensor) -> Tensor:
         """Relabel each draw on its own, so that a label means in all of them what it does in `anchor`."""
-        for symmetry in self._shared_by_the_prior(anchor):
+        for symmetry in self.shared_by_the_prior(anchor):
             draws = align(self.sample, symmetry, draws, anchor)
         return self.rotations.aligned(draws, anchor)
 
     def matched(self, vectors: Tensor, reference: Tensor) -> Tensor:
         """Relabel all the vectors alike, so that the first agrees with `reference`."""
-        for symmetry in self._shared_by_the_prior(vectors[0]):
+        for symmetry in self.shared_by_the_prior(vectors[0]):
             vectors = relabel(self.sample, symmetry, vectors, reference)
         return self.rotations.aligned_alike(vectors, reference)
 
