@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from .diagnostics import findings
+from .diagnostics.attraction import attracts
 from .diagnostics.findings import Finding
 from .em import EM
 from .optimise import Optimiser
@@ -15,6 +16,8 @@ from .search.multistart import Search
 from .search.runs import Limits, Runs
 
 SAMPLE_ALLOWANCE = 5
+INTEGRAL_ALLOWANCE = 0.5
+"""Such a fit takes a few dozen passes in all, so a larger check would double its time."""
 CONFIRMING_ALLOWANCE = 100
 """How many times the usual work may go into checking a suspicion."""
 
@@ -57,14 +60,15 @@ def _from_curvature(optimiser: Optimiser, vector: Tensor) -> list[Finding]:
     has_twins = optimiser.init and duplicates(optimiser.rows, vector[None]).any()
     if has_twins and _gains_by_parting(optimiser, vector):
         return [findings.SADDLE]
-    if problem.integrals and optimiser.sample is problem and not problem.structure.gradient:
-        # Such a fit takes a few dozen passes in all, so a larger check would double its time.
-        is_cheap = findings.can_examine(problem, n_params, allowance=0.5)
-        return findings.from_information(problem, vector) if is_cheap else []
-    allowance = SAMPLE_ALLOWANCE if not optimiser.init and optimiser.sample is problem else 1
+    is_whole = optimiser.sample is problem
+    allowance = SAMPLE_ALLOWANCE if is_whole and not optimiser.init else 1.0
+    if is_whole and problem.integrals and not problem.structure.gradient:
+        allowance = INTEGRAL_ALLOWANCE
     if not problem.is_streamed and findings.can_examine(problem, n_params, allowance):
-        return findings.from_information(problem, vector)
-    if not optimiser.init and findings.can_examine(optimiser.sample, n_params, SAMPLE_ALLOWANCE):
+        return [] if attracts(problem, vector) else findings.from_information(problem, vector)
+    if not (is_whole or optimiser.init) and findings.can_examine(
+        optimiser.sample, n_params, SAMPLE_ALLOWANCE
+    ):
         return _confirmed(optimiser, vector, _from_sample(optimiser.sample, vector))
     return []
 
@@ -90,6 +94,6 @@ def _gains_by_parting(optimiser: Optimiser, vector: Tensor) -> bool:
 def _from_sample(sample: Problem, vector: Tensor) -> list[Finding]:
     """What the data cannot identify, a sample of them cannot either, at its own nearby optimum."""
     run = advance(Runs(EM(sample), vector[None], Limits(max_iter=100)))
-    if not run.converged.all() or grade(run) != Grade.SOUND:
+    if not run.converged.all() or grade(run) != Grade.SOUND or attracts(sample, run.state[0]):
         return []
     return [each for each in findings.from_information(sample, run.state[0]) if each != findings.SADDLE]

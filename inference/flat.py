@@ -1,4 +1,4 @@
-"""One EM step of a small mixture as a short, flat run of array operations. `EM.textbook_step` is its reference.
+"""One EM step of a small mixture as a short run of array operations. `EM.textbook_step` is its reference.
 
 On a few hundred rows the arithmetic of a step takes a tenth of the time of the calls that arrange it. So
 every index is worked out once here, and NumPy, whose calls cost a quarter of torch's, does the arranging.
@@ -11,20 +11,20 @@ import torch
 from torch import Tensor, from_numpy
 
 from ..distributions import IMPOSSIBLE
-from .core import Point, normalise
+from .core import Factor, Point
 from .core.tensors import FLOAT, LOG_2PI, whitener
 from .families.gaussian.factor import Gaussian
 from .families.gaussian.features import FARTHEST, GaussianFeatures
 from .families.multinomial import Multinomial
+from .passes.dense import product
 from .passes.linear import LinearPass
-from .problem import CPU, Problem
+from .problem import Problem
 from .updates import plan_conjugates
 
 Step = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 MOST_COUNTS = 600
 """Past so many expected counts, a dense matrix is too slow a way to credit them."""
-CACHED_CELLS = 2**16
 
 
 class _Normals:
@@ -43,7 +43,7 @@ class _Normals:
         self.places = torch.stack([covariance.cells, covariance.cells + size + 1]).flatten()
 
     @staticmethod
-    def holds(factor: Gaussian, free: Tensor) -> bool:
+    def holds(factor: Factor, free: Tensor) -> bool:
         if type(factor) is not Gaussian or factor.has_missing or not factor.row_tensors():
             return False
         mean, eye = factor.closed_form("mean"), torch.eye(factor.value.shape[-1])
@@ -64,7 +64,7 @@ class _Normals:
         natural[..., 0] -= (distance + log_det.numpy() + self.log_norm).sum(2) / 2
         return distance + np.einsum("...ii", precision)
 
-    def update(self, totals: np.ndarray, parameters: np.ndarray, sums: Tensor) -> np.ndarray:
+    def update(self, totals: np.ndarray, parameters: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """Move the means, and credit the scatter about them. Returns where that has cancelled."""
         count = totals[..., :1, None]
         raw = totals[..., self.columns].reshape(len(totals), *self.means.shape[:2], -1)
@@ -74,7 +74,7 @@ class _Normals:
         parameters[:, self.means] = np.where(count > 0, self.centre + self.scale * mean, old)
         credits = np.empty((len(totals), 2, *self.covariances.shape))
         credits[:, 0], credits[:, 1] = scatter * self.units, count[..., None]
-        sums.index_add_(1, self.places, from_numpy(credits.reshape(len(totals), -1)))
+        from_numpy(sums).index_add_(1, self.places, from_numpy(credits.reshape(len(totals), -1)))
         return (np.einsum("...ii->...i", scatter * FARTHEST - square) < 0) & (count > 1e-6)
 
 
@@ -104,34 +104,36 @@ class _Counts:
             for argument in factor.arguments:
                 factor.credit(argument, found, point.value, sums)
         is_second, cells = (sums[..., :-1].any(0) & is_counted).nonzero().T
-        self.matrix, self.places = sums[:, is_second, cells], is_second * (space.size + 1) + cells
+        self.matrix, self.places = (
+            sums[:, is_second, cells].numpy(),
+            (is_second * (space.size + 1) + cells).numpy(),
+        )
         self.cells, self.is_second = cells.numpy(), is_second.numpy() > 0
         self.is_exposure = self.is_second & space.is_a["rate"][cells].numpy()
-        self.offset = torch.cat(natural, 2).flatten() - self.matrix @ self._logs(point.value.numpy())[0]
+        self.offset = torch.cat(natural, 2).flatten().numpy() - product(
+            self._logs(point.value.numpy()), self.matrix.T
+        )
 
-    def _logs(self, parameters: np.ndarray) -> Tensor:
+    def _logs(self, parameters: np.ndarray) -> np.ndarray:
         cells = parameters.take(self.cells, 1)
         logs = np.log(np.maximum(np.where(self.is_second, 1 - cells, cells), 0))
-        return from_numpy(np.where(self.is_exposure, -cells, np.maximum(logs, IMPOSSIBLE)))
+        return np.where(self.is_exposure, -cells, np.maximum(logs, IMPOSSIBLE))
 
     def set_natural(self, parameters: np.ndarray, natural: np.ndarray) -> None:
-        found = torch.nn.functional.linear(self._logs(parameters), self.matrix, self.offset)
-        natural[..., self.columns] = found.numpy().reshape(*natural.shape[:2], -1)
+        found = product(self._logs(parameters), self.matrix.T) + self.offset
+        natural[..., self.columns] = found.reshape(*natural.shape[:2], -1)
 
-    def credit(self, totals: np.ndarray, sums: Tensor) -> None:
-        counts = from_numpy(totals.take(self.columns, 2).reshape(len(totals), -1))
-        sums.index_copy_(1, self.places, counts @ self.matrix)
+    def credit(self, totals: np.ndarray, sums: np.ndarray) -> None:
+        sums[:, self.places] = product(totals.take(self.columns, 2).reshape(len(totals), -1), self.matrix)
 
 
 class FlatStep:
     """For independent rows under closed forms and no prior. The features are 1 and then the pass's own."""
 
     def __init__(self, problem: Problem, its_pass: LinearPass) -> None:
-        assert its_pass.stored is not None
-        part, self.size = its_pass.part, problem.space.size
-        self.states, self.weights, self.log_base = part.states, part.unit_weights.clone(), its_pass.log_base
-        self.features = torch.constant_pad_nd(its_pass.stored, (0, 0, 1, 0), 1.0)
-        self.weighted = (self.features * self.weights).T.contiguous()
+        assert its_pass.dense
+        self.rows, self.log_base = its_pass.dense, float(its_pass.log_base)
+        self.states, self.size = its_pass.part.states, problem.space.size
         ends = np.cumsum([1, *its_pass.sizes]).tolist()
         columns = list(map(slice, ends, ends[1:]))
         self.counts = _Counts(problem, its_pass, columns)
@@ -143,12 +145,10 @@ class FlatStep:
     def of(cls, problem: Problem) -> "FlatStep | None":
         """None unless it serves the problem."""
         structure = problem.structure
-        if problem.is_streamed or problem.device != CPU or problem.has_priors or len(problem.parts) > 1:
+        if problem.is_streamed or problem.has_priors or len(problem.parts) > 1:
             return None
         (its_pass,), (part,) = problem.passes, problem.parts
-        if type(its_pass) is not LinearPass or structure.gradient or structure.newton or part.labels:
-            return None
-        if its_pass.part.latents.compiled or not part.latents.has_independent_rows or its_pass.stored is None:
+        if type(its_pass) is not LinearPass or structure.gradient or structure.newton or not its_pass.dense:
             return None
         normals = [x for x in part.factors if not isinstance(x, Multinomial)]
         if any(x.requests for x in part.factors) or not all(
@@ -163,31 +163,22 @@ class FlatStep:
     def __call__(self, vectors: Tensor, reference: Step) -> tuple[Tensor, Tensor]:
         """The `reference` takes over the starts whose digits the raw moments would lose."""
         parameters = vectors.numpy().copy()
-        natural = np.empty((len(parameters), self.states, len(self.features)))
+        natural = np.empty((len(parameters), self.states, len(self.rows.features)))
         with np.errstate(all="ignore"):  # a start that has failed holds NaNs
             self.counts.set_natural(parameters, natural)
             inexact = [each.add_natural(parameters, natural) > FARTHEST for each in self.normals]
-            objective, totals = self._e_step(from_numpy(natural))
-            inexact += self._m_step(totals.numpy(), parameters)
-        following = from_numpy(parameters)
+            log_likelihood, totals = self.rows(natural)
+            inexact += self._m_step(totals, parameters)
+        objective, following = from_numpy(log_likelihood + self.log_base), from_numpy(parameters)
         if any(each.any() for each in inexact):
             starts = from_numpy(np.unique(np.concatenate([each.nonzero()[0] for each in inexact])))
             objective[starts], following[starts] = reference(vectors[starts])
         return objective, following
 
-    def _e_step(self, natural: Tensor) -> tuple[Tensor, Tensor]:
-        """The log likelihood, and the features' totals under the responsibilities [batch, state, feature]."""
-        at_once = max(1, CACHED_CELLS // (self.states * len(self.weights)))
-        if len(natural) > at_once:
-            objectives, totals = zip(*map(self._e_step, natural.split(at_once)), strict=True)
-            return torch.cat(objectives), torch.cat(totals)
-        log_marginal, responsibilities = normalise(natural @ self.features, "mean")
-        return self.log_base.addmv(log_marginal, self.weights), responsibilities @ self.weighted
-
     def _m_step(self, totals: np.ndarray, parameters: np.ndarray) -> list[np.ndarray]:
         """In place. Returns where digits were lost."""
         sums = np.zeros((len(parameters), 2, self.size + 1))
-        flat = from_numpy(sums.reshape(len(sums), -1))
+        flat = sums.reshape(len(sums), -1)
         self.counts.credit(totals, flat)
         lost = [each.update(totals, parameters, flat) for each in self.normals]
         for update, cells in self.updates:

@@ -89,10 +89,8 @@ class Rotation:
     def conventional(self, problem: Problem, vectors: Tensor) -> Tensor:
         """The turns that take each vector to the convention."""
         turns = torch.eye(self.side, dtype=FLOAT).expand(len(vectors), self.states, -1, -1)
-        units = Units(problem, vectors)
-        scaled = self._loadings(
-            vectors / torch.from_numpy(units(vectors.numpy())).where(units.is_by_noise, 1)
-        )
+        units = problem.planned(Units)
+        scaled = self._loadings(vectors / units.at(vectors).where(units.is_by_noise, 1))
         if self.turns_freely:
             turns = torch.linalg.eigh((scaled.mT @ scaled).nan_to_num())[1].flip(-1)
         return turns * (1 - 2 * ((scaled @ turns).sum(2, keepdim=True) < 0))

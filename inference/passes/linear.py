@@ -4,11 +4,25 @@ from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..core import EQUALS, PRESENT, PRODUCT, Entry, FeatureMap, Features, Part, Point, Rule, Totals
+from ..core import (
+    ALL_BUT_IMPOSSIBLE,
+    EQUALS,
+    PRESENT,
+    PRODUCT,
+    Entry,
+    FeatureMap,
+    Features,
+    Part,
+    Point,
+    Rule,
+    Totals,
+)
 from ..core.tensors import FLOAT, map_tensors
+from .dense import DenseRows
 from .reference import ReferencePass, Sums
 
 MOST_STORED_FEATURES = {"cpu": 2**23, "cuda": 2**29}
@@ -71,12 +85,38 @@ class LinearPass(ReferencePass):
             weights = None if part.weights is None else part.weights.numpy()
             arrays = self.columns.numpy(), self.feature_map, natural.numpy(), bias.numpy()
             return self.kernel(arrays, logs, weights, rule.mode), kept
+        if self.dense and rule.mode == "mean" and (found := self._dense(natural, bias, logs, rule)):
+            return found, kept
         assert self.stored is not None
         emissions = torch.addmm(bias.view(-1, 1), natural.flatten(0, 1), self.stored).view(*bias.shape, -1)
         log_marginal, (*others, own), _ = part.infer([*logs, emissions], rule)
         counts = own.sum(2)
         others = [counts[..., None] if each is own and not self.has_links else each for each in others]
         return Totals(part.total(log_marginal), others, counts, own @ self.stored.T), kept
+
+    def _dense(self, natural: Tensor, bias: Tensor, logs: list[Tensor], rule: Rule) -> Totals | None:
+        """It takes guesses at one latent, where the model rules nothing out."""
+        assert self.dense
+        natural, guesses = torch.cat([sum(logs, bias[..., None]), natural], 2), None
+        if rule.blind or rule.guesses:
+            if not (rule.blind and len(self.part.latents.sites) == 1 and natural.min() > ALL_BUT_IMPOSSIBLE):
+                return None
+            natural, guesses = torch.zeros_like(natural), (rule.guesses or {}).get(*self.part.latents.sites)
+        with np.errstate(all="ignore"):  # a start that has failed holds NaNs
+            found = self.dense(
+                natural.numpy(), None if guesses is None else guesses.expand(len(natural), -1, -1).numpy()
+            )
+        total, sums = map(torch.from_numpy, found)
+        return Totals(total, [sums[..., :1]] * len(logs), sums[..., 0], sums[..., 1:])
+
+    @cached_property
+    def dense(self) -> DenseRows | None:
+        """For independent rows on the CPU that no kernel takes."""
+        part = self.part
+        is_plain = part.latents.has_independent_rows and not (part.labels or self.has_links)
+        if not is_plain or part.latents.compiled or not self.columns.is_cpu or self.stored is None:
+            return None
+        return DenseRows(self.stored, part.unit_weights)
 
     @property
     def work(self) -> float:

@@ -78,21 +78,27 @@ class Neighbourhoods:
         """The squared distance from each of `seeds` to every row."""
         x = self.views[view % len(self.views)]
         lengths = x.square().sum(1)
-        return (lengths[seeds, None] + lengths - 2 * x[seeds] @ x.T).clamp(min=0)
+        return (-2 * x[seeds] @ x.T).add_(lengths).add_(lengths[seeds, None]).clamp_(min=0)
 
-    def draw(self, weights: Tensor, count: int = 1) -> Tensor:
-        """So many random places along the last axis, by weight; distinct if there are enough."""
-        return torch.multinomial(weights + 1e-300, count, weights.shape[-1] < count, generator=self.random)
+    def draw(self, weights: Tensor, count: int = 1, distinct: bool = False) -> Tensor:
+        """So many random places along the last axis, by weight. They are `distinct` only if there are enough."""
+        if distinct:
+            return torch.multinomial(
+                weights + 1e-300, count, weights.shape[-1] < count, generator=self.random
+            )
+        ends = (weights + 1e-300).cumsum(-1)
+        chosen = torch.searchsorted(ends, uniform(self.random, *ends.shape[:-1], count) * ends[..., -1:])
+        return chosen.clamp_(max=ends.shape[-1] - 1)
 
     def _around_seeds(self, view: int, count: int, spread_out: bool) -> Tensor:
         weights = self.weights.sqrt().expand(count, -1)
-        seeds = self.draw(weights, self.size)
+        seeds = self.draw(weights, self.size, distinct=not spread_out)
         if spread_out:  # k-means++
             nearest = self.distances(view, seeds[:, 0])
             for k in range(1, self.size):  # of a few candidates, the one that brings the rows nearest
                 candidates = self.draw(weights * nearest, 1 + int(math.log(self.size)))
                 trials = self.distances(view, candidates).minimum(nearest[:, None])
-                best = (trials * weights[:, None]).sum(2).argmin(1)
+                best = (trials @ weights[0]).argmin(1)
                 each = torch.arange(count)
                 seeds[:, k], nearest = candidates[each, best], trials[each, best]
         distances = self.distances(view, seeds)
@@ -100,13 +106,15 @@ class Neighbourhoods:
         softness = 2 * width * 10 ** (1.3 * uniform(self.random, count) - 1)  # 0.2 to 4 widths
         if len(self.weights) < 2 * self.size:
             distances = distances + uniform(self.random, *distances.shape) * softness[:, None, None]
-        return (-distances / softness[:, None, None]).softmax(1)
+        return distances.div_(-softness[:, None, None]).softmax(1)
 
     def _along_lines(self, count: int) -> Tensor:
         """A regression's components are lines, so each is seeded with a line through a few random rows."""
         table = self.regressions[0]
         y, design = table[:, :1], torch.nn.functional.pad(table[:, 1:], (1, 0), value=1.0)
-        seeds = self.draw(self.weights.sqrt().expand(count * self.size, -1), design.shape[1] + 1)
+        seeds = self.draw(
+            self.weights.sqrt().expand(count * self.size, -1), design.shape[1] + 1, distinct=True
+        )
         residuals = (y - design @ (torch.linalg.pinv(design[seeds]) @ y[seeds])).view(count, self.size, -1)
         # Each line gets a width of its own, since a narrow one often runs through a broad one.
         closest = (len(y) * (0.1 + 0.5 * uniform(self.random, count, self.size, 1))).long()

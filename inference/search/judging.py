@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from ..algorithms.pooled import pooled
 from ..problem import Problem
 from ..updates.units import jitter
 from .degeneracy import Grade, duplicates, grades
@@ -73,19 +74,24 @@ class Outcome:
         return self.objective - other.objective > SAME_OPTIMUM
 
 
-def _with_duplicates(runs: Runs, found: Tensor, sample: Problem, pooled: Tensor) -> Tensor:
+def _always_alike(sample: Problem) -> Tensor:
+    """Components that are alike even at a generic point are the model's own doing, and no fault of a fit."""
+    return duplicates(sample, jitter(sample, sample.planned(pooled))[None])
+
+
+def _with_duplicates(runs: Runs, found: Tensor, sample: Problem) -> Tensor:
     """Mark the runs with identical components, unless they beat a sound run with distinct ones."""
-    pairs = duplicates(sample, torch.cat([jitter(sample, pooled)[None], runs.vectors]))
-    # Components that are alike even at a generic point are the model's own doing, and no fault of the fit.
-    has_pair = (pairs[1:] & ~pairs[0]).flatten(1).any(1)
+    if not (pairs := duplicates(sample, runs.vectors)).any():
+        return found
+    has_pair = (pairs & ~sample.planned(_always_alike)).flatten(1).any(1)
     best_distinct = runs.objective.where((found == Grade.SOUND) & ~has_pair, -math.inf).max()
     wins_anyway = (runs.objective > best_distinct + SAME_OPTIMUM) & best_distinct.isfinite()
     return found.maximum(torch.where(has_pair & ~wins_anyway, Grade.DUPLICATE, Grade.SOUND))
 
 
-def judge(runs: Runs, starts: int, sample: Problem, pooled: Tensor) -> Outcome:
-    """The best of the finalists. `pooled` is any valid vector in the units of the `sample`."""
-    found = grade(runs) if sample.has_priors else _with_duplicates(runs, grade(runs), sample, pooled)
+def judge(runs: Runs, starts: int, sample: Problem) -> Outcome:
+    """The best of the finalists."""
+    found = grade(runs) if sample.has_priors else _with_duplicates(runs, grade(runs), sample)
     winner = ranked(runs, found)[:1]
     behind = runs.objective[winner] - runs.objective
     runner_up = float(runs.objective.where(behind > SAME_OPTIMUM, -math.inf).max())

@@ -87,7 +87,7 @@ class Search:
         return states > 2 or self.is_sampled or best.support < ENOUGH_SUPPORT
 
     def _judge(self, runs: Runs, starts: int) -> Outcome:
-        return judge(runs, starts, self.sample, self.starts.pooled)
+        return judge(runs, starts, self.sample)
 
     def _improve(self, best: Outcome, count: int, merging: bool) -> Outcome:
         """Race moves from the best optimum for as long as one leads to a better."""

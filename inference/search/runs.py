@@ -75,7 +75,7 @@ class Progress:
 
 
 class Runs:
-    """A run goes on until it converges, its objective decreases, or it has no finite objective and so is dead."""
+    """A run goes on until it converges, its objective decreases, or it has none and so is dead."""
 
     def __init__(self, algorithm: Algorithm[Problem], origin: Tensor, limits: Limits) -> None:
         self.algorithm, self.problem, self.limits, self.origin = algorithm, algorithm.problem, limits, origin
@@ -97,7 +97,7 @@ class Runs:
         self.now = Progress(
             state, following, objective, converged, decreased, steps, FIRST_REACH * ones, ones
         )
-        self.units = Units(self.problem, origin)
+        self.units = self.problem.planned(Units).near(origin)
         self.objectives = [objective]
         """At the origin, and after each step."""
         self.times: list[float] = []

@@ -1,5 +1,6 @@
 """Moves out of a local optimum, made on its responsibilities, so that they serve every family."""
 
+import torch
 from torch import Tensor
 
 from ..core.tensors import uniform
@@ -13,24 +14,26 @@ def _overlaps(responsibilities: Tensor, weights: Tensor) -> Tensor:
 
 
 def _split(r: Tensor, freed: Tensor, sizes: Tensor, near: Neighbourhoods, view: int) -> None:
-    """Give the freed component one side of a component drawn by `sizes`, cut between two of its rows."""
-    split = near.draw(sizes.index_fill(0, freed, 0) ** 2)[0]
-    first, second = near.distances(view, near.draw(r[split] * near.weights, 2))
-    r[freed] = r[split] * (first < second)
-    r[split] -= r[freed]
+    """Give each freed component one side of a component drawn by `sizes`, cut between two of its rows."""
+    each = torch.arange(len(r))
+    split = near.draw(sizes.repeat(len(r), 1).scatter_(1, freed[:, None], 0) ** 2)[:, 0]
+    whole = r[each, split]
+    first, second = near.distances(view, near.draw(whole * near.weights, 2)).unbind(1)
+    r[each, split], r[each, freed] = whole * (first >= second), whole * (first < second)
 
 
 def _cover(r: Tensor, freed: Tensor, misfit: Tensor | None, near: Neighbourhoods, view: int) -> None:
     """Give it the rows around a random row. With `misfit`, a badly explained row and fewer around it."""
-    k, rows = r.shape
-    seed = near.draw(near.weights if misfit is None else (misfit - misfit.median()).clamp(min=0) ** 4)
+    count, k, rows = r.shape
+    seeds = near.draw(near.weights if misfit is None else (misfit - misfit.median()).clamp(min=0) ** 4, count)
     fewest = min(near.views[0].shape[1] + 3, rows // k + 1)
     # From the fewest rows that can hold up a component to an even share, on a log scale.
-    exponent = float(uniform(near.random, 1)) ** (1 if misfit is None else 2)
-    size = int(fewest * max(1, rows / k / fewest) ** exponent)
-    patch = near.distances(view, seed)[0].topk(min(size, rows), largest=False).indices
-    r[:, patch] = 0
-    r[freed, patch] = 1
+    exponents = uniform(near.random, count, 1) ** (1 if misfit is None else 2)
+    sizes = (fewest * max(1, rows / k / fewest) ** exponents).long().clamp(max=rows)
+    nearest = near.distances(view, seeds).topk(int(sizes.max()), largest=False).indices
+    patch = r.new_zeros(count, rows).scatter_(1, nearest, (torch.arange(nearest.shape[1]) < sizes).to(r))
+    r *= 1 - patch[:, None]
+    r[torch.arange(count), freed] = patch
 
 
 def relocations(responsibilities: Tensor, misfit: Tensor, near: Neighbourhoods, count: int) -> Tensor:
@@ -39,17 +42,18 @@ def relocations(responsibilities: Tensor, misfit: Tensor, near: Neighbourhoods, 
     # A component that covers two clusters explains its rows worse than the others do theirs.
     mean_misfit = responsibilities @ (near.weights * misfit) / sizes.clamp(min=1e-300)
     strain = sizes * (mean_misfit - mean_misfit.median()).clamp(1e-3, 10)
-    moved = responsibilities.repeat(count, 1, 1)
-    for turn, r in enumerate(moved):
-        freed = near.draw(overlaps.amax(1) + 0.1 / len(r))[0]
-        neighbour = overlaps[freed].argmax() if overlaps[freed].any() else (freed + 1) % len(r)
-        r[neighbour] += r[freed]
-        r[freed] = 0
-        view, kind = divmod(turn, 4)
+    moved, each = responsibilities.repeat(count, 1, 1), torch.arange(count)
+    freed = near.draw(overlaps.amax(1) + 0.1 / len(sizes), count)
+    neighbour = overlaps[freed].argmax(1).where(overlaps[freed].any(1), (freed + 1) % len(sizes))
+    moved[each, neighbour] += responsibilities[freed]
+    moved[each, freed] = 0
+    ways = 4 * len(near.views)  # the moves are dealt out among these
+    for turn in range(min(count, ways)):
+        (view, kind), own = divmod(turn, 4), slice(turn, None, ways)
         if kind % 2:
-            _split(r, freed, strain if kind == 1 else sizes, near, view)
+            _split(moved[own], freed[own], strain if kind == 1 else sizes, near, view)
         else:
-            _cover(r, freed, misfit if kind == 0 else None, near, view)
+            _cover(moved[own], freed[own], misfit if kind == 0 else None, near, view)
     return moved
 
 
