@@ -32,7 +32,4 @@ def attracts(problem: Problem, vector: Tensor) -> bool:
     moved[1:, cells] += steps.diag()
     following = torch.cat([EM(problem).step(x)[1] for x in moved.split(problem.batch_limit())])[:, cells]
     power = (following[1:] - following[0]) / steps
-    for _ in range(SQUARINGS):
-        if (power := power @ power).norm() < SHRUNK:
-            return True
-    return False
+    return any((power := power @ power).norm() < SHRUNK for _ in range(SQUARINGS))

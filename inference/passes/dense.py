@@ -16,7 +16,7 @@ def product(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 class DenseRows:
-    """The features are 1 and then T, so the first natural parameter is the bias and the first sum the count."""
+    """The features are 1 and then T: the first natural parameter is the bias, and the first sum the count."""
 
     def __init__(self, stored: Tensor, weights: Tensor) -> None:
         self.features = torch.constant_pad_nd(stored, (0, 0, 1, 0), 1.0).numpy()

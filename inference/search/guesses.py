@@ -81,7 +81,7 @@ class Neighbourhoods:
         return (-2 * x[seeds] @ x.T).add_(lengths).add_(lengths[seeds, None]).clamp_(min=0)
 
     def draw(self, weights: Tensor, count: int = 1, distinct: bool = False) -> Tensor:
-        """So many random places along the last axis, by weight. They are `distinct` only if there are enough."""
+        """So many random places along the last axis, by weight. If asked, distinct where they can be."""
         if distinct:
             return torch.multinomial(
                 weights + 1e-300, count, weights.shape[-1] < count, generator=self.random
