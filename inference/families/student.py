@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
+from torch.distributions import Gamma
 
 from ..core import Point
 from ..core.tensors import LOG_2PI, unbroadcast
@@ -66,6 +67,9 @@ class Student(Gaussian):
         (distance, _, d), df = self.distances(point), self.spread(self._df(point))
         precision, weights = (df + d) / (df + distance), self.per_cell(weights) * (d > 0)
         log_precision = ((df + d) / 2).digamma() - ((df + distance) / 2).log() - precision
+        if point.is_drawn:
+            precision = Gamma((df + d) / 2, (df + distance) / 2, validate_args=False).sample()
+            log_precision = precision.log() - precision
         rows, logs = (
             self.collect(x, self.n_contexts) for x in (weights.expand_as(precision), weights * log_precision)
         )

@@ -53,9 +53,8 @@ class LinearGaussian(Integral):
         return f"exactly, as a Gaussian, {self.precision.in_words}"
 
     def integrator(self, point: Point, blind: bool) -> Integrator:
-        is_compiled = (
-            self.compiled and point.uncertainty is None and not (self.is_mean_field and self.states > 1)
-        )
+        is_plain = point.uncertainty is None and not point.is_drawn
+        is_compiled = self.compiled and is_plain and not (self.is_mean_field and self.states > 1)
         computed, sites = self.compute(point.value) if self._is_numerical else {}, dict[str, Any]()
         for name, site in self.sites.items():
             is_fast = is_compiled and site.rows is not None
@@ -64,7 +63,7 @@ class LinearGaussian(Integral):
                 if is_fast
                 else InTorch(site, point, self._whitened(name, point, computed))
             )
-        return partial(self._integrate, len(point), sites, blind)
+        return partial(self._integrate, point, sites, blind)
 
     def covariances(self, point: Point) -> dict[str, Tensor]:
         """[state, slot, slot, row]: for each data site, the posterior's among the cells that it meets."""
@@ -104,15 +103,18 @@ class LinearGaussian(Integral):
         return found, (variances * diagonal).mul_(ROUNDING)
 
     def _integrate(
-        self, batch: int, sites: dict[str, Any], blind: bool, shares: Tensor | None
+        self, point: Point, sites: dict[str, Any], blind: bool, shares: Tensor | None
     ) -> Conditional:
-        (mean, covariance, log_pivots), rounding = self._posterior(batch, sites, blind, shares)
+        (mean, covariance, log_pivots), rounding = self._posterior(len(point), sites, blind, shares)
         # Less the rounding, so that no search can gain by it where a variance nears 0. Under its own
         # posterior, each cell's covariance costs exactly the 1/2 that its entropy has more than this.
         total = self._constant + self._counts * (LOG_2PI + (shares is not None)) / 2
         total = total - sum_by(self.cell_units, rounding.add(log_pivots, alpha=0.5), self.units)
         for each in sites.values():
             total = total + each.log_density(mean, None if shares is None else covariance)
+        if point.is_drawn:  # the mean under noisy residuals is a draw (Papandreou and Yuille, 2010)
+            noisy = {name: each.with_noise() for name, each in sites.items()}
+            mean, covariance = self._posterior(len(point), noisy, blind, shares)[0].mean, 0 * covariance
 
         def statistics(weights: Tensor) -> tuple[list[Entry], Any]:
             found = {name: each.statistics(weights, mean, covariance) for name, each in sites.items()}

@@ -48,6 +48,8 @@ class ByNodes(Integral):
     rows: int
     """How many densities one run takes."""
 
+    can_draw = False
+
     def rule(self, log_joint: LogJoint, batch: tuple[int, int]) -> Nodes:
         """For so many starts and states."""
         raise NotImplementedError

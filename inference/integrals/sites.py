@@ -1,6 +1,6 @@
 """What one normal site adds to a linear-Gaussian E-step, at one point: in torch, or by the compiled loops."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -59,6 +59,12 @@ class InTorch:
     site: Site
     point: Point
     whitened: Whitened
+
+    def with_noise(self) -> "InTorch":
+        """Each whitened residual plus a standard normal draw."""
+        residual = self.whitened.residual
+        noise = residual.new_empty(len(self.point), 1, residual.shape[2], len(self.site.units)).normal_()
+        return replace(self, whitened=self.whitened._replace(residual=residual + noise))
 
     def add_precision(
         self, entries: Tensor, information: Tensor, weight: float, shares: Tensor | None

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
+from torch.distributions import Dirichlet
 
 from ..core import Entry, Factor, Part, Point, Rule, Swept, Variational, sum_by
-from ..core.tensors import FLOAT, take_rows
+from ..core.tensors import FLOAT, multinomial, take_rows
 from ..core.variational import SETTLED
 from ..families.categorical import Categorical
 from ..families.multinomial import Multinomial
@@ -88,14 +89,16 @@ def _expected_logs(gamma: Tensor) -> Tensor:
     return gamma.digamma() - gamma.sum(-1, keepdim=True).digamma()
 
 
-def share_tokens(tokens: Tokens, shares: Tensor, table: Tensor, weights: Tensor | None) -> list[Tensor]:
+def share_tokens(
+    tokens: Tokens, shares: Tensor, table: Tensor, weights: Tensor | None, is_drawn: bool = False
+) -> list[Tensor]:
     """The responsibilities summed by document; with `weights`, also by code, and each document's log sum."""
     by_document, by_code = (
         torch.zeros_like(shares),
         torch.zeros_like(table[: None if weights is not None else 0]),
     )
     logs = shares.new_zeros(0 if weights is None else len(shares))
-    if len(tokens.codes) >= FEWEST_COMPILED_TOKENS:
+    if len(tokens.codes) >= FEWEST_COMPILED_TOKENS and not is_drawn:
         from ..kernels.tokens import share_tokens as compiled
 
         arrays = *tokens, shares, table, logs if weights is None else weights, by_document, by_code, logs
@@ -104,7 +107,10 @@ def share_tokens(tokens: Tokens, shares: Tensor, table: Tensor, weights: Tensor 
     documents, codes, counts = tokens
     joint, counts = shares[documents] * table[codes], counts if len(counts) else torch.ones(1, dtype=FLOAT)
     total = joint.sum(1) + 1e-100
-    joint *= (counts / total)[:, None]
+    if is_drawn:
+        joint = multinomial((joint.T / total)[None], counts if len(tokens.counts) else None)[0].T
+    else:
+        joint *= (counts / total)[:, None]
     by_document.index_add_(0, documents, joint)
     if weights is not None:
         by_code.index_add_(0, codes, joint * weights[documents, None])
@@ -159,7 +165,8 @@ class Admixture(Variational):
 
     def ascend(self, part: Part, point: Point, rule: Rule, beliefs: Tensor | None, sweeps: int) -> Swept:
         tables, batch = self._tables(part, point), len(point)
-        tokens, logs = self._all_tokens(part, [x.shape[1] for x in tables]), torch.cat(tables, 1)
+        widths = [x.shape[1] for x in tables]
+        tokens, logs = self._all_tokens(part, widths), torch.cat(tables, 1)
         # The kernel works with densities, so each code's are scaled to a top of 1; a word's need not be.
         is_scaled = not all(_tabled(source, part.factors) for source in self.sources)
         peaks = logs.amax(2, keepdim=True) if is_scaled else logs.new_zeros(batch, 1, 1)
@@ -168,6 +175,16 @@ class Admixture(Variational):
         alpha, potentials = prior[..., :-1] + 1, [*part.labels.values(), *(rule.guesses or {}).values()]
         odds = sum((x.mT for x in potentials), alpha.new_zeros(1, 1, 1)).exp().expand_as(alpha)
         gamma = torch.ones_like(alpha) if beliefs is None or rule.blind else self._gamma(beliefs).clone()
+        if rule.mode == "draw":  # the beliefs are then the logs of the shares that were drawn last
+            shares = gamma / gamma.sum(2, keepdim=True) * odds
+            found = [
+                share_tokens(tokens, *x, part.unit_weights, True) for x in zip(shares, table, strict=True)
+            ]
+            by_document, by_code, bounds = map(torch.stack, zip(*found, strict=True))
+            logs = Dirichlet(alpha + by_document, validate_args=False).sample().log()
+            return Swept(
+                bounds, logs.flatten(1), partial(self._entries, part, point, logs, by_code.split(widths, 1))
+            )
         for start in range(0 if rule.blind else batch):
             self._settle(tokens, gamma[start], alpha[start], odds[start], table[start], sweeps - 1)
         expected = _expected_logs(gamma)
@@ -183,8 +200,10 @@ class Admixture(Variational):
         for source in self.sources:
             if (factor := _tabled(source, part.factors)) and factor.log_base.any():
                 bounds += sum_by(source.documents, factor.log_base[:1], self.units)
-        gamma, sums = alpha + by_document, by_code.split([x.shape[1] for x in tables], 1)
-        return Swept(bounds, gamma.log().flatten(1), partial(self._entries, part, point, gamma, sums))
+        gamma, sums = alpha + by_document, by_code.split(widths, 1)
+        return Swept(
+            bounds, gamma.log().flatten(1), lambda: self._entries(part, point, _expected_logs(gamma), sums)
+        )
 
     def _settle(
         self, tokens: Tokens, gamma: Tensor, alpha: Tensor, odds: Tensor, table: Tensor, sweeps: int
@@ -203,8 +222,8 @@ class Admixture(Variational):
                 if not len(moving):
                     break
 
-    def _entries(self, part: Part, point: Point, gamma: Tensor, sums: tuple[Tensor, ...]) -> list[Entry]:
-        own = torch.nn.functional.pad(_expected_logs(gamma), (0, 1), value=1).mT * part.unit_weights
+    def _entries(self, part: Part, point: Point, log_shares: Tensor, sums: tuple[Tensor, ...]) -> list[Entry]:
+        own = torch.nn.functional.pad(log_shares, (0, 1), value=1).mT * part.unit_weights
         prior = part.factors[PRIOR]
         if prior.needs_rows and prior.log_density(point).shape[2] == 1:
             own = own.sum(2, keepdim=True)

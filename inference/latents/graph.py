@@ -15,6 +15,7 @@ from torch import Tensor
 from ...distributions import IMPOSSIBLE
 from ...errors import ModelError
 from ..core import Index, Latents, Mode, Posterior, Potentials
+from ..core.tensors import gumbel
 
 LARGEST_TABLE = 2**27
 
@@ -33,6 +34,14 @@ class Table(NamedTuple):
     logs: Tensor  # [batch, *latents, *plates]
     latents: tuple[str, ...]
     plates: tuple[str, ...]
+
+
+def _summed_out(logs: Tensor, mode: Mode) -> Tensor:
+    """Over the first latent. The gradient is that latent's responsibilities, given the others."""
+    if mode != "draw":
+        return logs.max(1).values if mode == "max" else logs.logsumexp(1)
+    drawn = (logs + gumbel(logs)).max(1).values
+    return logs.detach().logsumexp(1) + (drawn - drawn.detach())
 
 
 @dataclass
@@ -178,8 +187,7 @@ class Graph(Latents):
             file(table)
         for name, bucket in zip(order, buckets, strict=False):
             joint = self._add(bucket, name)
-            reduced = joint.logs.max(1).values if mode == "max" else joint.logs.logsumexp(1)
-            file(Table(reduced, joint.latents[1:], joint.plates))
+            file(Table(_summed_out(joint.logs, mode), joint.latents[1:], joint.plates))
         first, *rest = [table.logs.reshape(-1, self.units) for table in buckets[-1]]
         return sum(rest, first)
 

@@ -15,8 +15,8 @@ from scipy.sparse import csr_array, hstack
 from torch import Tensor
 from torch.special import entr
 
-from ..core import Entry, Latent, Part, Point, Potentials, Rule, Swept, Variational, sum_by
-from ..core.tensors import FLOAT, generator, normal, take_rows
+from ..core import Entry, Latent, Mode, Part, Point, Potentials, Rule, Swept, Variational, sum_by
+from ..core.tensors import FLOAT, generator, gumbel, normal, take_rows
 from ..core.variational import MOST_SWEEPS, SETTLED
 from .chain import Chain
 from .couplings import Coupling, Key, Product, Tables, features_of
@@ -113,7 +113,11 @@ class MeanField(Variational):
         else:  # a jump may have left the simplex
             q = {key: x.clamp(min=0) for key, x in self._tables(beliefs).items()}
             q = {key: x / x.sum(1, keepdim=True).clamp(min=1e-300) for key, x in q.items()}
-        for sweep in range(0 if rule.blind else sweeps):
+        if rule.mode == "draw":  # one sweep, from one assignment to the next
+            q = self._from_logs({name: _certain(q[name, 1]) for name in self.sites}, len(point))
+            for name in self.sites:
+                q |= bound.drawn(name, q)
+        for sweep in range(0 if rule.blind or rule.mode == "draw" else sweeps):
             before = dict(q)
             for name in self.sites:
                 q |= bound.best(name, q)
@@ -239,9 +243,9 @@ class Bound:
         """The latent's tables after its turn."""
         key, slope, share = (name, 1), *self._fields((name, 1), q)
         if name in self.latents.chains:
-            return self._along_chain(name, slope, self._fields((name, 2), q)[0])
+            return self._along_chain(name, slope, self._fields((name, 2), q)[0], "mean")
         old, new = q[key], slope.softmax(1)
-        if not any(sum(slot.key == key for slot in each.slots) > 1 for each in self.couplings):
+        if not self._meets_itself(key):
             return {key: new}
 
         def value(x: Tensor, logs: Tensor) -> Tensor:
@@ -257,12 +261,34 @@ class Bound:
             length = length.where(~is_short, length / 2)
         return {key: old.where(is_short[:, None, None], trial)}
 
-    def _along_chain(self, name: str, singles: Tensor, pairs: Tensor) -> Tables:
+    def drawn(self, name: str, q: Tables) -> Tables:
+        """The latent's cells, each drawn in turn given all the others.
+
+        They are drawn at once, and the draws kept up to the first that changes what the others depend on.
+        """
+        key, slope = (name, 1), self._fields((name, 1), q)[0]
+        if name in self.latents.chains:
+            return self._along_chain(name, slope, self._fields((name, 2), q)[0], "draw")
+        now, noise, is_done = q[key], gumbel(slope), torch.zeros_like(slope[:, :1], dtype=torch.bool)
+        while self._meets_itself(key):
+            new = _certain(slope + noise).exp()
+            changes = (new != now).any(1, keepdim=True) & ~is_done
+            is_kept = changes.cumsum(2) == changes
+            now, is_done = new.where(is_kept & ~is_done, now), is_kept
+            if is_done.all():
+                return {key: now}
+            slope = self._fields(key, q | {key: now})[0]
+        return {key: _certain(slope + noise).exp()}
+
+    def _meets_itself(self, key: Key) -> bool:
+        return any(sum(slot.key == key for slot in each.slots) > 1 for each in self.couplings)
+
+    def _along_chain(self, name: str, singles: Tensor, pairs: Tensor, mode: Mode) -> Tables:
         size, rows, steps = self.latents.sites[name]
         count = rows // len(steps)
         chain = Chain({name: Latent(size, rows)}, count, torch.full((count,), len(steps)))
         logs = [x.unflatten(2, (-1, count)).mT.flatten(2) for x in (pairs, singles)]  # end to end
-        _, pairs, singles = chain.infer([singles.new_zeros(1, size, 1), *logs], {}, None, "mean").weights
+        _, pairs, singles = chain.infer([singles.new_zeros(1, size, 1), *logs], {}, None, mode).weights
         return {(name, n): x.unflatten(2, (count, -1)).mT.flatten(2) for n, x in ((1, singles), (2, pairs))}
 
     def _entropy(self, name: str, q: Tables) -> Tensor:

@@ -61,7 +61,7 @@ for _registry in (biject_to, transform_to):
 
 
 class InverseWishart(dist.TorchDistribution):
-    """The conjugate prior of a covariance matrix: p(Σ) ∝ |Σ|^-(df+d+1)/2 exp(-tr(scale Σ⁻¹)/2).
+    """The conjugate prior of a covariance matrix: p(Σ) ∝ det(Σ)^-(df+d+1)/2 exp(-tr(scale Σ⁻¹)/2).
 
     >>> prior = InverseWishart(4.0, torch.eye(2, dtype=torch.float64))
     >>> round(prior.log_prob(torch.eye(2, dtype=torch.float64)).item(), 4)

@@ -1,0 +1,89 @@
+"""The Gibbs sampler against grids, against `exact`, and as a user meets it."""
+
+import arviz
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from conjugate_cases import CASES
+from gibbs_cases import DRAWN_IN_TURN, SUMMED_OUT, X
+
+import emzoo
+from emzoo.inference.gibbs import warmup
+from emzoo.models import GaussianMixture
+
+pytestmark = pytest.mark.slow
+
+
+def is_near(draws, expected, other_error=0.0):
+    """Whether the mean of draws [chain, draw] is within four Monte Carlo errors of the expected one."""
+    return abs(draws.mean() - expected) < 4 * np.hypot(arviz.mcse(draws), other_error)
+
+
+def check_moments(case, **options):
+    fit = emzoo.fit(case.program, *case.data, method="gibbs", **case.options, **options)
+    assert fit.converged
+    for name, (mean, variance) in case.moments().items():
+        draws = np.asarray(fit.draws[name])
+        assert is_near(draws, mean) and is_near((draws - mean) ** 2, variance), name
+
+
+@pytest.mark.parametrize("name", SUMMED_OUT)
+def test_the_draws_have_the_moments_of_a_grid(name):
+    check_moments(SUMMED_OUT[name], max_iter=2000)
+
+
+@pytest.mark.parametrize("name", SUMMED_OUT | DRAWN_IN_TURN)
+def test_so_they_do_without_jumps(name, monkeypatch):
+    """Jumps are right whatever the other moves do, and would hide a fault in them."""
+    monkeypatch.setattr(warmup, "MOST_JUMPING_COORDINATES", 0)
+    check_moments((SUMMED_OUT | DRAWN_IN_TURN)[name], chains=4 if name == "topics" else 16, max_iter=400)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_agrees_with_exact(name):
+    case = CASES[name]
+    exact, gibbs = (emzoo.fit(case.model, case.x[:-1], method=m, **case.options) for m in ("exact", "gibbs"))
+    assert gibbs.converged
+    # The likelihood has no labels to align, and every parameter moves it.
+    truth, found = (fit.to_arviz()["log_likelihood"].to_dataarray().values[0] for fit in (exact, gibbs))
+    truth, found = (x.reshape(*x.shape[:2], -1).sum(2) for x in (truth, found))
+    assert is_near(found, truth.mean(), arviz.mcse(truth))
+    assert is_near(1.0 * (found < np.median(truth)), 0.5, 0.5 / truth.size**0.5)
+
+
+@pytest.mark.parametrize("rows, gap", [(40, 2.0), (2000, 2.0)])
+def test_overlapping_groups_mix_at_the_default_length(rows, gap):
+    random = np.random.default_rng(5)
+    fit = emzoo.fit(
+        GaussianMixture(2), random.normal(size=rows) + gap * (random.random(rows) < 0.6), method="gibbs"
+    )
+    assert fit.converged and fit.draws["means"].shape == (4, 500, 2, 1)
+    assert arviz.ess(fit.draws["means"][..., 0, 0]) > 400
+
+
+def test_a_seed_settles_the_draws_and_the_callers_state_stays():
+    before = torch.random.get_rng_state()
+    first, again, other = (
+        emzoo.fit(GaussianMixture(2), X, method="gibbs", seed=seed, max_iter=20, chains=1)
+        for seed in (1, 1, 2)
+    )
+    assert np.array_equal(first.draws["means"], again.draws["means"])
+    assert not np.array_equal(first.draws["means"], other.draws["means"])
+    assert torch.equal(before, torch.random.get_rng_state())
+    assert not first.converged  # 20 draws are too few for any summary
+
+
+def test_what_it_refuses():
+    def no_prior(x):
+        with pyro.plate("rows", len(x)):
+            pyro.sample("x", dist.Normal(pyro.param("mean", torch.tensor(0.0)), 1.0), obs=x)
+
+    with pytest.raises(emzoo.ModelError, match="needs a prior for 'mean'"):
+        emzoo.fit(no_prior, X, method="gibbs")
+    with pytest.raises(emzoo.ModelError, match="nothing to sample"):
+        emzoo.fit(no_prior, X, method="gibbs", fixed={"mean": 1.0})
+    topics = DRAWN_IN_TURN["topics"]
+    with pytest.raises(emzoo.ModelError, match="cannot weigh"):
+        emzoo.fit(topics.program, *topics.data, method="gibbs", sample_weight=[1, 2, 1, 1])
