@@ -1,8 +1,9 @@
 """Questions to a model at known parameters: densities, responsibilities, errors, the free energy."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from functools import partial
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 from ..distributions import IMPOSSIBLE
 from ..errors import DataError, ModelError
 from .core import Part, Point, Rule, Values
+from .core.latents import Wanted
 from .core.tensors import generator, own_autograd
 from .data.sample import subsample
 from .diagnostics.information import Information
@@ -17,11 +19,32 @@ from .labelling import choose_latent, make_problem
 from .latents.admixture import Admixture
 from .order.ordering import Ordering
 from .order.rotation import continuous_moments
+from .passes import is_worth_compiling
 from .problem import Problem
 from .task import Task
 
 ZERO_DENSITY = 0.99 * IMPOSSIBLE
 """A row's log density below this is log 0, and not merely that of a far outlier."""
+DRAWS_WORTH_A_FIT = 500
+"""So many passes over the rows repay loading the kernels, as those of a fit do."""
+
+
+def _compiled(problem: Problem, point: Point, wanted: Wanted) -> tuple[Tensor, Tensor] | None:
+    """The answer of a kernel, if one serves. Overflow and impossible rows are left to the reference pass."""
+    if len(problem.data) != 1 or not problem.compiles(problem.data[0]):
+        return None
+    (its_pass,) = problem.planned(_data_alone).passes
+    found = its_pass.by_row(problem.computed_at(point), wanted)
+    return found if found and found[0].min() > ZERO_DENSITY else None
+
+
+def _data_alone(problem: Problem) -> Problem:
+    return problem.with_parts(problem.data)
+
+
+def log_marginals(problem: Problem, point: Point) -> Tensor:
+    """[batch, unit]."""
+    return found[0] if (found := _compiled(problem, point, "logs")) else problem.answers(point).log_marginal
 
 
 class Fixed:
@@ -58,9 +81,16 @@ class Fixed:
             return rows.unflatten(0, (steps, -1)).transpose(0, 1).squeeze(0)
         return rows[part.latents.shown(name)]
 
+    def _compiled(self, site: str | None, wanted: Wanted) -> Tensor | None:
+        if self.problem.variational:
+            return None
+        part, name = self.part_of(site)
+        found = not part.latents.sites[name].steps and _compiled(self.problem, self.point, wanted)
+        return found[1][part.latents.shown(name)] if found else None
+
     def log_prob(self) -> Tensor:
         """Each unit's log density, with the latents summed out."""
-        logs = self.problem.answers(self.point).log_marginal[0]
+        logs = log_marginals(self.problem, self.point)[0]
         return logs.masked_fill(logs < ZERO_DENSITY, -torch.inf)
 
     def probabilities(self, site: str | None, hard: bool = False) -> Tensor:
@@ -69,6 +99,8 @@ class Fixed:
             point = self.problem.expect(self.point).point
             assert site and point.beliefs is not None
             return shares.memberships(self.problem.parts[0], point, point.beliefs, site)
+        if not hard and (found := self._compiled(site, "probabilities")) is not None:
+            return found
         part, name = self.part_of(site)
         # One latent of several gets its own most probable value; a chain gets its most probable path.
         hard = hard and (part.latents.is_sequence or bool(part.latents.sites[name].steps))
@@ -120,7 +152,8 @@ class Fixed:
 
     def components(self, site: str | None) -> Tensor:
         """Each row's most probable value; along a chain, the most probable path."""
-        return self.probabilities(site, hard=True).argmax(-1)
+        found = self._compiled(site, "values")
+        return self.probabilities(site, hard=True).max(-1).indices if found is None else found
 
     def filtered(self, site: str | None) -> Tensor:
         """A chain's state probabilities [step, state], given only the steps so far."""
@@ -154,13 +187,31 @@ def read_at(read: Callable[..., Problem], values: Values) -> tuple[Problem, Tens
     return problem, problem.space.store(values)
 
 
-@own_autograd()
-def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
-    """[chain, draw, unit], with the latents summed out."""
+def _at_each_draw(task: Task, draws: Values) -> Iterator[Tensor]:
+    """[draw, unit] with the latents summed out, a batch of draws at a time."""
     found = dataclasses.replace(task.given(draws), fixed=None).traced(priors=False)
     problem, vectors = read_at(partial(task.problem_from, found, any_sites=True), draws)
-    logs = [problem.answers(point).log_marginal for point in problem.in_batches(vectors.flatten(0, 1))]
-    return torch.cat(logs).unflatten(0, vectors.shape[:2])
+    vectors, part = vectors.flatten(0, 1), problem.data[0]
+    if is_worth_compiling(part, part.rows * len(vectors) // DRAWS_WORTH_A_FIT):
+        problem = dataclasses.replace(problem, compiled=True)
+    return (log_marginals(problem, point) for point in problem.in_batches(vectors))
+
+
+@own_autograd()
+def pointwise_log_likelihood(task: Task, draws: Values) -> Tensor:
+    """[chain, draw, unit]."""
+    shape, first, found = next(iter(draws.values())).shape[:2], 0, torch.empty(0)
+    for logs in _at_each_draw(task, draws):
+        found = found if first else logs.new_empty(shape.numel(), logs.shape[1])
+        found[first : first + len(logs)], first = logs, first + len(logs)
+    return found.unflatten(0, shape)
+
+
+@own_autograd()
+def predictive_log_prob(task: Task, draws: Values) -> Tensor:
+    """The log of each unit's density, averaged over the draws."""
+    total = reduce(torch.logaddexp, (logs.logsumexp(0) for logs in _at_each_draw(task, draws)))
+    return total - math.log(next(iter(draws.values())).shape[:2].numel())
 
 
 @own_autograd()

@@ -13,6 +13,9 @@ Mode = Literal["mean", "max", "draw"]
 is drawn from it by torch's global generator.
 """
 
+Wanted = Literal["logs", "probabilities", "values"]
+"""Only the log marginals; or at one point, probabilities [row, value] or most probable values [row]."""
+
 Potentials = dict[str, Tensor]
 """Extra log weights [batch or 1, value, row] on a latent: known labels, or a start's guesses."""
 
@@ -73,6 +76,10 @@ class Latents:
 
     def kernel(self, varying: list[int]) -> Any:
         """The compiled `infer` for these factors' features, if there is one. See `passes.linear`."""
+        return None
+
+    def by_row(self, arrays: Any, logs: list[Tensor], wanted: Wanted) -> tuple[Tensor, Tensor] | None:
+        """From the arguments of `kernel`: each unit's log marginal and what is wanted, if a kernel serves."""
         return None
 
     def kernel_serves(self, mode: Mode, has_labels: bool) -> bool:

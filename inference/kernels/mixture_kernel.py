@@ -23,7 +23,7 @@ def _keep_first_maximum(scores: np.ndarray, scales: np.ndarray) -> None:
 
 
 @subroutine
-def _normalise(block: Block) -> None:
+def normalise(block: Block) -> None:
     """Scale each row's scores to add up to its weight."""
     factors, scores, scales = block
     for at in range(0, BLOCK, LANES):
@@ -76,7 +76,7 @@ def sum_rows(
                     _keep_first_maximum(scores, scales)
                 else:
                     exponentiate(scores, scales)
-                _normalise(block)
+                normalise(block)
                 if len(weights) == 1 and first + BLOCK <= stop:
                     _add_evenly_weighted(block, log_likelihood, start)
                 else:

@@ -14,6 +14,7 @@ from .blocks import ONE, RESTART, Layout, aligned_zeros, lay_out, new_block
 from .log_kernel import fill_messages, fill_path
 from .mixture_kernel import sum_rows
 from .products import BLOCK
+from .row_kernel import fill_best_path, fill_rows
 from .segments import Chain, sum_chain
 from .simd import EXP_FLOOR, LANES
 from .threads import map_in_threads, split
@@ -109,6 +110,65 @@ def chain_sums(
     counts, start_counts = sums[:, features].copy(), sums[:, features + 1].copy()
     sums = sums[:, :features].swapaxes(1, 2).copy()
     return ChainSums(log_likelihood, counts, sums, start_counts, transition_counts, exact)
+
+
+def mixture_rows(
+    columns: np.ndarray,
+    feature_map: FeatureMap,
+    natural: np.ndarray,
+    bias: np.ndarray,
+    wanted: str,
+    threads: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Log marginals [B, row]; and for one start, "probabilities" [row, K] or most probable "values"."""
+    (starts, states, features), data = natural.shape, _read_only(columns)
+    _check_shapes(columns, feature_map, features)
+    layout = lay_out(feature_map, extra=(ONE,))
+    probabilities = np.empty((len(data) * (wanted == "probabilities"), states))
+    values = np.empty(len(data) * (wanted == "values"), dtype=np.int64)
+    coefficients, found = (
+        _coefficients(layout, natural, bias),
+        (np.empty((starts, len(data))), probabilities, values),
+    )
+    work = len(data) * starts * states * (features + _WORK_OF_NORMALISING)
+    calls = [
+        (
+            data[: rows.stop],
+            _weight_column(None),
+            rows.start,
+            layout,
+            coefficients,
+            new_block(layout, states),
+            *found,
+        )
+        for rows in split(len(data), _useful_threads(threads, work), multiple=BLOCK)
+    ]
+    map_in_threads(lambda call: fill_rows(*call), calls)
+    return found[0], values if len(values) else probabilities
+
+
+def chain_path(
+    columns: np.ndarray,
+    feature_map: FeatureMap,
+    natural: np.ndarray,
+    bias: np.ndarray,
+    log_moves: np.ndarray,
+    lengths: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """For one start: the log joint [1, sequence] of Viterbi's path, and the path. At most 256 states."""
+    (_, states, features), steps = natural.shape, len(columns)
+    _check_shapes(columns, feature_map, features)
+    layout, log_joint, path = (
+        lay_out(feature_map, extra=(ONE,)),
+        np.empty(len(lengths)),
+        np.empty(steps, np.int64),
+    )
+    given = _read_only(columns), _weight_column(None), lengths.cumsum(), layout
+    moves, messages = (aligned_zeros(rows, states + -states % LANES) for rows in (states + 1, 4))
+    moves[:, :states] = log_moves
+    scratch = new_block(layout, states), messages, np.empty((steps, states), np.uint8)
+    fill_best_path(*given, _coefficients(layout, natural, bias)[0], moves, *scratch, log_joint, path)
+    return log_joint[None], path
 
 
 def log_messages(

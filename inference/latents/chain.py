@@ -26,6 +26,7 @@ from ..core import (
     check_probabilities,
     normalise,
 )
+from ..core.latents import Wanted
 from ..core.tensors import gumbel
 
 SEGMENT = 2**19
@@ -187,6 +188,16 @@ class Chain(Latents):
         is_valid = (torch.from_numpy(natural.sum((1, 2)) + bias.sum(1)) + logs[1].sum((1, 2))).isfinite()
         weights = [starts[..., None], moved.view(len(moved), -1, 1)]
         return Totals(total, weights, counts, sums, ~is_exact & is_valid)
+
+    def by_row(self, arrays: Any, logs: list[Tensor], wanted: Wanted) -> tuple[Tensor, Tensor] | None:
+        from ..kernels.sums import chain_path
+
+        if wanted != "values" or self.states > 256 or not self.lengths.all():
+            return None
+        x, features, natural, bias = arrays
+        moves = torch.cat([logs[1].view(self.states, -1), logs[0].view(1, -1)]).numpy()
+        log_joint, path = chain_path(x, features, natural, bias, moves, self.lengths.numpy())
+        return torch.from_numpy(log_joint), torch.from_numpy(path)
 
     def free_energy(self, logs: list[Tensor], q: Tensor, weights: Tensor | None) -> Tensor | None:
         """A Markov q, from the joint of each step with the one before. A first step needs only its margin."""

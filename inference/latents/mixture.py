@@ -20,6 +20,7 @@ from ..core import (
     check_probabilities,
     normalise,
 )
+from ..core.latents import Wanted
 from ..core.tensors import multinomial
 
 
@@ -62,6 +63,17 @@ class Mixture(Latents):
         found = mixture_sums(x, features, natural, bias, weights, mode == "max", kernel_threads())
         total, counts, sums = map(torch.from_numpy, found)
         return Totals(total, [counts[..., None]] * len(logs), counts, sums)
+
+    def by_row(self, arrays: Any, logs: list[Tensor], wanted: Wanted) -> tuple[Tensor, Tensor] | None:
+        from ..kernels.sums import mixture_rows
+        from ..kernels.threads import kernel_threads
+
+        if len(self.sites) > 1 and wanted != "logs":
+            return None
+        x, features, natural, bias = arrays
+        bias = sum((each[..., 0].numpy() for each in logs), bias)
+        log_marginal, found = mixture_rows(x, features, natural, bias, wanted, kernel_threads())
+        return torch.from_numpy(log_marginal), torch.from_numpy(found)
 
     def free_energy(self, logs: list[Tensor], q: Tensor, weights: Tensor | None) -> Tensor:
         q = check_probabilities(q, (self.units, *self._sizes), "the joint latent")

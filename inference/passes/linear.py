@@ -21,6 +21,7 @@ from ..core import (
     Rule,
     Totals,
 )
+from ..core.latents import Wanted
 from ..core.tensors import FLOAT, map_tensors
 from .dense import DenseRows
 from .reference import ReferencePass, Sums
@@ -75,12 +76,30 @@ class LinearPass(ReferencePass):
         merged = [old.map(merge, new) for old, new in zip(sums.entries, exact.entries, strict=True)]
         return Sums(merge(sums.log_likelihood, exact.log_likelihood), merged)
 
-    def _totals(self, point: Point, rule: Rule, compiled: bool) -> tuple[Totals, tuple[Any, ...]]:
-        """The sums over the rows, and what each factor's features need to make statistics of them."""
-        part, logs = self.part, [factor.log_density(point) for factor in self.constant]
+    def by_row(self, point: Point, wanted: Wanted) -> tuple[Tensor, Tensor] | None:
+        has_one_form = not self.has_links and not any(each.needs_patterns for each in self.features)
+        if not (self.part.latents.compiled and has_one_form) or self.part.labels:
+            return None
+        logs, natural, bias, kept = self._natural(point)
+        for each, its_kept, sums in zip(self.features, kept, (0 * natural).split(self.sizes, 2), strict=True):
+            if torch.as_tensor(each.statistics(its_kept, 0 * bias, sums)[1]).any():  # too far from the centre
+                return None
+        arrays = self.columns.numpy(), self.feature_map, natural.numpy(), bias.numpy()
+        if found := self.part.latents.by_row(arrays, logs, wanted):
+            for each in self.features if wanted == "logs" else ():
+                found[0].add_(each.factor.log_base)
+        return found
+
+    def _natural(self, point: Point) -> tuple[list[Tensor], Tensor, Tensor, tuple[Any, ...]]:
+        """The constant factors' log densities; the natural parameters and the bias; and what is kept."""
         naturals, biases, kept = zip(*(each.natural(point) for each in self.features), strict=True)
         natural = torch.cat(naturals, 2)
         bias = sum(biases, natural.new_zeros(natural.shape[:2]))
+        return [factor.log_density(point) for factor in self.constant], natural, bias, kept
+
+    def _totals(self, point: Point, rule: Rule, compiled: bool) -> tuple[Totals, tuple[Any, ...]]:
+        """The sums over the rows, and what each factor's features need to make statistics of them."""
+        part, (logs, natural, bias, kept) = self.part, self._natural(point)
         if compiled:
             weights = None if part.weights is None else part.weights.numpy()
             arrays = self.columns.numpy(), self.feature_map, natural.numpy(), bias.numpy()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ..core import Entry, Mode, Part, Point, Posterior, Rule
+from ..core.latents import Wanted
 
 BLOCK_CELLS = 2**19
 """How many numbers the widest array of a block holds, so that a block stays in cache."""
@@ -61,6 +62,10 @@ class ReferencePass:
         """Block by block, each unit's log marginal and each latent's posterior, with no row weights."""
         for _, block in blocks(self.part, len(point)):
             yield block.latents.infer(block.logs(point), block.labels, None, mode)._replace(weights=[])
+
+    def by_row(self, point: Point, wanted: Wanted) -> tuple[Tensor, Tensor] | None:
+        """A quicker way than `answers` to the log marginals and what is wanted, if the pass has one."""
+        return None
 
     @property
     def work(self) -> float:

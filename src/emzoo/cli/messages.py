@@ -21,7 +21,7 @@ MOST_NAMED = 20
 
 
 @contextmanager
-def engine(rows: Sequence[int] | None = None, own_file: str | None = None) -> Iterator[None]:
+def engine(rows: Any = None, own_file: str | None = None) -> Iterator[None]:
     """Around a call into the library, or into the user's `own_file`, whose prints must not reach stdout."""
     try:
         with warnings.catch_warnings(), redirect_stdout(sys.stderr):

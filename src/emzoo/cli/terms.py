@@ -2,7 +2,7 @@
 
 import ast
 import shlex
-from collections.abc import Sequence
+from typing import Any
 
 from ..errors import Speller, as_message
 from .options import OPTIONS_OF_FIELDS
@@ -37,7 +37,7 @@ class CommandSpeller(Speller):
         return _ADVICE.get(python, "")
 
 
-def reworded(text: str, rows: Sequence[int] | None = None) -> str:
+def reworded(text: str, rows: Any = None) -> str:
     """A message with the command's options, and with `rows`, the file's row numbers.
 
     >>> from emzoo.errors import Message
@@ -46,5 +46,5 @@ def reworded(text: str, rows: Sequence[int] | None = None) -> str:
     """
     message = as_message(text)
     if rows is not None:
-        message = message.renumbered(lambda row: rows[row] if row < len(rows) else row)
+        message = message.renumbered(lambda row: int(rows[row]) if row < len(rows) else row)
     return CommandSpeller().spell(message)

@@ -10,10 +10,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import openpyxl
-from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-
 from ..errors import DataError
 
 MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_576, 16_384, 32_767
@@ -47,6 +43,8 @@ def read_sheet(path: Path, sheet: str | int | None) -> list[list[Any]]:
 
 
 def _pages(file: BinaryIO, data_only: bool) -> list[Any]:
+    import openpyxl  # here and below, so that other files do not wait for it
+
     pages = openpyxl.load_workbook(file, read_only=True, data_only=data_only).worksheets
     for page in pages:
         page.reset_dimensions()  # some programs record a wrong size, which would cut rows off
@@ -109,6 +107,8 @@ def write_sheet(path: Path, rows: Sequence[Sequence[Any]]) -> None:
         raise DataError("The table is larger than an Excel sheet. Write .csv or .parquet instead.")
     if any(isinstance(value, str) and len(value) > MAX_CHARACTERS for row in rows for value in row):
         raise DataError("A text is longer than an Excel cell can hold. Write .csv or .parquet instead.")
+    import openpyxl
+
     book = openpyxl.Workbook(write_only=True)
     page = book.create_sheet("data")
     for row in rows:
@@ -129,6 +129,8 @@ def _fits_excel(value: Any) -> bool:
 
 
 def _text_cell(page: Any, text: str) -> Any:
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
     cell = WriteOnlyCell(page, ILLEGAL_CHARACTERS_RE.sub(lambda found: f"_x{ord(found[0]):04X}_", text))
     cell.data_type = "s"
     return cell

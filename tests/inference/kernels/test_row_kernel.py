@@ -1,0 +1,69 @@
+"""The compiled answers for each row, against SciPy and the textbook."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import emzoo
+from emzoo.errors import DataError
+from emzoo.inference.kernels import sums
+from emzoo.models import GaussianMixture, HiddenMarkov, PoissonMixture
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The kernels that have run."""
+    monkeypatch.setenv("EMZOO_COMPILED", "always")
+    found = []
+    for name in "fill_rows", "fill_best_path":
+        kernel = getattr(sums, name)
+        monkeypatch.setattr(sums, name, lambda *args, kernel=kernel: found.append(kernel(*args)))
+    return found
+
+
+@pytest.mark.parametrize(("k", "apart", "is_compiled"), [(3, 1, True), (13, 1, True), (3, 1e7, False)])
+def test_a_mixture(calls, k, apart, is_compiled):
+    random = np.random.default_rng(0)
+    means, weights = 1e3 + apart * random.normal(size=(k, 2)), random.dirichlet(np.ones(k))
+    x, covariance = means[random.integers(k, size=700)] + random.normal(size=(700, 2)), [[1, 0.3], [0.3, 2]]
+    given = {"weights": weights, "means": means, "covariances": np.tile(covariance, (k, 1, 1))}
+    fit = emzoo.fit(GaussianMixture(k), x, fixed=given)
+    logs = np.log(weights) + np.stack([stats.multivariate_normal(m, covariance).logpdf(x) for m in means], 1)
+    assert np.allclose(fit.predict_proba(x), special.softmax(logs, 1), 1e-8, 1e-12)
+    assert np.allclose(fit.log_prob(x), special.logsumexp(logs, 1), 1e-9)
+    assert (fit.predict(x) == logs.argmax(1)).all()
+    assert len(calls) == 3 * is_compiled
+
+
+def test_counts_keep_their_base_measure_and_an_impossible_row_is_named(calls):
+    x = np.r_[np.arange(300) % 7, np.nan]
+    fit = emzoo.fit(PoissonMixture(2), x, fixed={"weights": [0.4, 0.6], "rates": [1, 4]})
+    assert np.allclose(np.exp(fit.log_prob(x)), [*stats.poisson.pmf(x[:-1, None], [1, 4]) @ [0.4, 0.6], 1])
+    assert calls
+    fit.params["rates"][:] = 0
+    with pytest.raises(DataError, match="Row 1 has probability 0"):
+        fit.predict(x)
+
+
+def viterbi(start, transitions, logs):
+    paths, scores = [[state] for state in range(len(start))], np.log(start) + logs[0]
+    for emitted in logs[1:]:
+        arrivals = scores[:, None] + np.log(transitions)
+        paths = [[*paths[source], state] for state, source in enumerate(arrivals.argmax(0))]
+        scores = arrivals.max(0) + emitted
+    return paths[scores.argmax()]
+
+
+@pytest.mark.parametrize("k", [2, 3, 11])
+def test_viterbi_on_several_sequences(calls, k):
+    random = np.random.default_rng(0)
+    sequences = [random.normal(k / 2, k / 2, (length, 1)) for length in (300, 1, 211, 2, 90)]
+    start, moves = random.dirichlet(np.ones(k)), random.dirichlet(np.ones(k) / 2, k)
+    means, spreads = np.arange(k), random.uniform(0.5, 2, k)
+    given = {"means": means[:, None], "covariances": spreads[:, None, None] ** 2}
+    fit = emzoo.fit(HiddenMarkov(k), sequences, fixed=given | {"start": start, "transitions": moves})
+    expected = [viterbi(start, moves, stats.norm.logpdf(x, means, spreads)) for x in sequences]
+    assert (fit.predict(sequences) == np.concatenate(expected)).all()
+    assert calls
