@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .core import Point, Values
-from .diagnostics.information import SCORE_STEP, UNIDENTIFIED, Information
+from .diagnostics.information import SCORE_STEP, Information
 from .queries import read_at
 from .task import Task
 
@@ -20,12 +20,9 @@ def influence(task: Task, params: Values, latent: str, statistic: Callable[[Tens
     """
     task = task.given(params)
     problem, vector = read_at(partial(task.problem_from, task.traced(priors=False)), params)
-    found = Information(problem.compact(), vector)
-    sound = found.shares >= UNIDENTIFIED
-    directions = found.frame[:, found.kept] @ found.directions[:, sound] / found.shares[sound].sqrt()
-    u, total = found.coordinates.locate(vector[None]), vector.new_zeros(1, 1)
-    for step in SCORE_STEP * directions.T:
-        answers = problem.answers(Point(found.coordinates.vector(torch.cat([u + step, u - step]))))
+    total = vector.new_zeros(1, 1)
+    for pair in torch.stack(Information(problem.compact(), vector).nudged().tensor_split(2), 1):
+        answers = problem.answers(Point(pair))
         above, below = map(statistic, answers.marginals[latent])
         total = total + torch.outer(answers.log_marginal[0] - answers.log_marginal[1], above - below)
     return total / (2 * SCORE_STEP) ** 2

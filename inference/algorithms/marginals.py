@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.distributions import Distribution, biject_to, constraints
 
 from ...distributions import InverseWishart, LogCholeskyTransform
-from ..core import Site, Space
+from ..core import Site, Space, Values
 from .vb import VariationalBayes
 
 
 class Marginal(NamedTuple):
-    """A key of `LAWS` and its arguments; or, with none, the domain in which the guide was a normal."""
+    """A key of `LAWS`, with arguments in the site's shape; or the domain in which a guide was normal."""
 
     law: str
     arguments: tuple[Tensor, ...] = ()
@@ -26,10 +26,10 @@ LAWS: dict[str, Callable[..., Any]] = {
     "Dirichlet": dist.Dirichlet,
     "Gamma": dist.Gamma,
     "InverseGamma": dist.InverseGamma,
-    "InverseWishart": InverseWishart,
+    "InverseWishart": lambda df, scale: InverseWishart(df[..., 0, 0], scale),
     "Normal": dist.Normal,
     "StudentT": dist.StudentT,
-    "Wishart": dist.Wishart,
+    "Wishart": lambda df, scale: dist.Wishart(df[..., 0, 0], scale),
 }
 TRANSFORMS = {
     "real": biject_to(constraints.real),
@@ -58,8 +58,8 @@ def _conjugate(site: Site, centre: Tensor, strength: Tensor, variance: Tensor) -
     if site.domain != "definite":
         return Marginal("Gamma" if is_inverse else "InverseGamma", (strength / 2, strength * centre / 2))
     if is_inverse:
-        return Marginal("Wishart", (strength[..., 0, 0], (strength * centre).inverse()))
-    return Marginal("InverseWishart", (strength[..., 0, 0], strength * centre))
+        return Marginal("Wishart", (strength, (strength * centre).inverse()))
+    return Marginal("InverseWishart", (strength, strength * centre))
 
 
 def as_vectors(vb: VariationalBayes, state: Tensor) -> Tensor:
@@ -96,6 +96,20 @@ def of_normal_guide(space: Space) -> dict[str, Marginal]:
         for site in sites
         if site.shape[-1:] != (1,) or site.domain != "simplex"
     }
+
+
+def relabelled(marginals: dict[str, Marginal], before: Values, after: Values) -> dict[str, Marginal]:
+    """Each cell's arguments go where its value in one draw went. A site whose values change has no law."""
+    moving = {name: x for name, x in marginals.items() if x.arguments}
+    found = {name: x for name, x in marginals.items() if name not in moving}
+    for name, own in moving.items():
+        alike = [other for other, x in moving.items() if x.law == own.law]
+        keys, order = torch.cat([before[other].flatten() for other in alike]).sort()
+        places = torch.searchsorted(keys, after[name] - 1e-10 * after[name].abs()).clamp(max=len(keys) - 1)
+        if torch.allclose(keys[places], after[name], rtol=1e-9, atol=0):
+            pools = zip(*([x.flatten() for x in moving[other].arguments] for other in alike), strict=True)
+            found[name] = Marginal(own.law, tuple(torch.cat(pool)[order[places]] for pool in pools))
+    return found
 
 
 class TransformedNormal(dist.TransformedDistribution):

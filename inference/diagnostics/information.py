@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -14,7 +14,6 @@ from ..core.coordinates import TransformChart
 from ..core.tensors import FLOAT, outer
 from ..em import EM
 from ..order.rotation import Rotations
-from ..passes.reference import blocks
 from ..problem import Problem
 from ..search.boundary import at_boundary, lift
 from ..search.infinity import runaways
@@ -46,19 +45,6 @@ def _shares(complete: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
     curved = whiten * ~is_flat
     shares, turn = torch.linalg.eigh(curved.T @ (observed * outer(scale, scale)) @ curved)
     return shares, scale[:, None] * (whiten @ turn)
-
-
-def _score_products(vectors: Tensor, problem: Problem) -> Tensor:
-    """The weighted sum of s sᵀ over the units, by central differences between the two halves of `vectors`."""
-    total = torch.zeros(len(vectors) // 2, len(vectors) // 2, dtype=FLOAT)
-    for part in problem.data:
-        for _, block in blocks(part, len(vectors)):
-            alone = problem.with_parts([block])
-            logs = [alone.answers(point).log_marginal for point in alone.in_batches(vectors)]
-            above, below = torch.cat(logs).chunk(2)
-            scores = (above - below) / (2 * SCORE_STEP)
-            total += (scores if block.weights is None else scores * block.weights) @ scores.T
-    return total
 
 
 def is_plainly_identified(problem: Problem, vector: Tensor) -> bool:
@@ -93,7 +79,9 @@ def _off_the_boundary(problem: Problem, vector: Tensor) -> Tensor:
     return run.state[0] if (run.objective - objective).abs() < 1e-5 else vector
 
 
-def _off_zero(problem: Problem, coordinates: Coordinates, vector: Tensor) -> tuple[Tensor, Tensor]:
+def off_zero(
+    problem: Problem, coordinates: Coordinates, vector: Tensor, cost: float = NO_COST
+) -> tuple[Tensor, Tensor]:
     """The log spreads that could go to 0 for nothing; and the vector with them as large as costs nothing.
 
     Beside a variance of 1e-12, the gradient is all rounding.
@@ -109,9 +97,7 @@ def _off_zero(problem: Problem, coordinates: Coordinates, vector: Tensor) -> tup
     is_zero, here = torch.zeros_like(is_log), problem.expect_at(vector).objective
 
     def is_free(moves: Tensor) -> Tensor:
-        return (
-            problem.objectives(coordinates.vector(u + moves)) - here
-        ).abs() < NO_COST * problem.unit_weight
+        return (problem.objectives(coordinates.vector(u + moves)) - here).abs() < cost * problem.unit_weight
 
     for axis in is_log.nonzero()[is_free(-eye[is_log]), 0] if is_log.any() else ():
         rungs = int(is_free(RUNGS[:, None] * eye[axis]).cumprod(0).sum())
@@ -163,7 +149,7 @@ class Information:
             )
         is_zero = torch.zeros(coordinates.size, dtype=torch.bool)
         if coordinates.size and problem.integrals:
-            is_zero, vector = _off_zero(problem, coordinates, vector)
+            is_zero, vector = off_zero(problem, coordinates, vector)
         self.vector, self.at_zero = vector, coordinates.names(is_zero.nonzero()[:, 0])
         running = runaways(problem, vector)
         is_held = is_zero | torch.tensor([x in running for x in coordinates.labels], dtype=torch.bool)
@@ -261,23 +247,27 @@ class Information:
             name for name, site in self.space.sites.items() if cells[site.cells].any() and name not in at_zero
         ]
 
-    def _sandwich(self, squared: Problem, sound: Tensor) -> Tensor:
-        """A root of H⁻¹ (Σ w² s sᵀ) H⁻¹ along the `sound` directions, where s is a unit's score."""
-        steps = SCORE_STEP * (self.frame[:, self.kept] @ self.directions[:, sound]).T
-        u = self.coordinates.locate(self.vector[None])
-        vectors = self.coordinates.vector(torch.cat([u + steps, u - steps]))
-        values, axes = torch.linalg.eigh(sum(squared.each(partial(_score_products, vectors))))
-        return axes * values.clamp(min=0).sqrt() / self.shares[sound, None]
+    def nudged(self) -> Tensor:
+        """The vectors a step up each direction that the data settle, and then a step down.
 
-    def standard_errors(self, derive: Callable[[Values], Values], squared: Problem | None = None) -> Values:
+        The step is `SCORE_STEP` standard errors, so in its units the information is the identity.
+        """
+        sound, u = self.shares >= UNIDENTIFIED, self.coordinates.locate(self.vector[None])
+        if not sound.any():
+            return self.vector[None][:0]
+        steps = (
+            SCORE_STEP * (self.frame[:, self.kept] @ self.directions[:, sound] / self.shares[sound].sqrt()).T
+        )
+        return self.coordinates.vector(torch.cat([u + steps, u - steps]))
+
+    def standard_errors(self, derive: Callable[[Values], Values], root: Tensor | None = None) -> Values:
         """Of the sites and what is derived from them: 0 if fixed; NaN on a boundary or if not identified.
 
-        With `squared`, the same problem under the squares of its weights, they are the sandwich's.
+        `root` is that of the covariance along the steps of `nudged`, if it is not the identity.
         """
         sound = self.shares >= UNIDENTIFIED
         spread = self._loadings[:, sound] / self.shares[sound].sqrt()
-        if squared is not None and sound.any():
-            spread = self._loadings[:, sound] @ self._sandwich(squared, sound)
+        spread = spread if root is None else spread @ root
         errors = spread.norm(dim=1)
         used = self.space.mask([self.space.sites[name] for name in self.coordinates.charts])
         unused = self.space.free & ~used

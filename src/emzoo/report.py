@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .display.blocks import candidate_blocks, comparison_blocks, counted, fit_blocks, fit_title
+from .display.blocks import candidate_blocks, comparison_blocks, counted, counted_units, fit_blocks, fit_title
 from .display.document import STYLE, Block, Column, Heading, Paragraph, Table, as_html, printable
 from .display.estimates import number
 from .display.tables import goodness_blocks
@@ -115,7 +115,7 @@ def _data_blocks(fit: Fitted, notes: Sequence[str]) -> list[Block]:
     if fit.data is None or fit.task is None or fit.task.partitions is not None or any(map(is_dask, fit.data)):
         why = "A saved fit does not keep its data" if fit.data is None else "The data were read in parts"
         names = ", ".join(fit.binding.columns[:MOST_ROWS])
-        rows = counted(fit.n_rows, "row")
+        rows = counted_units(fit)
         if names:
             rows += f", in the columns {names}"
         return [*blocks, Paragraph(f"{rows}. {why}, so missing cells are not counted here.")]

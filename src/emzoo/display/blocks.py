@@ -3,27 +3,32 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from ..errors import ModelError
 from ..inference.methods import METHODS
+from ..models import DawidSkene
 from ..results.classification import class_name
 from ..results.fitted import Fitted
 from ..results.several import CRITERIA, LEVEL, ComparisonRecord, SelectionRecord
 from .document import PLUS_MINUS, Block, Column, Heading, Paragraph, Table
 from .estimates import (
+    INTERVAL_NAMES,
     WORK,
     Cell,
     abridged,
     axes_of,
     cells_of,
     estimate_text,
+    interval_text,
     is_quick,
     number,
+    quick_intervals,
     sites_of,
-    spreads_of,
+    spreads_with_legend,
 )
 from .tables import GOODNESS_MEANINGS, GOODNESS_NAMES, coefficient_blocks, statistic
 
@@ -70,6 +75,18 @@ def counted(n: float, noun: str) -> str:
     return f"{n:,.10g} {noun}{'' if n == 1 else 's'}"
 
 
+def counted_units(fit: Fitted) -> str:
+    """`n_rows`, which counts groups or items where the model gathers rows into them."""
+    noun = (
+        "group"
+        if getattr(fit.model, "group", None)
+        else "item"
+        if isinstance(fit.model, DawidSkene)
+        else "row"
+    )
+    return counted(fit.n_rows, noun)
+
+
 def _grid(cells: Sequence[Cell], headers: Mapping[str, Any], text: Callable[[Any, Cell], str]) -> list[Block]:
     columns = [Column(header, [text(key, cell) for cell in cells]) for header, key in headers.items()]
     return [Table([Column("parameter", [cell.label for cell in cells], False), *columns])] if cells else []
@@ -88,28 +105,30 @@ def _legend(tables: Sequence[Block], meaning: str, is_cut: bool, whole: str) -> 
     return [Paragraph(" ".join(lines), "note")]
 
 
-def _spread_name(fit: Fitted) -> str:
-    if fit.draws is None and fit.weight_type == "sampling":
-        return "sandwich standard error"
-    return "standard error" if fit.draws is None else "posterior standard deviation"
-
-
 def _fit_estimates(fit: Fitted, work: float, most: int) -> list[Block]:
     """Components stand side by side; what they share follows."""
-    spreads, reason = spreads_of(fit, work)
+    spreads, meaning = spreads_with_legend(fit, work)
     own = [site for site in sites_of(fit) if next(iter(axes_of(fit, site)), "") == "component"]
     k = max((len(fit.params[site]) for site in own), default=0)
     rows, are_rows_cut = abridged([cells_of(fit, site, skip=1) for site in own], most)
     shared, is_cut = abridged([cells_of(fit, site) for site in sites_of(fit) if site not in own], most)
 
-    def text(first: tuple[int, ...], cell: Cell) -> str:
-        is_absent = bool(first) and first[0] >= len(fit.params[cell.site])
-        return "" if is_absent else estimate_text(fit, spreads, cell.site, first + cell.place)
+    def tables(text: Callable[[str, tuple[int, ...]], str], header: str) -> list[Block]:
+        def cell_text(first: tuple[int, ...], cell: Cell) -> str:
+            is_absent = bool(first) and first[0] >= len(fit.params[cell.site])
+            return "" if is_absent else text(cell.site, first + cell.place)
 
-    tables = _grid(rows, {class_name(fit, j): (j,) for j in range(min(k, MOST_COMPONENTS))}, text)
-    tables += _grid(shared, {"estimate": ()}, text)
-    meaning = reason or f"± is one {_spread_name(fit)}."
-    return tables + _legend(tables, meaning, are_rows_cut or is_cut or k > MOST_COMPONENTS, "params")
+        components = {class_name(fit, j): (j,) for j in range(min(k, MOST_COMPONENTS))}
+        return _grid(rows, components, cell_text) + _grid(shared, {header: ()}, cell_text)
+
+    blocks = tables(partial(estimate_text, fit, spreads), "estimate")
+    blocks += _legend(blocks, meaning, are_rows_cut or is_cut or k > MOST_COMPONENTS, "params")
+    try:
+        by, ends = quick_intervals(fit, work) if spreads else ("", {})
+    except ModelError as error:
+        return [*blocks, Paragraph(str(error), "note")]
+    shown = tables(lambda site, place: interval_text(ends[site][place]), "interval") if ends else []
+    return blocks + _section(f"95% intervals ({INTERVAL_NAMES.get(by)})", shown)
 
 
 def _criteria(fit: Fitted, work: float) -> list[Block]:
@@ -178,7 +197,7 @@ def fit_blocks(
     steps = counted(fit.n_iter, "draw" if fit.is_mcmc else "step")
     ending = f"Converged after {steps}" if fit.converged else f"Not converged after {steps}"
     outcome = "Summed exactly" if fit.method == "exact" else ending
-    sizes = f"{counted(fit.n_rows, 'row')}, {counted(fit.n_params, 'free parameter')}"
+    sizes = f"{counted_units(fit)}, {counted(fit.n_params, 'free parameter')}"
     return [
         fit_title(fit),
         Paragraph(f"{sizes}. {outcome}, in {fit.seconds:.2f} s."),
@@ -210,7 +229,7 @@ def comparison_blocks(comparison: ComparisonRecord, work: float = WORK, most: in
     fits, table = comparison.fits, comparison.table
     first = next(iter(fits.values()))
     names = {"first": first.method, "truth": "exact" if "exact" in fits else "nuts"}
-    found = {method: spreads_of(fit, work / len(fits)) for method, fit in fits.items()}
+    found = {method: spreads_with_legend(fit, work / len(fits)) for method, fit in fits.items()}
     sites = sites_of(first)
     cells, is_cut = abridged([cells_of(first, site) for site in sites], most)
     estimates = _grid(
@@ -219,10 +238,10 @@ def comparison_blocks(comparison: ComparisonRecord, work: float = WORK, most: in
         lambda method, cell: estimate_text(fits[method], found[method][0], cell.site, cell.place),
     )
     spreads: dict[str, list[str]] = {}
-    for method, (_, reason) in found.items():
-        spreads.setdefault(reason or f"± is one {_spread_name(fits[method])}.", []).append(method)
+    for method, (_, legend) in found.items():
+        spreads.setdefault(legend, []).append(method)
     meaning = " ".join(f"For {', '.join(methods)}: {text}" for text, methods in spreads.items())
-    title = f"{first.name} on {counted(first.n_rows, 'row')}, by {counted(len(fits), 'method')}"
+    title = f"{first.name} on {counted_units(first)}, by {counted(len(fits), 'method')}"
     if table["converged"].all():
         table = table.drop(columns="converged")
     return [
@@ -263,7 +282,7 @@ def candidate_blocks(selection: SelectionRecord) -> list[Block]:
             remarks.append(Paragraph(f"{name} was not fitted: {reason}", "item"))
         elif codes:
             remarks.append(Paragraph(f"{name} has findings: {codes}.", "item"))
-    among = f"{counted(len(table), 'candidate')} on {counted(selection.best.n_rows, 'row')}"
+    among = f"{counted(len(table), 'candidate')} on {counted_units(selection.best)}"
     return [
         Paragraph(f"Best by {CRITERION_NAMES[by]}: {selection.best.name}", "title"),
         Paragraph(f"{among}, fitted by {selection.best.method}."),

@@ -9,12 +9,23 @@ import numpy as np
 import pandas as pd
 
 from ..errors import ModelError
+from ..inference.uncertainty.default import TooSlowError
 from ..models import Model
 from ..results.fitted import Fitted
+from ..results.intervals import Spreads, default_errors, named_intervals
 from .document import PLUS_MINUS
 
 WORK = 2e7
 """Past this many parameters times rows, standard errors and ICL are not computed unasked."""
+CHECK = 6
+"""The passes for each parameter that it takes to check whether the likelihood is near quadratic."""
+INTERVAL_NAMES = {"wald": "Wald", **{by: by for by in ("profile", "posterior", "linear-response")}}
+ERROR_NAMES = {
+    "information": "standard error",
+    "sandwich": "sandwich standard error",
+    "posterior": "posterior standard deviation",
+    "linear-response": "posterior standard deviation, by linear response",
+}
 
 
 class Cell(NamedTuple):
@@ -65,22 +76,45 @@ def abridged(sites: Sequence[Iterable[Cell]], most: int) -> tuple[list[Cell], bo
     return kept, len(kept) < sum(map(len, heads))
 
 
+def _passes(fit: Fitted, work: float) -> float:
+    """How many passes over the data, each with a gradient, go into so much work."""
+    if fit.task is None:
+        return math.inf
+    rows = max((len(x) for x in fit.task.args if getattr(x, "ndim", 0)), default=1)
+    return 0 if fit.task.partitions is not None else work / rows
+
+
 def is_quick(fit: Fitted, name: str, work: float) -> bool:
     """Whether asking the fit for `name` answers, or refuses, without a long wait."""
-    if name in fit.remembered or fit.task is None:
-        return True
-    rows = max((len(x) for x in fit.task.args if getattr(x, "ndim", 0)), default=1)
-    return fit.task.partitions is None and rows * fit.n_params <= work
+    return name in fit.remembered or fit.n_params <= _passes(fit, work) > 0
 
 
-def spreads_of(fit: Fitted, work: float = WORK) -> tuple[dict[str, np.ndarray], str]:
+def named_spreads(fit: Fitted, work: float = WORK, by: str | None = None) -> Spreads:
+    """The errors and their kind. If linear response would take long, the posterior's own spread stands in."""
+    is_slow = fit.method != "hard-em" and not is_quick(fit, "standard_errors", work)
+    if by is None and is_slow and fit.draws is None:
+        raise ModelError(
+            "Standard errors take long on these data. Call standard_errors(), and they will be shown."
+        )
+    by = by or ("posterior" if is_slow else None)
+    return Spreads(by, fit.standard_errors(by)) if by else default_errors(fit)
+
+
+def spreads_of(fit: Fitted, work: float = WORK, by: str | None = None) -> tuple[dict[str, np.ndarray], str]:
     """The standard errors or posterior standard deviations; or none, and the reason."""
-    if fit.draws is None and fit.method != "hard-em" and not is_quick(fit, "standard_errors", work):
-        return {}, "Standard errors take long on these data. Call standard_errors(), and they will be shown."
     try:
-        return fit.standard_errors(), ""
+        return named_spreads(fit, work, by).values, ""
     except ModelError as error:
         return {}, str(error)
+
+
+def quick_intervals(fit: Fitted, work: float = WORK, level: float = 0.95) -> Spreads:
+    """The default intervals, or an error if they would take long."""
+    passes = _passes(fit, work) / (1 + fit.n_params / 10)
+    is_known = (None, level) in fit.remembered.get("spreads", ())
+    if not is_known and (fit.draws is None or fit.method == "vb") and passes < CHECK * fit.n_params:
+        raise TooSlowError
+    return named_intervals(fit, level, passes=passes)
 
 
 def estimates_table(fit: Fitted) -> pd.DataFrame:
@@ -134,3 +168,21 @@ def estimate_text(fit: Fitted, spreads: dict[str, np.ndarray], site: str, place:
     if not spreads:
         return text
     return text + PLUS_MINUS + ("?" if math.isnan(spread) else "0")
+
+
+def interval_text(ends: np.ndarray) -> str:
+    """Both ends, with the digits that the width calls for."""
+    low, high = map(float, ends)
+    if not low < high:
+        return "-"
+    width = high - low if math.isfinite(high - low) else math.nan
+    return " to ".join(number(0.0 if abs(x) < 1e-6 * width else x, 3, width) for x in (low, high))
+
+
+def spreads_with_legend(fit: Fitted, work: float, by: str | None = None) -> tuple[dict[str, np.ndarray], str]:
+    """What ± shows, and what that is; or nothing, and why."""
+    try:
+        found = named_spreads(fit, work, by)
+    except ModelError as error:
+        return {}, str(error)
+    return found.values, f"± is one {ERROR_NAMES[found.by]}."

@@ -17,7 +17,17 @@ from ..results.goodness import goodness
 from ..results.intervals import intervals, normal_quantile
 from ..results.three_step import ThreeStepRecord
 from .document import Block, Column, Heading, Paragraph, Table
-from .estimates import WORK, Cell, cells_of, is_quick, number, sites_of, spreads_of
+from .estimates import (
+    INTERVAL_NAMES,
+    WORK,
+    Cell,
+    cells_of,
+    is_quick,
+    number,
+    quick_intervals,
+    sites_of,
+    spreads_of,
+)
 
 MOST_PAIRS = 10
 MOST_ITEMS = 60
@@ -41,12 +51,13 @@ GOODNESS_MEANINGS = {
 }
 
 
-def _estimates(fit: Fitted, cells: Iterable[Cell], level: float) -> pd.DataFrame:
+def _estimates(fit: Fitted, cells: Iterable[Cell], level: float, by: str | None = None) -> pd.DataFrame:
     normal_quantile(level)
     errors = ends = {}
     with suppress(ModelError):  # the method has none, or they were not saved
         errors = fit.standard_errors()
-        ends = intervals(fit, level)
+    if errors and (fit.task or fit.draws or "bounds" in fit.remembered):
+        ends = intervals(fit, level, by)
     rows = [
         (label, fit.params[site][place], errors[site][place] if errors else math.nan)
         + (tuple(ends[site][place]) if ends else (math.nan, math.nan))
@@ -60,7 +71,7 @@ def estimates(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
     return _estimates(fit, (cell for site in sites_of(fit) for cell in cells_of(fit, site)), level)
 
 
-def coefficients(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
+def coefficients(fit: Fitted, level: float = 0.95, by: str | None = None) -> pd.DataFrame:
     """See `Fit.coefficients`."""
     if not (kinds := coefficient_sites(fit)):
         raise ModelError.of(
@@ -69,7 +80,7 @@ def coefficients(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
             name=fit.name,
         )
     cells = [cell for site in kinds for cell in cells_of(fit, site)]
-    return with_ratios(_estimates(fit, cells, level), [kinds[x.site] for x in cells], fit.draws is None)
+    return with_ratios(_estimates(fit, cells, level, by), [kinds[x.site] for x in cells], fit.draws is None)
 
 
 def statistic(name: str, x: float) -> str:
@@ -112,8 +123,16 @@ def coefficient_blocks(fit: Fitted, most: int, work: float, only_ratios: bool) -
         kinds = coefficient_sites(fit) if is_quick(fit, "standard_errors", work) else {}
     if not (any(kinds.values()) if only_ratios else kinds) or not spreads_of(fit, work)[0]:
         return []
-    table = coefficients(fit)
-    note = "low and high bound a 95% interval" + ", of the ratio where there is one" * any(table.kind) + "."
+    try:
+        asked, kind = None, quick_intervals(fit, work).by
+    except ModelError:
+        asked = kind = "wald"
+    table = coefficients(fit, by=asked)
+    note = (
+        f"low and high bound a 95% {INTERVAL_NAMES[kind]} interval"
+        + ", of the ratio where there is one" * any(table.kind)
+        + "."
+    )
     note += " p tests against 0." * ("p_value" in table)
     note += " Abridged: coefficients() holds them all." * (len(table) > most)
     tables = [_coefficient_table(rows, str(kind)) for kind, rows in table[:most].groupby("kind", sort=False)]

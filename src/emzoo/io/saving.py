@@ -22,9 +22,10 @@ from ..results.answers import Arrays
 from ..results.coefficients import coefficient_sites
 from ..results.fitted import Fitted
 from ..results.goodness import goodness
-from ..results.intervals import bounds
+from ..results.intervals import intervals
 from ..results.sampling import Argument
 from ..version import __version__
+from . import spreads
 from .archive import FilePath, damaged, read_archive, write_archive
 from .stand_ins import difference, first_trial, is_modest, setting_as_json, setting_from
 
@@ -45,12 +46,15 @@ def save(fit: Fitted, path: FilePath) -> None:
             goodness(fit)  # the fit remembers it, as it does what follows
     with suppress(ModelError):
         if spreads_of(fit)[0]:
-            bounds(fit)
+            intervals(fit, by="wald")  # for the supports
             coefficient_sites(fit)
+    described, spread_arrays = spreads.written(fit)
     groups = {"params": fit.params, "draws": fit.draws, "errors": fit.remembered.get("standard_errors")}
     groups["sample_stats"] = fit.sample_stats
     groups["bounds"], statistics = fit.remembered.get("bounds"), fit.remembered.get("goodness")
+    groups["path"] = fit.path
     record = {
+        **described,
         "written_by": f"emzoo {__version__}",
         "model": _describe_model(fit),
         "method": fit.method,
@@ -69,7 +73,7 @@ def save(fit: Fitted, path: FilePath) -> None:
     }
     # The arrays are numbered, since a site's name may hold anything that a column's name does.
     arrays = {f"{g}/{i}": x for g, sites in groups.items() for i, x in enumerate((sites or {}).values())}
-    write_archive(path, record, arrays | {name: getattr(fit, name) for name in _HISTORY})
+    write_archive(path, record, arrays | spread_arrays | {name: getattr(fit, name) for name in _HISTORY})
 
 
 def read_fit(kind: type[F], path: FilePath, model: Any, settings: Mapping[str, Any]) -> F:
@@ -166,7 +170,8 @@ def _fit_of(kind: type[F], binding: Binding, record: Mapping[str, Any], arrays: 
     params, draws, errors = (_group(record, arrays, group) for group in ("params", "draws", "errors"))
     if params is None or record["method"] not in METHODS:
         raise ValueError("it has no parameters, or an unknown method")
-    for sites, leading in ((draws, 2), (errors, 0)):
+    path = _group(record, arrays, "path") if "path" in record else None
+    for sites, leading in ((draws, 2), (path, 1), (errors, 0)):
         if any(x.shape[leading:] != params[name].shape for name, x in (sites or {}).items()):
             raise ValueError("its arrays differ in shape")
     limits = _group(record, arrays, "bounds") if "bounds" in record else None
@@ -178,6 +183,7 @@ def _fit_of(kind: type[F], binding: Binding, record: Mapping[str, Any], arrays: 
         "icl": None if complete is None else float(complete),
         "standard_errors": errors,
         "bounds": limits,
+        "spreads": spreads.spreads_in(record, arrays, params),
         "goodness": statistics and {x: float(statistics[x]) for x in GOODNESS_NAMES if x in statistics},
         "links": None if links is None else {x: str(links[x]) for x in params if x in links},
         "layout": None if layout is None else dict(layout),
@@ -194,6 +200,8 @@ def _fit_of(kind: type[F], binding: Binding, record: Mapping[str, Any], arrays: 
         converged=bool(record["converged"]),
         findings=[Finding(str(each["code"]), str(each["message"])) for each in record["findings"]],
         draws=draws,
+        path=path,
+        marginals=spreads.marginals_in(record, arrays, params),
         sample_stats=_group(record, arrays, "sample_stats") if "sample_stats" in record else None,
         weight_type=record.get("weight_type") or "frequency",
         diagnostics={name: float(x) for name, x in record["diagnostics"].items()},

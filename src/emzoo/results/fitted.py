@@ -1,23 +1,19 @@
 """What can be asked of a fit, beside predictions: criteria, draws and standard errors."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.distributions import Distribution
 
-from ..errors import ModelError
 from ..inference import queries
-from ..inference.methods import METHODS
-from ..inference.task import Task
-from ..inputs.deterministic import derived
+from ..inference.algorithms.marginals import relabelled
 from ..models import Model
-from . import sampling
-from .answers import Arrays, arrays, reported
+from . import intervals, posteriors, sampling
+from .answers import Arrays, reported
 from .predicting import Predicting
-from .records import FitRecord
+from .records import FitRecord, along
 
 
 class Fitted(Predicting):
@@ -33,26 +29,31 @@ class Fitted(Predicting):
         )
         return self.n_params * math.log(self.n_rows) - 2 * complete
 
-    def _remember(self, name: str, compute: Callable[[Task], Any]) -> Any:
-        if name not in self.remembered:
-            if self.task is None:
-                raise ModelError(
-                    f"This fit was saved without its {name.replace('_', ' ')}. Fit it again to get them."
-                )
-            self.remembered[name] = compute(self.task)
-        return self.remembered[name]
+    @property
+    def posterior(self) -> dict[str, Distribution]:
+        """For "vb" and "svi", each parameter's marginal under q. For "vem", each latent's q.
+
+        It is the approximation's own, with no correction. Where it has no closed form, it is the draws.
+        """
+        return posteriors.posterior(self)
 
     def relabel(self, reference: FitRecord) -> None:
         """Put exchangeable components in the order of another fit of the same model."""
-        draws = self.draws or {name: np.empty((0, 0, *x.shape)) for name, x in self.params.items()}
+        values, task = self.values, self.task_for(())
+        draws = self.draws or {name: np.empty((0, 0, *x.shape)) for name, x in values.items()}
+        path = self.path or {name: np.empty((0, *x.shape)) for name, x in values.items()}
         batch = {
-            n: torch.cat([x[None], torch.tensor(draws[n]).flatten(0, 1)]) for n, x in self.values.items()
+            n: torch.cat([x[None], torch.tensor(draws[n]).flatten(0, 1), torch.tensor(path[n])])
+            for n, x in values.items()
         }
-        task = self.task_for(())
-        moved = queries.relabelled(task, batch, reference.values)
-        drawn = {name: x[1:].reshape(draws[name].shape) for name, x in moved.items()} if self.draws else None
+        moved, drawn = queries.relabelled(task, batch, reference.values), None
+        if self.draws:
+            drawn = {n: x[1 : len(x) - len(path[n])].reshape(draws[n].shape) for n, x in moved.items()}
+            self.marginals = relabelled(self.marginals, *({n: x[n][1] for n in x} for x in (batch, moved)))
+        if self.path:
+            self.path = along(self.binding, task, {n: x[-len(path[n]) :] for n, x in moved.items()})
         self.params, self.draws = reported(self.binding, task, {n: x[0] for n, x in moved.items()}, drawn)
-        self.remembered.pop("standard_errors", None)
+        intervals.forget(self)
 
     def sample(self, n: int, *covariates: Any, seed: int = 0, **keywords: Any) -> Any:
         """`n` new rows at `params`. `covariates` are the model's arguments that are not observed."""
@@ -64,22 +65,14 @@ class Fitted(Predicting):
         """What each argument of a user's function is."""
         return self._remember("arguments", sampling.describe_arguments)
 
-    def standard_errors(self) -> Arrays:
-        """Shaped like `params`: from the observed information, or the posterior's standard deviations.
+    def standard_errors(self, by: str | None = None, cluster: Any = None) -> Arrays:
+        """Shaped like `params`. A fixed cell has 0. One on a boundary, or that is not identified, has NaN.
 
-        A fixed cell has 0. A cell on a boundary, or that the data do not identify, has NaN.
+        Args:
+            by: "information", the default for a point estimate; "sandwich", the default with sampling
+                weights or clusters; "bootstrap"; "linear-response", the default for "vb"; or "posterior",
+                the spread of the fit's own draws, which is the default for the other methods that have any.
+            cluster: a label for each row, item or sequence, or the name of a column of them. Those with one
+                label need not be independent.
         """
-        if self.draws is not None:
-            return {name: np.asarray(x.std((0, 1), ddof=1)) for name, x in self.draws.items()}
-        if self.method == "hard-em":
-            raise ModelError(
-                "Hard EM does not maximise the likelihood, so it has no standard errors. Use 'em'."
-            )
-        priors = METHODS[self.method].uses_priors
-        found = self._remember(
-            "standard_errors",
-            lambda task: arrays(
-                queries.standard_errors(task, self.values, priors, partial(derived, self.binding, task.args))
-            ),
-        )
-        return {name: found[name].copy() for name in self.params}
+        return intervals.standard_errors(self, by, cluster)

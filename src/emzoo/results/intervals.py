@@ -1,121 +1,139 @@
-"""Intervals for the parameters: Wald's, kept within each cell's support, and the posterior's."""
+"""A fit's standard errors and intervals, of the kind asked for or else the default, and remembered."""
 
-import numbers
-from contextlib import suppress
+import math
+from collections.abc import Collection
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from scipy.special import expit, logit, ndtri
-from torch import Tensor
-from torch.distributions import constraints, transform_to
 
 from ..errors import ModelError
-from ..inference.core.tensors import FLOAT, generator, own_autograd
-from ..inference.families.support import of_cells
-from ..inference.reading.probes import FAILURES
-from ..inference.reading.tracing import run
-from ..inference.task import Task
+from ..inference.core import Values
+from ..inference.core.tensors import own_autograd
+from ..inference.methods import METHODS
+from ..inference.uncertainty import ERRORS, INTERVALS, default
+from ..inference.uncertainty.estimate import Estimate
+from ..inference.uncertainty.estimate import normal_quantile as normal_quantile
+from ..inference.uncertainty.wald import wald as wald  # noqa: PLC0414
+from ..inputs.clusters import clusters_for
 from ..inputs.deterministic import derived
-from .answers import Arrays
-from .fitted import Fitted
-
-PROBES = 24
-_MATRICES = tuple(map(type, (constraints.positive_definite, constraints.lower_cholesky)))
+from .answers import Arrays, arrays
+from .records import FitRecord
+from .supports import bounds
 
 
-def normal_quantile(level: float) -> float:
-    """How many standard errors a two-sided interval reaches."""
-    if isinstance(level, bool) or not isinstance(level, numbers.Real) or not 0 < level < 1:
-        raise ModelError(f"level is {level!r}, but it must lie between 0 and 1, as 0.95 does.")
-    return float(ndtri((1 + level) / 2))
+class Spreads(NamedTuple):
+    """Standard errors or intervals, and their kind."""
+
+    by: str
+    values: Arrays
 
 
-def _bounds_of(support: Any, shape: torch.Size) -> np.ndarray:
-    support = of_cells(support)
-    low, high = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
-    if isinstance(support, type(constraints.simplex)):
-        low, high = 0, 1
-    elif isinstance(support, type(constraints.corr_cholesky)):
-        low, high = -1, 1
-    elif isinstance(support, _MATRICES):
-        low = np.where(np.eye(shape[-1]), 0, -np.inf)
-    return np.stack([np.broadcast_to(np.asarray(x, float), shape) for x in (low, high)], -1)
+def _tensors(values: Arrays) -> Values:
+    return {name: torch.as_tensor(x) for name, x in values.items()}
 
 
-def _far_from(x: Tensor, support: Any, source: torch.Generator) -> Tensor:
-    """A random value in the support, of the site's own magnitude or beyond."""
-    try:
-        transform = transform_to(support)
-    except NotImplementedError:
-        return x
-    u = transform.inv(x).nan_to_num(0, 0, 0)
-    spread = 3 * (1 + u.abs()) if isinstance(of_cells(support), type(constraints.real)) else 3
-    return transform(u + spread * torch.randn(u.shape, generator=source, dtype=FLOAT))
+def _estimate(fit: FitRecord, cluster: Any = None) -> Estimate:
+    return Estimate(
+        fit.method,
+        METHODS[fit.method].uses_priors,
+        fit.n_params,
+        _tensors(fit.params),
+        fit.values,
+        partial(derived, fit.binding, fit.task.args if fit.task else ()),
+        lambda: _tensors(fit._remember("bounds", partial(bounds, fit))),
+        lambda: _tensors(standard_errors(fit)),
+        None if fit.draws is None else _tensors(fit.draws),
+        fit.task,
+        None if cluster is None else clusters_for(fit.binding, fit.data, cluster),
+        remembered=fit.remembered.setdefault("drawn", {}),
+    )
+
+
+def forget(fit: FitRecord) -> None:
+    """Drop what no longer holds once the components have other labels."""
+    for name in ("standard_errors", "spreads", "drawn"):
+        fit.remembered.pop(name, None)
+
+
+def _check(by: Any, kinds: Collection[str], what: str) -> None:
+    if by is not None and not (isinstance(by, str) and by in kinds):
+        raise ModelError.of(
+            "There are no {what} by {by!r}. Leave out {option:by}, or choose one of: {kinds}.",
+            what=what,
+            by=by,
+            kinds=", ".join(kinds),
+        )
+
+
+def _errors(estimate: Estimate, by: str) -> Arrays:
+    return arrays(estimate.by_site(ERRORS[by](estimate)))
 
 
 @own_autograd()
-def _bounds(fit: Fitted, task: Task) -> Arrays:
-    """[..., (low, high)]. What a program derives declares no support, so it is tried at far values."""
-    values, source, probes = fit.values, generator(0), []
-    sites = run(task.traced(priors=False).runner.program, task.args, values, None).statements
-    found = {name: _bounds_of(sites[name].support, x.shape) for name, x in values.items()}
-    for _ in range(PROBES if fit.params.keys() - values.keys() else 0):
-        with suppress(*FAILURES):
-            far = {name: _far_from(x, sites[name].support, source) for name, x in values.items()}
-            probes.append(derived(fit.binding, task.args, far))
-    for name in fit.params.keys() - values.keys():
-        seen = np.stack([fit.params[name], *(probe[name].numpy() for probe in probes)])
-        is_positive, is_small = (~x.any(0) & bool(probes) for x in (seen < 0, abs(seen) > 1))
-        low = np.where(is_positive, 0, np.where(is_small, -1, -np.inf))
-        found[name] = np.stack([low, np.where(is_small, 1, np.inf)], -1)
-    return found
+def default_errors(fit: FitRecord, estimate: Estimate | None = None) -> Spreads:
+    """Linear response has a limit on the parameters, and an old file lacks it. q's own spread then stands."""
+    estimate, by = estimate or _estimate(fit), "sandwich" if fit.weight_type == "sampling" else "information"
+    if fit.draws is not None:
+        by = "linear-response"
+    try:
+        if "standard_errors" not in fit.remembered:
+            fit.remembered["standard_errors"] = _errors(estimate, by)
+    except ModelError:
+        if fit.draws is None:
+            raise
+        return Spreads("posterior", _errors(estimate, "posterior"))
+    return Spreads(by, fit.remembered["standard_errors"])
 
 
-def bounds(fit: Fitted) -> Arrays:
-    """The limits of each cell's support."""
-    return fit._remember("bounds", partial(_bounds, fit))
+@own_autograd()
+def standard_errors(fit: FitRecord, by: str | None = None, cluster: Any = None) -> Arrays:
+    """See `Fit.standard_errors`."""
+    _check(by, ERRORS, "standard errors")
+    if cluster is not None:
+        if by not in (None, "sandwich", "bootstrap"):
+            raise ModelError.of(
+                "Errors by {by!r} cannot allow for clusters. Use {option:by='sandwich'} or 'bootstrap'.",
+                by=by,
+            )
+        return _errors(_estimate(fit, cluster), by or "sandwich")
+    known = fit.remembered.setdefault("spreads", {})
+    if by is not None and (by, None) not in known and not (fit.task is None and default_errors(fit).by == by):
+        known[by, None] = Spreads(by, _errors(_estimate(fit), by))
+    found = known.get((by, None)) or default_errors(fit)
+    return {name: found.values[name].copy() for name in fit.params}
 
 
-def wald(x: Any, errors: Any, level: float, low: Any = -np.inf, high: Any = np.inf) -> np.ndarray:
-    """[..., (low, high)]: symmetric in the logit between two bounds, and in the logarithm beside one."""
-    reach = normal_quantile(level) * np.asarray(errors)[..., None] * [-1, 1]
-    x, low, high = (np.asarray(each, float)[..., None] for each in (x, low, high))
-    with np.errstate(all="ignore"):
-        above, below, width = x - low, high - x, high - low
-        return np.select(
-            [reach == 0, np.isfinite(width), np.isfinite(low), np.isfinite(high)],
-            [
-                x,
-                low + width * expit(logit(above / width) + reach * width / (above * below)),
-                low + above * np.exp(reach / above),
-                high - below * np.exp(-reach / below),
-            ],
-            x + reach,
+def _in_a_file(fit: FitRecord, level: float) -> str:
+    """The kind that a loaded fit can still work out, if that was its default."""
+    saved = sorted(own for asked, own in fit.remembered["spreads"] if asked is None and own)
+    if any(fit.remembered["spreads"][None, own].by not in ("wald", "posterior") for own in saved):
+        raise ModelError.of(
+            "This fit was saved with its default intervals at the levels {saved}, and others need the data. "
+            "Use one of those, or {option:by='wald'}; or ask for {level} before saving.",
+            saved=", ".join(map(str, saved)),
+            level=level,
         )
+    return "posterior" if default_errors(fit).by == "posterior" else "wald"
 
 
-def intervals(fit: Fitted, level: float = 0.95, by: str | None = None) -> Arrays:
-    """See `Fit.intervals`."""
+@own_autograd()
+def named_intervals(fit: FitRecord, level: float, by: str | None = None, passes: float = math.inf) -> Spreads:
+    """The fit's own copy. The default gives up if a profile would take more than so many `passes`."""
     normal_quantile(level)
-    if by not in (None, "wald", "posterior"):
-        raise ModelError.of(
-            "There are no intervals by {by!r}. Use {option:by='wald'} or, after a method that has a "
-            "posterior, 'posterior'.",
-            by=by,
-        )
-    if by != "wald" and fit.draws is not None:
-        tails = [(1 - level) / 2, (1 + level) / 2]
-        return {name: np.moveaxis(np.quantile(x, tails, (0, 1)), 0, -1) for name, x in fit.draws.items()}
-    if by == "posterior":
-        raise ModelError.of(
-            "'{method}' has no posterior. Use {option:by='wald'}, or fit with {option:method='vb'} or "
-            "'nuts'.",
-            method=fit.method,
-        )
-    errors, limits = fit.standard_errors(), bounds(fit)
-    return {
-        name: wald(x, errors[name], level, *np.moveaxis(limits[name], -1, 0))
-        for name, x in fit.params.items()
-    }
+    _check(by, INTERVALS, "intervals")
+    known, key = fit.remembered.setdefault("spreads", {}), (by, float(level))
+    if key not in known:
+        estimate = _estimate(fit)
+        if by is None and fit.task is not None:
+            by, ends = default.intervals(estimate, level, default_errors(fit, estimate).by, passes)
+        else:
+            by = by or _in_a_file(fit, level)
+            ends = INTERVALS[by](estimate, level)
+        known[key] = Spreads(by, arrays(estimate.by_site(ends)))
+    return known[key]
+
+
+def intervals(fit: FitRecord, level: float = 0.95, by: str | None = None) -> Arrays:
+    """See `Fit.intervals`."""
+    return {name: x.copy() for name, x in named_intervals(fit, level, by).values.items()}

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -9,13 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import ModelError
+from ..inference.algorithms.marginals import Marginal
 from ..inference.diagnostics.findings import Finding
 from ..inference.methods import METHODS
 from ..inference.task import Result, Task
 from ..inputs import Arguments, Binding, name_of
 from ..inputs.copying import detached
-from ..inputs.deterministic import with_deterministics
+from ..inputs.deterministic import derived, with_deterministics
 from .answers import Arrays, arrays, reported
+
+
+def along(binding: Binding, task: Task, path: dict[str, Tensor]) -> Arrays:
+    """The sites at each step, after what the model derives from them."""
+    return arrays(derived(binding, task.args, path, axes=1) | path)
 
 
 @dataclass(repr=False, eq=False)
@@ -46,6 +54,10 @@ class FitRecord:
     diagnostics: dict[str, float] = field(default_factory=dict)
     sample_stats: Arrays | None = None
     """What a Markov chain noted of each draw, [chain, draw], under ArviZ's names."""
+    path: Arrays | None = None
+    """With `keep_path=True`, each site's value [step, ...] after every step of `history`."""
+    marginals: dict[str, Marginal] = field(default_factory=dict)
+    """What `posterior` is made from."""
     data: tuple[Any, ...] | None = None
     """A copy of the arguments that were passed. Like `task`, they are not saved."""
     task: Task | None = None
@@ -87,10 +99,21 @@ class FitRecord:
             draws=draws,
             diagnostics=result.diagnostics,
             sample_stats=arrays(result.sample_stats) if result.sample_stats else None,
+            path=along(binding, task, result.path) if result.path else None,
+            marginals=result.marginals or {},
             data=data,
             task=task,
             weight_type=task.weight_type,
         )
+
+    def _remember(self, name: str, compute: Callable[[Task], Any]) -> Any:
+        if name not in self.remembered:
+            if self.task is None:
+                raise ModelError(
+                    f"This fit was saved without its {name.replace('_', ' ')}. Fit it again to get them."
+                )
+            self.remembered[name] = compute(self.task)
+        return self.remembered[name]
 
     @property
     def model(self) -> Any:
