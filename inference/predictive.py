@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 import torch
 import torch.distributions as stock
 from pyro import distributions as dist
-from scipy import stats
 from torch import Tensor
 
 from ..errors import ModelError
-from .core.tensors import FLOAT, unbroadcast
+from .core.tensors import FLOAT, broadcast, unbroadcast
 from .families.densities import log_density
 from .families.gaussian.missing import Marginal
 from .families.support import n_categories, support_of, unwrap
@@ -28,25 +28,25 @@ def _spreads(base: Any) -> Tensor:
     return unbroadcast(base.scale_tril, 2).square().sum(-1).sqrt()
 
 
-_LAWS: dict[Any, tuple[Any, Callable[[Any], tuple[Any, ...]]]] = {
-    stock.Normal: (stats.norm, lambda d: (d.loc, d.scale)),
-    stock.MultivariateNormal: (stats.norm, lambda d: (d.loc, _spreads(d))),
-    stock.StudentT: (stats.t, lambda d: (d.df, d.loc, d.scale)),
-    dist.MultivariateStudentT: (stats.t, lambda d: (d.df[..., None], d.loc, _spreads(d))),
-    stock.Laplace: (stats.laplace, lambda d: (d.loc, d.scale)),
-    stock.LogNormal: (stats.lognorm, lambda d: (d.scale, 0.0, d.loc.exp())),
-    stock.Exponential: (stats.expon, lambda d: (0.0, 1 / d.rate)),
-    stock.Gamma: (stats.gamma, lambda d: (d.concentration, 0.0, 1 / d.rate)),
-    stock.Weibull: (stats.weibull_min, lambda d: (d.concentration, 0.0, d.scale)),
-    stock.Beta: (stats.beta, lambda d: (d.concentration1, d.concentration0)),
-    stock.Poisson: (stats.poisson, lambda d: (d.rate,)),
-    stock.Bernoulli: (stats.bernoulli, lambda d: (d.probs,)),
-    stock.Binomial: (stats.binom, lambda d: (d.total_count, d.probs)),
-    stock.Geometric: (stats.geom, lambda d: (d.probs, -1.0)),
-    stock.NegativeBinomial: (stats.nbinom, lambda d: (d.total_count, 1 - d.probs)),
-    dist.GammaPoisson: (stats.nbinom, lambda d: (d.concentration, d.rate / (1 + d.rate))),
+_LAWS: dict[Any, tuple[str, Callable[[Any], tuple[Any, ...]]]] = {
+    stock.Normal: ("norm", lambda d: (d.loc, d.scale)),
+    stock.MultivariateNormal: ("norm", lambda d: (d.loc, _spreads(d))),
+    stock.StudentT: ("t", lambda d: (d.df, d.loc, d.scale)),
+    dist.MultivariateStudentT: ("t", lambda d: (d.df[..., None], d.loc, _spreads(d))),
+    stock.Laplace: ("laplace", lambda d: (d.loc, d.scale)),
+    stock.LogNormal: ("lognorm", lambda d: (d.scale, 0.0, d.loc.exp())),
+    stock.Exponential: ("expon", lambda d: (0.0, 1 / d.rate)),
+    stock.Gamma: ("gamma", lambda d: (d.concentration, 0.0, 1 / d.rate)),
+    stock.Weibull: ("weibull_min", lambda d: (d.concentration, 0.0, d.scale)),
+    stock.Beta: ("beta", lambda d: (d.concentration1, d.concentration0)),
+    stock.Poisson: ("poisson", lambda d: (d.rate,)),
+    stock.Bernoulli: ("bernoulli", lambda d: (d.probs,)),
+    stock.Binomial: ("binom", lambda d: (d.total_count, d.probs)),
+    stock.Geometric: ("geom", lambda d: (d.probs, -1.0)),
+    stock.NegativeBinomial: ("nbinom", lambda d: (d.total_count, 1 - d.probs)),
+    dist.GammaPoisson: ("nbinom", lambda d: (d.concentration, d.rate / (1 + d.rate))),
 }
-"""One cell's distribution in SciPy, which has the distribution functions that torch lacks."""
+"""One cell's distribution in `scipy.stats`, which has what torch lacks but is slow to import."""
 
 
 class Piece(NamedTuple):
@@ -70,11 +70,7 @@ class Piece(NamedTuple):
     def arrange(self, x: Any) -> Tensor:
         """[state, position, row, cell], from the shape of the site's values."""
         x, events = torch.as_tensor(x, dtype=FLOAT), self.base.event_shape
-        x = (
-            x.expand(torch.broadcast_shapes(x.shape, events)).flatten(-len(events))
-            if events
-            else x[..., None]
-        )
+        x = x.expand(broadcast(x.shape, events)).flatten(-len(events)) if events else x[..., None]
         return self.term.axes.arrange(x, 1)
 
 
@@ -178,14 +174,14 @@ class Predictive:
                 f"and residuals need one of: {', '.join(x.__name__ for x in _LAWS)}.",
                 site=self.site,
             )
-        (family, arguments), found = known[0], []
+        (name, arguments), found = known[0], []
         for piece in self.pieces():
             own = [piece.weights[:, None, :, None], *map(piece.arrange, arguments(piece.base))]
-            if family is stats.norm:
+            if name == "norm":
                 own[2] = (own[2].square() + piece.variance).sqrt()
             found.append([x.expand(len(piece.weights), *self.shape)[:, cells] for x in own])
         weights, *values = (torch.cat(x).numpy() for x in zip(*found, strict=True))
-        return family, weights, values
+        return getattr(scipy.stats, name), weights, values
 
     def _only(self, cells: Tensor, x: np.ndarray) -> Tensor:
         return torch.full(self.shape, math.nan, dtype=FLOAT).masked_scatter(cells, torch.from_numpy(x))
@@ -194,7 +190,7 @@ class Predictive:
         """Of the cells of vectors that are missing whole. It lies between those of the components."""
         cells = self.value.isnan().all(2, keepdim=True).expand(self.shape)
         family, weights, values = self._mixtures(cells)
-        each, is_count = family.ppf(level, *values), isinstance(family, stats.rv_discrete)
+        each, is_count = family.ppf(level, *values), isinstance(family, scipy.stats.rv_discrete)
         low, high = each.min(0) - is_count, each.max(0)
         for _ in range(BISECTIONS):
             middle = np.ceil((low + high) / 2) if is_count else (low + high) / 2
@@ -206,12 +202,14 @@ class Predictive:
         """The normal quantile of each value's place in its mixture; for a count, the mid-quantile."""
         cells = ~self.value.isnan()
         (family, weights, values), x = self._mixtures(cells), self.value[cells].numpy()
-        ends = (x, x - 1) if isinstance(family, stats.rv_discrete) else (x,)
+        ends = (x, x - 1) if isinstance(family, scipy.stats.rv_discrete) else (x,)
         below, above = (
             np.mean([(weights * tail(end, *values)).sum(0) for end in ends], 0)
             for tail in (family.cdf, family.sf)
         )
-        return self._only(cells, np.where(below < above, stats.norm.ppf(below), stats.norm.isf(above)))
+        return self._only(
+            cells, np.where(below < above, scipy.stats.norm.ppf(below), scipy.stats.norm.isf(above))
+        )
 
     def in_program_order(self, x: Tensor) -> Tensor:
         """An answer with its axes in the order of the site's own."""

@@ -13,6 +13,7 @@ from zoo_rows import ROWS
 
 import emzoo
 from emzoo.errors import DataError
+from emzoo.inference.reading.traced import traced
 from emzoo.inference.replay import record
 from emzoo.models import GaussianMixture
 
@@ -40,7 +41,7 @@ def posterior(x, shift=0.0):
 @pytest.fixture
 def runs(monkeypatch):
     """One item for each time that a program is read."""
-    found, traced = [], emzoo.inference.task.traced
+    found = []
     monkeypatch.setattr("emzoo.inference.task.traced", lambda *args: found.append(1) or traced(*args))
     return found
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,11 +51,11 @@ class Rows:
     def reserved(self, name: str) -> pd.Series:
         return self.choice.reserved.loc[self.frame.index, tidy(name)]
 
-    @property
-    def numbers(self) -> list[int]:
+    @cached_property
+    def numbers(self) -> pd.Index:
         """For each place, the number that a spreadsheet shows beside its first row."""
         firsts = np.unique(self.places, return_index=True)[1]
-        return (self.frame.index[firsts] + self.table.first_row).tolist()
+        return self.frame.index[firsts] + self.table.first_row
 
 
 def is_bundled(name: str) -> bool:
@@ -191,7 +192,7 @@ def take_rows(
     }
     spare: list[str] = []
     try:
-        with engine((frame.index + table.first_row).tolist()):
+        with engine(frame.index + table.first_row):
             data = arguments_of(model, frame.reset_index(drop=True), options, bool(expected))
             items = model.units(*data) if hasattr(model, "units") else None
             if items is not None and has_formula(model):  # later, a row's number is taken for a group's

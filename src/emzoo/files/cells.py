@@ -7,6 +7,7 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from ..errors import DataError
 
@@ -55,6 +56,15 @@ def matches(text: pd.Series, pattern: str) -> pd.Series:
     return text.str.fullmatch(f"(?:{pattern})").fillna(False).astype(bool)
 
 
+def all_match(text: pd.Series, pattern: str) -> bool:
+    """Whether every cell does. The first few usually show that they do not.
+
+    >>> all_match(pd.Series(["1", "a"], dtype=TEXT), "[0-9]")
+    False
+    """
+    return bool(matches(text.iloc[:100], pattern).all() and matches(text, pattern).all())
+
+
 def as_text(cells: pd.Series) -> pd.Series:
     """Each cell as trimmed text, or NA where it is missing.
 
@@ -66,22 +76,42 @@ def as_text(cells: pd.Series) -> pd.Series:
     if not (pd.api.types.is_string_dtype(cells) or pd.api.types.is_numeric_dtype(cells)):
         cells = cells.astype(object).map(str).where(cells.notna())
     text = cells.astype(TEXT).str.strip()
-    return text.mask(text.isin(MISSING))
+    return text.mask(is_missing) if (is_missing := text.isin(MISSING)).any() else text
 
 
-def as_numbers(cells: pd.Series, decimal: str) -> pd.Series:
-    """Each cell as a float, or NaN where it is not a finite number.
+def as_numbers(cells: pd.Series, decimal: str, text: pd.Series | None = None) -> pd.Series:
+    """Each cell as a float, or NaN where it is not a finite number. `text` is `as_text(cells)`, if at hand.
 
     >>> as_numbers(pd.Series(["1.234,5", 0.25, "tall"]), decimal=",").tolist()
     [1234.5, 0.25, nan]
     """
     numbers = stored_numbers(cells)
-    text = as_text(cells[numbers.isna()])
-    text = text[matches(text, NUMBER[decimal])]
-    text = text.str.replace(f"[+{_OTHER_MARK[decimal]}{_DIGIT_GAPS}]", "", regex=True)
-    text = text.str.replace(",", ".").str.replace("−", "-")
-    numbers = numbers.fillna(text.astype("float64[pyarrow]").astype(float))
+    text = text if text is not None and numbers.isna().all() else as_text(cells[numbers.isna()])
+    if (written := _plain_numbers(text, decimal)) is None:
+        text = text[matches(text, NUMBER[decimal])]
+        text = text.str.replace(f"[+{_OTHER_MARK[decimal]}{_DIGIT_GAPS}]", "", regex=True)
+        written = _floats(text.str.replace(",", ".").str.replace("−", "-"))
+    numbers = written if len(written) == len(numbers) else numbers.fillna(written)
     return numbers.where(np.isfinite(numbers))
+
+
+def _floats(text: pd.Series) -> pd.Series:
+    found = pyarrow.array(text).cast(pyarrow.float64()).to_numpy(zero_copy_only=False)
+    return pd.Series(found, text.index, copy=False)
+
+
+def _plain_numbers(text: pd.Series, decimal: str) -> pd.Series | None:
+    """The numbers, if every cell is one as programs write them, which needs no pattern."""
+    if decimal == "," and _holds(text, "."):
+        return None
+    try:
+        return _floats(text if decimal == "." else text.str.replace(",", "."))
+    except pyarrow.ArrowInvalid:
+        return None
+
+
+def _holds(text: pd.Series, mark: str) -> bool:
+    return bool(text.str.contains(mark, regex=False, na=False).any())
 
 
 def stored_numbers(cells: pd.Series) -> pd.Series:
@@ -114,6 +144,10 @@ def decimal_mark(cells: pd.DataFrame, separator: str | None) -> str | None:
     examples: dict[str, str] = {}
     for name, column in cells.items():
         if column.dtype.kind in "iufmMb":
+            continue
+        # Once a mark is proven, only the other can change that.
+        marks = [mark for mark in _OTHER_MARK if mark not in examples]
+        if column.dtype == TEXT and not any(_holds(column, mark) for mark in marks):
             continue
         text = as_text(column[stored_numbers(column).isna()])
         point, comma = matches(text, NUMBER["."]), matches(text, NUMBER[","])

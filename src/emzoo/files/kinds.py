@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from .cells import matches
+from .cells import all_match, matches
 
 INDEX_HEADING = re.compile(r"\s*|Unnamed: \d+")
 STORED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -78,8 +78,7 @@ def are_sections(text: pd.Series, numbers: pd.Series) -> bool:
     >>> are_sections(pd.Series(["1.1", "1.9", "1.10"]), pd.Series([1.1, 1.9, 1.1]))
     True
     """
-    is_dotted = matches(text.dropna(), r"\d+\.[1-9]\d*").all()
-    return bool(is_dotted and numbers.nunique() < text.nunique())
+    return all_match(text.dropna(), r"\d+\.[1-9]\d*") and numbers.nunique() < text.nunique()
 
 
 def is_duration(heading: str, text: pd.Series, seconds: pd.Series) -> bool:
@@ -124,19 +123,18 @@ def reason_to_leave_out(
         return "an identifier, by its name"
     if has_unit and is_numeric(text, numbers):
         return None
-    if matches(text, _CLOCK_FACE).mean() > 0.5:
+    words = text[numbers.isna()]
+    if 2 * matches(words, _CLOCK_FACE).sum() > len(text):
         return "times of day; --columns takes them as durations"
     is_serial_date = DATE_NAME.search(heading) and numbers[text.index].between(*SERIAL_DATES).all()
-    if matches(text, DATE).mean() > 0.5 or matches(text, COMPACT_DATE).all() or is_serial_date:
+    if 2 * matches(words, DATE).sum() > len(text) or all_match(text, COMPACT_DATE) or is_serial_date:
         return "dates or times"
     if is_numeric(text, numbers):
         return _numeric_identifier(heading.strip(), text, numbers.dropna())
     if is_measured(text, numbers[text.index]):
         return None
     if not allow_text:
-        return (
-            YES_OR_NO if truth_values(text) is not None else f"text, such as {text[numbers.isna()].iloc[0]!r}"
-        )
+        return YES_OR_NO if truth_values(text) is not None else f"text, such as {words.iloc[0]!r}"
     distinct = text.nunique()
     if distinct == len(text) > 2 or distinct > max(FEW_CATEGORIES, len(text) / 2):
         return "identifiers or free text: few values repeat"
@@ -146,7 +144,7 @@ def reason_to_leave_out(
 def _numeric_identifier(heading: str, text: pd.Series, numbers: pd.Series) -> str | None:
     """Being all distinct is not enough, nor being sorted: measurements often are both."""
     if (numbers % 1 != 0).any():
-        return "identifiers such as 1.1 and 1.10" if text.is_unique and are_sections(text, numbers) else None
+        return "identifiers such as 1.1 and 1.10" if are_sections(text, numbers) and text.is_unique else None
     count, all_distinct = len(numbers), text.is_unique
     if all_distinct and INDEX_HEADING.fullmatch(heading):
         return "an unnamed index"
@@ -157,6 +155,6 @@ def _numeric_identifier(heading: str, text: pd.Series, numbers: pd.Series) -> st
         return "running numbers"
     if text.nunique() > min(FEW_CATEGORIES, count - 1) and matches(text, r"0\d+").any():
         return "codes with leading zeros"
-    if all_distinct and text.str.len().nunique() == 1 and matches(text, r"\d{9,}").all():
+    if all_distinct and text.str.len().nunique() == 1 and all_match(text, r"\d{9,}"):
         return "identifiers: long numbers of one length"
     return None

@@ -9,12 +9,14 @@ import pandas as pd
 
 from ..errors import DataError
 from .cells import TEXT, decimal_mark, is_number
-from .delimited import read_text, split_rows
+from .delimited import Lines, read_text
 from .excel import read_sheet
 from .layout import extent, find_start, has_header, sample
-from .parquet import read_parquet
 from .surveys import count_header_rows, has_subheadings
 from .table import Table, column_names
+
+HEAD_ROWS = 1_000
+"""So many rows of a text file settle its layout, if all the others are like the last of them."""
 
 
 def read_table(
@@ -50,6 +52,8 @@ def read_table(
         if suffix in (".parquet", ".pq") or path.is_dir():
             _refuse("Parquet", encoding=encoding, separator=separator, header=header, sheet=sheet)
             _refuse("Parquet", skip_rows=skip_rows or None, header_rows=header_rows)
+            from .parquet import read_parquet  # slow to import
+
             table = Table.from_frame(read_parquet(path))
         elif suffix in (".xlsx", ".xlsm"):
             _refuse("Excel", encoding=encoding, separator=separator)
@@ -57,11 +61,16 @@ def read_table(
         else:
             _refuse("text", sheet=sheet)
             text, encoding = read_text(path, encoding)
-            rows, found = split_rows(text, skip_rows, separator, decimal)
-            if separator is None and found == ",":
+            lines = Lines(text, skip_rows, separator, decimal)
+            head = lines.rows(HEAD_ROWS)
+            table = _in_bulk(lines, head, header, header_rows) if lines.has_more else None
+            rows = lines.rows() if lines.has_more and table is None else head
+            if separator is None and lines.separator == ",":
                 _check_commas_separate(rows, header)
-            table = _lay_out(rows, skip_rows, header, header_rows)
-            table = replace(table, cells=table.cells.astype(TEXT), separator=found, encoding=encoding)
+            table = table or _lay_out(rows, skip_rows, header, header_rows)
+            table = replace(
+                table, cells=table.cells.astype(TEXT), separator=lines.separator, encoding=encoding
+            )
         if table.cells.empty:
             raise DataError("There are no rows of data.")
         numbered = table.cells.set_axis(table.cells.index + table.first_row)
@@ -97,6 +106,25 @@ def _check_commas_separate(rows: list[list[str]], header: bool | None) -> None:
             f"{example!r} may be two columns or one number. Pass --separator , for two columns, --decimal , "
             "if the comma starts the decimals, or --separator tab --decimal . if it groups the thousands."
         )
+
+
+def _in_bulk(
+    lines: Lines, head: list[list[str]], header: bool | None, header_rows: int | None
+) -> Table | None:
+    """The table, if the rows after the `head` only add to it. Otherwise each of them has to be looked at."""
+    try:
+        table = _lay_out(head, lines.skipped, header, header_rows)
+    except DataError:
+        return None
+    names = table.cells.columns
+    if len(head[-1]) < len(names) or (columns := lines.rest(len(head[-1]))) is None:
+        return None
+    rest = columns.to_pandas(types_mapper=lambda _: TEXT)
+    if any(rest[name].str.strip().ne("").any() for name in rest.columns[len(names) :]):
+        return None
+    end = next((at + 1 for at in reversed(range(len(rest))) if extent([x[at].as_py() for x in columns])), 0)
+    cells = [table.cells.astype(TEXT), rest.iloc[:end, : len(names)].set_axis(names, axis=1)]
+    return replace(table, cells=pd.concat(cells, ignore_index=True))
 
 
 def _lay_out(rows: list[list], skipped: int, header: bool | None, header_rows: int | None) -> Table:

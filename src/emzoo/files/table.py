@@ -49,7 +49,8 @@ class Table:
     @cached_property
     def numbers(self) -> pd.DataFrame:
         """Every cell as a float, or NaN where it is not a finite number."""
-        return pd.DataFrame({name: as_numbers(column, self.decimal) for name, column in self.cells.items()})
+        found = {name: as_numbers(self.cells[name], self.decimal, text) for name, text in self.text.items()}
+        return pd.DataFrame(found, copy=False)
 
 
 def column_names(headings: Sequence[str]) -> list[str]:

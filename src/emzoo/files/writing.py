@@ -1,6 +1,6 @@
 """Write outputs whole or not at all, never over an input, and with the input's cells as they were."""
 
-import csv
+import codecs
 import os
 import re
 import secrets
@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow
+import pyarrow.compute
 
 from ..errors import DataError
 from .cells import TEXT, is_number, matches, stored_numbers
@@ -20,6 +22,7 @@ from .table import Table, folded, unused_name
 
 FilePath = str | os.PathLike[str]
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+BLOCK_ROWS = 2**16
 FORMULA = re.compile(r"\s*[-+=@].*\S|[\t\r]", re.DOTALL)
 # Digits that would not survive as a number: a leading zero or plus, or more than Excel keeps.
 CODE = rf"0\d.*|\+\d+|-?\d{{{EXACT_DIGITS + 1},}}"
@@ -115,7 +118,7 @@ def write_table(
             write_sheet(draft, [headings, *_rows(pd.DataFrame(columns).join(added))])
         else:
             separator = "\t" if suffix == ".tsv" else _csv_separator(table)
-            _write_text(draft, [headings, *_rows(table.cells.join(added))], separator, table.decimal)
+            _write_text(draft, headings, table.cells.join(added), separator, table.decimal)
 
 
 def _aligned(added: pd.DataFrame, table: Table) -> pd.DataFrame:
@@ -138,19 +141,45 @@ def _csv_separator(table: Table) -> str:
     return ";" if table.separator == ";" or (table.decimal == "," and table.separator != ",") else ","
 
 
-def _write_text(path: Path, rows: list[list[Any]], separator: str, decimal: str) -> None:
-    lines = [[_text_cell(value, decimal) for value in row] for row in rows]
-    # Excel needs the byte-order mark to recognise UTF-8.
-    encoding = "ascii" if all("".join(line).isascii() for line in lines) else "utf-8-sig"
-    with path.open("w", encoding=encoding, newline="") as file:
-        csv.writer(file, delimiter=separator).writerows(lines)
+def _write_text(path: Path, headings: list[str], cells: pd.DataFrame, separator: str, decimal: str) -> None:
+    """As the `csv` module writes, but a column of a block at a time."""
+    words = [pd.Series(headings, dtype=TEXT), *(x for _, x in cells.items() if x.dtype.kind not in "iuf")]
+    with path.open("wb") as file:
+        # Excel needs the byte-order mark to recognise UTF-8.
+        if any(_as_written(x, decimal).str.contains(r"[^\x00-\x7f]").any() for x in words):
+            file.write(codecs.BOM_UTF8)
+        file.write(separator.join(_as_fields(words[0], separator, decimal)).encode() + b"\r\n")
+        for first in range(0, len(cells), BLOCK_ROWS):
+            block = cells.iloc[first : first + BLOCK_ROWS]
+            fields = [pyarrow.array(_as_fields(x, separator, decimal)) for _, x in block.items()]
+            lines = pyarrow.compute.binary_join_element_wise(
+                *fields, pyarrow.scalar(separator, fields[0].type)
+            )
+            file.write("\r\n".join([*lines.to_pylist(), ""]).encode())
 
 
-def _text_cell(value: Any, decimal: str) -> str:
-    if isinstance(value, float):
-        return str(value).replace(".", decimal)
-    text = "" if value is None else str(value)
-    return f"'{text}" if FORMULA.match(text) and not is_number(text) else text
+def _as_written(cells: pd.Series, decimal: str) -> pd.Series:
+    if cells.dtype.kind == "f":
+        text = pd.Series(pd.array(pyarrow.array(cells).cast(pyarrow.large_string()), TEXT), cells.index)
+        text = text.mask(is_whole, text + ".0") if (is_whole := matches(text, r"-?\d+")).any() else text
+        return text if decimal == "." else text.str.replace(".", decimal)
+    if cells.dtype == TEXT or cells.dtype.kind in "iu":
+        return cells.astype(TEXT)
+    texts = [str(x).replace(".", decimal) if isinstance(x, float) else str(x) for x in cells.astype(object)]
+    return pd.Series(texts, cells.index, TEXT).where(cells.notna())
+
+
+def _as_fields(cells: pd.Series, separator: str, decimal: str) -> pd.Series:
+    """Quoted where that is needed, and with an apostrophe before what a spreadsheet would run."""
+    text = _as_written(cells, decimal).fillna("")
+    if cells.dtype.kind not in "iuf":
+        suspects = text[~matches(text, r"(?s:[!#-*,.-<>?A-~].*)|-[0-9]+(?:[.,][0-9]+)?|")]
+        if formulas := [at for at, x in suspects.items() if FORMULA.match(x) and not is_number(x)]:
+            text[formulas] = "'" + text[formulas]
+    if cells.dtype.kind in "iuf" and separator != decimal:
+        return text
+    needs_quotes = text.str.contains(f'["{separator}\r\n]')
+    return text.mask(needs_quotes, '"' + text.str.replace('"', '""') + '"') if needs_quotes.any() else text
 
 
 def _holds_quantities(table: Table, name: str, labels: set[str]) -> bool:
