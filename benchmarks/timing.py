@@ -62,6 +62,7 @@ def python(*args: Any, **environment: str) -> str:
     """What a new interpreter prints. It can import the benchmarks."""
     path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
     environment = os.environ | {"OMP_NUM_THREADS": str(THREADS), "PYTHONPATH": path} | environment
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode, as the peers do
     done = subprocess.run([sys.executable, *map(str, args)], env=environment, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)

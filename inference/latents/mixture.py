@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.special import entr
@@ -98,4 +99,5 @@ class Mixture(Latents):
     @cached_property
     def _state_values(self) -> dict[str, Tensor]:
         """The value of each latent in each joint state."""
-        return dict(zip(self.sites, torch.unravel_index(torch.arange(self.states), self._sizes), strict=True))
+        values = np.indices(self._sizes).reshape(len(self.sites), -1)  # torch's own way imports SymPy
+        return dict(zip(self.sites, torch.from_numpy(values), strict=True))

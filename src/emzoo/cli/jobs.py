@@ -11,11 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..api.comparison import compare
-from ..api.explanation import explain
 from ..api.fitted import Fit
 from ..api.fitting import fit
-from ..api.selection import select
 from ..display.estimates import WORK, is_quick, spreads_of
 from ..errors import DataError, ModelError
 from ..files import check_output
@@ -194,6 +191,8 @@ def run_fit(job: Job, method: str | None) -> None:
 
 
 def run_compare(job: Job, methods: list[str], test: str | None) -> None:
+    from ..api.comparison import compare  # each command waits only for its own imports
+
     (model,), options = job.prepare(test=test)
     if options.pop("device") not in (None, "cpu"):
         raise ModelError("compare runs on the CPU, as Pyro's methods do here. Leave --device out.")
@@ -217,6 +216,8 @@ def run_compare(job: Job, methods: list[str], test: str | None) -> None:
 def run_select(
     job: Job, method: str | None, by: str, folds: int | None, lrt: bool, replicates: int | None
 ) -> None:
+    from ..api.selection import select
+
     extras: dict[str, int] = {}
     for name, value, criterion in (("folds", folds, "cv"), ("replicates", replicates, "lrt")):
         if value is not None and criterion not in (by, "lrt" * lrt):
@@ -238,6 +239,8 @@ def run_select(
 
 
 def run_explain(job: Job, method: str | None) -> None:
+    from ..api.explanation import explain
+
     (model,), options = job.prepare()
     options = {name: options[name] for name in ("fixed", "missing", "integrate")}
     found = job.call(explain, model, *job.rows.data, method=method, show=False, **options)

@@ -75,7 +75,8 @@ def as_text(cells: pd.Series) -> pd.Series:
         cells = cells.astype(object)
     if not (pd.api.types.is_string_dtype(cells) or pd.api.types.is_numeric_dtype(cells)):
         cells = cells.astype(object).map(str).where(cells.notna())
-    text = cells.astype(TEXT).str.strip()
+    text = cells.astype(TEXT)
+    text = text if (trimmed := text.str.strip()).equals(text) else trimmed  # spares a copy
     return text.mask(is_missing) if (is_missing := text.isin(MISSING)).any() else text
 
 
@@ -87,7 +88,7 @@ def as_numbers(cells: pd.Series, decimal: str, text: pd.Series | None = None) ->
     """
     numbers = stored_numbers(cells)
     text = text if text is not None and numbers.isna().all() else as_text(cells[numbers.isna()])
-    if (written := _plain_numbers(text, decimal)) is None:
+    if (written := plain_numbers(text, decimal)) is None:
         text = text[matches(text, NUMBER[decimal])]
         text = text.str.replace(f"[+{_OTHER_MARK[decimal]}{_DIGIT_GAPS}]", "", regex=True)
         written = _floats(text.str.replace(",", ".").str.replace("−", "-"))
@@ -100,8 +101,12 @@ def _floats(text: pd.Series) -> pd.Series:
     return pd.Series(found, text.index, copy=False)
 
 
-def _plain_numbers(text: pd.Series, decimal: str) -> pd.Series | None:
-    """The numbers, if every cell is one as programs write them, which needs no pattern."""
+def plain_numbers(text: pd.Series, decimal: str) -> pd.Series | None:
+    """The numbers, if every cell is one as programs write them, which needs no pattern.
+
+    >>> plain_numbers(pd.Series(["1,5", "-2e3"], dtype=TEXT), ",").tolist()
+    [1.5, -2000.0]
+    """
     if decimal == "," and _holds(text, "."):
         return None
     try:

@@ -10,7 +10,7 @@ from ..errors import DataError
 from .column import Column
 from .kinds import YES_OR_NO, reason_to_leave_out
 from .surveys import metadata_columns
-from .table import Table, folded, tidy
+from .table import Table, folded, tidy, without
 from .totals import may_end_in_total, totals_rows
 
 
@@ -106,7 +106,7 @@ def choose_columns(
         notes.extend(_column_notes(column, values))
         return values
 
-    frame = pd.DataFrame({shown: clean(name) for name, shown in used.items()})
+    frame = pd.DataFrame({shown: clean(name) for name, shown in used.items()}, copy=False)
     extra = pd.DataFrame({shown: clean(name) for name, shown in set_aside.items()}, index=rows)
     missing_steps = (
         _missing_steps(blank, rows, extra[tidy(sequence)] if sequence else None) if steps else blank[:0]
@@ -139,14 +139,13 @@ def _observations(table: Table, columns: dict[str, Column]) -> tuple[pd.Index, p
     """The positions of the rows that are neither blank nor totals, those of the blank ones, and notes."""
     unfilled = table.cells[table.text.isna().all(axis=1)]
     blank = pd.Index([at for at, *cells in unfilled.itertuples() if all(map(_is_blank, cells))], dtype=int)
-    rows = table.cells.index.drop(blank)
     numbers = pd.DataFrame({name: column.numbers for name, column in columns.items()}, copy=False)
-    totals = totals_rows(table.text.loc[rows], numbers.loc[rows])
-    rows = rows.drop(list(totals))
-    if rows.empty:
+    totals = totals_rows(without(table.text, blank), numbers := without(numbers, blank))
+    numbers = without(numbers, totals)
+    if (rows := numbers.index).empty:
         raise DataError("There are no rows of data.")
     notes = [f"Row {table.first_row + at} was left out as a totals row: {why}." for at, why in totals.items()]
-    if may_end_in_total(numbers.loc[rows]):
+    if may_end_in_total(numbers):
         notes.append(
             f"Row {table.first_row + rows[-1]} equals the sum of the rows above, perhaps by chance. "
             "It was kept; delete it if it is a total."
@@ -190,7 +189,7 @@ def _unfit_columns(table: Table, columns: list[Column], allow_text: bool) -> dic
     for column in columns:
         # Formulas that failed say nothing of what a column is for.
         failures = column.failures.index
-        text, numbers = column.text.drop(failures), column.numbers.drop(failures)
+        text, numbers = without(column.text, failures), without(column.numbers, failures)
         if column.name in metadata:
             reasons[column.name] = "a survey tool's own record"
         elif text.count() or failures.empty:

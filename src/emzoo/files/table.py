@@ -5,6 +5,7 @@ from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -51,6 +52,11 @@ class Table:
         """Every cell as a float, or NaN where it is not a finite number."""
         found = {name: as_numbers(self.cells[name], self.decimal, text) for name, text in self.text.items()}
         return pd.DataFrame(found, copy=False)
+
+
+def without(rows: Any, positions: Collection[int]) -> Any:
+    """A table or a column without these rows. pandas would copy it even to drop none."""
+    return rows.drop(index=list(positions)) if len(positions) else rows
 
 
 def column_names(headings: Sequence[str]) -> list[str]:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from .cells import matches
 from .kinds import is_numeric
+from .table import without
 
 SUBTOTAL = r"(?i:sub[- ]?total|zwischensumme|sous-total|小计|小計)[:：]?"
 SUMMARY = (
@@ -26,7 +27,7 @@ def totals_rows(text: pd.DataFrame, numbers: pd.DataFrame) -> dict[int, str]:
     found: dict[int, str] = {}
     for name in text:
         found |= _labelled_rows(text[name], numbers)
-    rest = numbers.drop(index=list(found))
+    rest = without(numbers, found)
     if len(rest) and _is_total(rest.iloc[-1], rest.iloc[:-1]):
         found[rest.index[-1]] = "it equals the sum of the rows above"
     return dict(sorted(found.items()))

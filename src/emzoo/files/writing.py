@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.compute
 
 from ..errors import DataError
-from .cells import TEXT, is_number, matches, stored_numbers
+from .cells import TEXT, is_number, matches, plain_numbers, stored_numbers
 from .excel import EXACT_DIGITS, write_sheet
 from .kinds import are_sections, is_numeric
 from .table import Table, folded, unused_name
@@ -146,22 +147,28 @@ def _write_text(path: Path, headings: list[str], cells: pd.DataFrame, separator:
     words = [pd.Series(headings, dtype=TEXT), *(x for _, x in cells.items() if x.dtype.kind not in "iuf")]
     with path.open("wb") as file:
         # Excel needs the byte-order mark to recognise UTF-8.
-        if any(_as_written(x, decimal).str.contains(r"[^\x00-\x7f]").any() for x in words):
+        if any(not _is_ascii(_as_written(x, decimal)) for x in words):
             file.write(codecs.BOM_UTF8)
         file.write(separator.join(_as_fields(words[0], separator, decimal)).encode() + b"\r\n")
         for first in range(0, len(cells), BLOCK_ROWS):
             block = cells.iloc[first : first + BLOCK_ROWS]
             fields = [pyarrow.array(_as_fields(x, separator, decimal)) for _, x in block.items()]
-            lines = pyarrow.compute.binary_join_element_wise(
-                *fields, pyarrow.scalar(separator, fields[0].type)
-            )
-            file.write("\r\n".join([*lines.to_pylist(), ""]).encode())
+            between, end, nothing = pyarrow.array([separator, "\r\n", ""], pyarrow.large_string())
+            lines = pyarrow.compute.binary_join_element_wise(*fields, between)
+            lines = pyarrow.chunked_array(pyarrow.compute.binary_join_element_wise(lines, nothing, end))
+            whole = pyarrow.LargeListArray.from_arrays([0, len(lines)], lines.combine_chunks())
+            file.write(pyarrow.compute.binary_join(whole, nothing)[0].as_buffer())
+
+
+def _is_ascii(text: pd.Series) -> bool:
+    return pyarrow.compute.all(pyarrow.compute.string_is_ascii(pyarrow.array(text)), min_count=0).as_py()
 
 
 def _as_written(cells: pd.Series, decimal: str) -> pd.Series:
     if cells.dtype.kind == "f":
         text = pd.Series(pd.array(pyarrow.array(cells).cast(pyarrow.large_string()), TEXT), cells.index)
-        text = text.mask(is_whole, text + ".0") if (is_whole := matches(text, r"-?\d+")).any() else text
+        if (cells == cells.round()).any():
+            text = text.mask(matches(text, r"-?\d+"), text + ".0")
         return text if decimal == "." else text.str.replace(".", decimal)
     if cells.dtype == TEXT or cells.dtype.kind in "iu":
         return cells.astype(TEXT)
@@ -172,11 +179,14 @@ def _as_written(cells: pd.Series, decimal: str) -> pd.Series:
 def _as_fields(cells: pd.Series, separator: str, decimal: str) -> pd.Series:
     """Quoted where that is needed, and with an apostrophe before what a spreadsheet would run."""
     text = _as_written(cells, decimal).fillna("")
-    if cells.dtype.kind not in "iuf":
-        suspects = text[~matches(text, r"(?s:[!#-*,.-<>?A-~].*)|-[0-9]+(?:[.,][0-9]+)?|")]
+    are_numbers = cells.dtype.kind in "iuf" or (
+        (numbers := plain_numbers(text, decimal)) is not None and np.isfinite(numbers).all()
+    )
+    if not are_numbers:
+        suspects = text[~matches(text, r"(?s:[!-*,.-<>?A-~].*)|-[0-9]+(?:[.,][0-9]+)?|")]
         if formulas := [at for at, x in suspects.items() if FORMULA.match(x) and not is_number(x)]:
-            text[formulas] = "'" + text[formulas]
-    if cells.dtype.kind in "iuf" and separator != decimal:
+            text = text.mask(text.index.isin(formulas), "'" + text)
+    if are_numbers and separator != decimal:
         return text
     needs_quotes = text.str.contains(f'["{separator}\r\n]')
     return text.mask(needs_quotes, '"' + text.str.replace('"', '""') + '"') if needs_quotes.any() else text
