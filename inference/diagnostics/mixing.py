@@ -97,7 +97,7 @@ def sampler_result(
     result = posterior_result(
         optimiser, draws, History(sample_stats["lp"].flatten().tolist(), times, not faults)
     )
-    result.diagnostics, result.sample_stats = found, dict(sample_stats)
+    result.diagnostics, result.sample_stats = result.diagnostics | found, dict(sample_stats)
     if faults:
         message = "The chains have not mixed: {faults}. Raise {option:max_iter}, or use stronger priors."
         result.findings[0] = Finding("not-converged", Message(message, faults="; ".join(faults)))

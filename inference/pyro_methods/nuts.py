@@ -1,67 +1,114 @@
-"""`nuts`: Pyro's No-U-Turn sampler, started at the posterior's centre and rescaled by its curvature."""
+"""`nuts`: Pyro's No-U-Turn sampler, with our marginal as its potential and the curvature as its metric."""
 
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
-from pyro.infer import MCMC, NUTS
+from pyro.infer import NUTS
 from torch import Tensor
 
 from ...errors import ModelError
-from ..core.tensors import FLOAT
-from ..diagnostics.mixing import sampler_result
+from ..diagnostics.mixing import MOST_DIVERGENT, sampler_result
 from ..task import Options, Result, Task
-from .start import early_start
+from .lockstep import Potential, in_lockstep
+from .potential import potential
+from .start import Start, early_start
 from .wrapped import SITE, Wrapped, private_pyro
 
+CHAINS = 4
 DRAWS_PER_CHAIN = 500
-CHAINS = 2
+MOST_RUNS = 5
+"""Without `max_iter`, chains that have not converged go on for another run."""
+WARM_UP = 100
+DEEPEST_TREE = 7
+ACCEPTANCES = (0.7, 0.85, 0.95)
+"""What the step size is tuned for. A run after one that diverged too often takes the next."""
 
 
 class Run(NamedTuple):
-    """All the chains, one after another."""
+    """The draws of a chain after its warm-up; or with a leading axis of chains, of them all."""
 
-    samples: Tensor  # [draw, standardised coordinate]
-    times: list[float]
+    draws: Tensor  # [draw, standardised coordinate]
+    times: Tensor
     diverging: Tensor
+    n_steps: Tensor
+    step_size: Tensor
+
+    @property
+    def is_biased(self) -> bool:
+        """Whether it diverged so often that it must have missed some of the posterior."""
+        return bool(self.diverging.double().mean() > MOST_DIVERGENT)
 
 
-def _sample(model: Wrapped, chains: int, draws_each: int, options: Options) -> Run:
-    samples, times, diverging = [], [], torch.zeros(chains, draws_each, dtype=torch.bool)
+def _chain(
+    start: Tensor, warm_up: int, length: int, on_step: Callable[[], None], potential: Potential, **tuning: Any
+) -> Run:
+    def counted(position: dict[str, Tensor]) -> Tensor:
+        leapfrogs[-1] += 1
+        return potential(position[SITE])
 
-    def on_draw(kernel: Any, draw: Any, stage: str, number: int) -> None:
-        if stage.startswith("Sample"):
-            times.append(time.perf_counter())
-        options.on_step()
+    kernel = NUTS(potential_fn=counted, max_tree_depth=DEEPEST_TREE, **tuning)
+    kernel.initial_params = position = {SITE: start.clone()}
+    draws, times, leapfrogs = [], [], [0]
+    kernel.setup(warm_up)
+    for _ in range(warm_up + length):
+        leapfrogs.append(0)
+        position = kernel.sample(position)
+        draws.append(position[SITE].detach())
+        times.append(time.perf_counter())
+        on_step()
+    diverging = torch.zeros(length, dtype=torch.bool)
+    diverging[kernel.diagnostics()["divergences"]] = True
+    n_steps, step_size = torch.tensor(leapfrogs[-length:]), torch.full((length,), kernel.step_size)
+    return Run(torch.stack(draws[-length:]), torch.tensor(times[-length:]), diverging, n_steps, step_size)
 
-    warmup = max(min(100, 2 * draws_each), draws_each // 4)
-    if model.is_local:  # it has a metric to learn as well
-        warmup *= 3
-    with private_pyro(options.seed):
-        for chain in range(chains):
-            # The curvature is a better metric than a short warm-up could estimate.
-            depth, adapts = model.problem.structure.runner.layout.depth, model.is_local
-            kernel = NUTS(
-                model, step_size=0.5, adapt_mass_matrix=adapts, max_plate_nesting=depth, max_tree_depth=7
-            )
-            origin = {SITE: 0.5 * torch.randn(model.sampled.size, dtype=FLOAT)}
-            sampler = MCMC(kernel, draws_each, warmup, origin, hook_fn=on_draw, disable_progbar=True)
-            sampler.run()
-            samples.append(sampler.get_samples()[SITE].detach())
-            diverging[chain, sampler.diagnostics()["divergences"]["chain 0"]] = True
-    return Run(torch.cat(samples), times, diverging)
+
+def _runs(model: Wrapped, length: int, options: Options) -> Iterator[Run]:
+    """Run after run, with whole parameter vectors as the draws. Each begins where the last one ended.
+
+    The curvature whitens the posterior at its centre, and a trial run mends that from its draws. With no
+    curvature, Pyro learns each coordinate's scale, which takes longer.
+    """
+    warm_up, wariness = max(min(WARM_UP, 2 * length), length // 5), 0
+
+    def run_from(starts: Tensor, warm_up: int, length: int) -> Run:
+        nonlocal wariness
+        aims = {"target_accept_prob": ACCEPTANCES[wariness], "adapt_mass_matrix": model.is_local}
+        with model.compact.busy():
+            jobs = [partial(_chain, start, warm_up, length, options.on_step, **aims) for start in starts]
+            run = Run(*map(torch.stack, zip(*in_lockstep(jobs, partial(potential, model)), strict=True)))
+        wariness = min(wariness + run.is_biased, len(ACCEPTANCES) - 1)
+        return run
+
+    starts = 0.5 * torch.randn(options.chains or CHAINS, model.sampled.size)
+    if not model.is_local:
+        starts = model.restandardise(run_from(starts, warm_up // 5, warm_up // 3).draws)[:, -1]
+    while True:
+        run = run_from(starts, 3 * warm_up if model.is_local else warm_up // 2, length)
+        yield run._replace(draws=model.unpack(run.draws.flatten(0, 1))[0].unflatten(0, run.times.shape))
+        starts = model.restandardise(run.draws)[:, -1]
+
+
+def _result(start: Start, runs: list[Run]) -> Result:
+    optimiser, run = start.optimiser, Run(*(torch.cat(each, 1) for each in zip(*runs, strict=True)))
+    vectors, shape = run.draws.flatten(0, 1), run.times.shape
+    stats = {"diverging": run.diverging, "n_steps": run.n_steps, "step_size": run.step_size}
+    stats["lp"] = optimiser.problem.objectives(vectors).view(shape)
+    draws = optimiser.aligned(vectors, start.vector).unflatten(0, shape)
+    return sampler_result(optimiser, draws, sorted(run.times.flatten().tolist()), stats)
 
 
 def fit_nuts(task: Task, options: Options) -> Result:
     """`nuts`: aligned draws, with R-hat, the effective sample size and the divergences."""
-    draws_each, chains = options.max_iter or DRAWS_PER_CHAIN, options.chains or CHAINS
-    if draws_each < 4:
+    if options.max_iter and options.max_iter < 4:
         raise ModelError.of(
             "For 'nuts', {option:max_iter} is the number of draws per chain. Ask for at least 4."
         )
     start = early_start(task, options, priors=True, bayesian=True)
-    optimiser = start.optimiser
-    model = Wrapped(optimiser.rows, start.vector, bayesian=True)
+    model = Wrapped(start.optimiser.rows, start.vector, bayesian=True)
     if not model.points.size + model.sampled.size:
         raise ModelError.of(
             "Every parameter is fixed, so there is nothing to sample. Free one, or use {option:method='em'}."
@@ -71,8 +118,11 @@ def fit_nuts(task: Task, options: Options) -> Result:
         raise ModelError(
             f"'nuts' needs a prior for {name!r}. Declare it with pyro.sample, fix it, or use 'svi'."
         )
-    samples, times, diverging = _sample(model, chains, draws_each, options)
-    vectors, _ = model.unpack(samples)
-    draws = optimiser.aligned(vectors, start.vector).unflatten(0, (chains, -1))
-    stats = {"lp": optimiser.problem.objectives(vectors).view(chains, -1), "diverging": diverging}
-    return sampler_result(optimiser, draws, times, stats)
+    kept: list[Run] = []
+    runs = _runs(model, options.max_iter or DRAWS_PER_CHAIN, options)
+    with private_pyro(options.seed):
+        for run in islice(runs, 1 if options.max_iter else MOST_RUNS):
+            kept = [*(each for each in kept if not each.is_biased), run]
+            if (result := _result(start, kept)).history.converged:
+                break
+    return result

@@ -1,5 +1,6 @@
 """The user's program under one change of variables, in which every parameter has about unit spread."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,23 +12,20 @@ import torch
 from pyro.infer import TraceEnum_ELBO
 from torch import Tensor
 
-from ..algorithms.vb import VariationalBayes, not_conjugate
-from ..core import Coordinates, Space
+from ..centre import off_the_boundary, posterior_centre
+from ..core import Coordinates
 from ..core.tensors import FLOAT, has_nan
 from ..problem import Problem
 from ..reading.probes import FAILURES
 from ..reading.tracing import Substitute, isolated
-from ..search.iteration import advance
-from ..search.runs import Limits, Runs
 from ..updates.curvature import local_basis
 from ..updates.gradient import log_joint
-from ..updates.lbfgs import Basis, Function
-from ..updates.quasi_newton import Ascent
+from ..updates.lbfgs import Basis
 
 SITE = "standardised parameters"
-MARGIN = 1e-3
-ROUGH = 1e-3
-"""The tolerance to which a posterior's centre is found."""
+CELL_COST = 50
+DRAWS_PER_COORDINATE = 5
+"""The curvature is taken to be worth so many draws."""
 
 
 @contextmanager
@@ -49,24 +47,6 @@ def _is_plain(problem: Problem) -> bool:
     )
 
 
-def _off_the_boundary(space: Space, vector: Tensor) -> Tensor:
-    """A mode may lie on a boundary, but the mass of a posterior does not."""
-    vector = vector.clamp(MARGIN, 1 - MARGIN).where(space.is_probability, vector)
-    is_clear = ~space.is_a["rate"] | (vector > 1e-6 * vector.abs().mean())
-    return space.pin(vector.where(is_clear, vector + MARGIN))
-
-
-def _with_jacobian(coordinates: Coordinates, function: Function) -> Function:
-    def density(u: Tensor) -> tuple[Tensor, Tensor]:
-        value, gradient = function(u)
-        with torch.enable_grad():
-            u = u.clone().requires_grad_()
-            log_jacobian = coordinates.unpack(u)[1] + 0 * u.sum()
-            return value + log_jacobian.detach(), gradient + torch.autograd.grad(log_jacobian.sum(), u)[0]
-
-    return density
-
-
 class Frame(NamedTuple):
     """The affine map from standardised variables to unconstrained coordinates."""
 
@@ -85,17 +65,21 @@ class Wrapped:
         structure, space = problem.structure, problem.space
         self.is_local = bool(structure.runner.layout.local)
         if bayesian:
-            start = _off_the_boundary(space, start)
+            start = off_the_boundary(space, start)
         sampled = [name for name in structure.active if space.sites[name].has_prior or not bayesian]
         self.sampled = Coordinates(space, start, sampled)
         self.points = Coordinates(space, start, [name for name in structure.active if name not in sampled])
-        self.start = self._centre(start) if bayesian and not self.is_local else start
+        self.start = posterior_centre(self.compact, start) if bayesian and not self.is_local else start
         self.frame = self._frame(self.sampled, diagonal)
         self.points_frame = self._frame(self.points, diagonal)
         self.marginal: Callable[[Tensor], Tensor] = partial(log_joint, self.compact)
         depth = structure.runner.layout.depth
         self.elbo = TraceEnum_ELBO(max_plate_nesting=depth, strict_enumeration_warning=False)
-        self.is_stock = _is_plain(problem) and self._stock_agrees()
+        self.is_stock = not bayesian and _is_plain(problem) and self._stock_agrees()
+        self.batch_limit = self.compact.batch_limit()
+        # What one more point adds to a pass. The program itself runs once for each, and an integral iterates.
+        is_by_tables = not self.compact.integrals and not any(x.requests for x in self.compact.factors)
+        self.cost_of_a_point = self.compact.cost + CELL_COST * space.size if is_by_tables else math.inf
 
     def use_marginal(self, marginal: Callable[[Tensor], Tensor]) -> None:
         """Take the log joint from this function, and never from Pyro's own enumeration."""
@@ -109,25 +93,29 @@ class Wrapped:
         expected = None if self.bayesian else self.compact.expect_at(self.start)
         return Frame(origin, local_basis(self.compact, coordinates, self.start, expected, diagonal))
 
-    def _centre(self, start: Tensor) -> Tensor:
-        """Variational Bayes finds where the mass lies, which for spare components is far from any mode."""
-        if not_conjugate(self.problem.structure):
-            return self._mode(start)
-        vb = VariationalBayes(self.compact)
-        return advance(Runs(vb, vb.state_at(start[None]), Limits(max_iter=300, tol=ROUGH))).vectors[0]
-
-    def _mode(self, start: Tensor) -> Tensor:
-        """The mode in unconstrained coordinates, where the curvature describes the posterior best."""
-        leader = torch.tensor(0)
-        ascent = Ascent(self.compact, start[None], self.sampled.charts, leader, None, ROUGH, _with_jacobian)
-        return ascent.run(most_steps=100).vectors[0]
-
     def unpack(self, v: Tensor, points: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Parameter vectors from standardised ones [batch, size], and the log Jacobian up to `log_scale`."""
         rest = self.start
         if points is not None:
             rest = self.points.vector(self.points_frame(points), rest)
         return self.sampled.unpack(self.frame(v), rest)
+
+    def log_density(self, v: Tensor, points: Tensor | None = None) -> Tensor:
+        """The log posterior of standardised variables [batch, size], up to `log_scale`."""
+        vectors, log_jacobian = self.unpack(v, points)
+        return self.marginal(vectors) + log_jacobian
+
+    def restandardise(self, draws: Tensor) -> Tensor:
+        """Whiten by these draws [chain, draw, size] too, as far as their number allows. Returns them anew."""
+        size, directions = draws.shape[-1], self.frame.basis.directions
+        centred = (draws - draws.mean(1, keepdim=True)).flatten(0, 1)
+        if directions.dim() == 1:  # there are too many coordinates for a matrix
+            return draws
+        trust = len(centred) / (len(centred) + DRAWS_PER_COORDINATE * size)
+        covariance = trust * centred.T @ centred / len(centred) + (1 - trust) * torch.eye(size, dtype=FLOAT)
+        root = torch.linalg.cholesky(covariance)
+        self.frame = Frame(self.frame.origin, Basis(directions @ root))
+        return draws @ root.inverse().T
 
     @property
     def log_scale(self) -> float:

@@ -30,6 +30,8 @@ INDEPENDENT_DRAWS = 1000
 Axes = Mapping[str, Sequence[Any] | None]
 """The names and labels of an array's axes. Labels of None are 0, 1, 2, ..."""
 Group = dict[str, tuple[np.ndarray, Axes]]
+_COUNTS = {"diverging": bool, "n_steps": int}
+"""The sampler's statistics that are no real numbers, though a saved fit holds them as such."""
 _DRAW_AXES: Axes = {"chain": None, "draw": None}
 
 
@@ -40,20 +42,20 @@ def _draws(fit: Fitted) -> Arrays:
             "{option:method='vb'}, 'exact', 'svi' or 'nuts'.",
             method=fit.method,
         )
-    return {name: x if fit.method == "nuts" else x[:, :INDEPENDENT_DRAWS] for name, x in fit.draws.items()}
+    return {name: x if fit.is_mcmc else x[:, :INDEPENDENT_DRAWS] for name, x in fit.draws.items()}
 
 
 def _shape(draws: Arrays) -> tuple[int, ...]:
     return next(iter(draws.values())).shape[:2]
 
 
-def _thinned(draws: Arrays, cells_per_draw: float) -> Arrays | None:
-    """As many of the draws as fit in `MOST_CELLS`; None if too few do."""
+def _thinned(draws: Arrays, cells_per_draw: float) -> tuple[Arrays | None, int]:
+    """As many of the draws as fit in `MOST_CELLS`, or None if too few do; and how far apart they are."""
     count = math.prod(_shape(draws))
     if min(count, FEWEST_DRAWS) * cells_per_draw > MOST_CELLS:
-        return None
+        return None, 1
     step = max(1, math.ceil(count * cells_per_draw / MOST_CELLS))
-    return {name: x[:, ::step] for name, x in draws.items()}
+    return {name: x[:, ::step] for name, x in draws.items()}, step
 
 
 def _log_likelihood(units: Units, draws: Arrays, rows: np.ndarray) -> np.ndarray:
@@ -129,9 +131,21 @@ def _leave_out(groups: str, remedy: str) -> None:
     )
 
 
+def _sampled(fit: Fitted, draws: Arrays, step: int = 1) -> dict[str, Group]:
+    """The posterior and, for Markov chains, what they noted of the same draws, which are `step` apart."""
+    stats = {
+        name: x[:, ::step].astype(_COUNTS.get(name, float)) for name, x in (fit.sample_stats or {}).items()
+    }
+    groups = {
+        "posterior": _posterior(fit, draws),
+        "sample_stats": {n: (x, _DRAW_AXES) for n, x in stats.items()},
+    }
+    return {name: group for name, group in groups.items() if group}
+
+
 def _groups(fit: Fitted, data: tuple[Any, ...]) -> dict[str, Group]:
     draws, by_row = _draws(fit), "observed data, predictive draws or log likelihood"
-    groups = {"posterior": _posterior(fit, draws)}
+    groups = _sampled(fit, draws)
     if not data and (fit.task is None or fit.task.partitions is not None):
         _leave_out(by_row, "this fit does not hold its data in memory. Pass them to to_arviz.")
         return groups
@@ -140,7 +154,7 @@ def _groups(fit: Fitted, data: tuple[Any, ...]) -> dict[str, Group]:
         _leave_out(by_row, "a fractional or sampling weight is no number of rows. Pass unweighted data.")
         return groups
     cells = sum(x.size for x in _observed(fit, units.task.args).values())
-    kept = _thinned(draws, max(len(units.counts), cells) * max(1, units.counts.mean()))
+    kept, step = _thinned(draws, max(len(units.counts), cells) * max(1, units.counts.mean()))
     if kept is None:
         _leave_out(by_row, "the data are too long. Pass some of the rows, or use select(by='loo').")
         return groups
@@ -150,7 +164,7 @@ def _groups(fit: Fitted, data: tuple[Any, ...]) -> dict[str, Group]:
     axes = {name: _data_axes(fit, name, x, len(rows)) for name, x in observed.items()}
     site = next(iter(observed)) if len(observed) == 1 else "rows"
     groups = {
-        "posterior": _posterior(fit, kept),
+        **_sampled(fit, kept, step),
         "log_likelihood": {site: (_log_likelihood(units, kept, rows), {**_DRAW_AXES, "row": None})},
     }
     if not observed:
@@ -263,7 +277,7 @@ def loo(fit: Fitted) -> tuple[float, float]:
             "or 'bic'."
         )
     rows = units.counts.nonzero()[0]
-    kept = draws if units.are_separable else _thinned(draws, len(units.counts))
+    kept = draws if units.are_separable else _thinned(draws, len(units.counts))[0]
     if kept is None:
         raise DataError.of(
             "LOO would hold over {limit:,} densities at once, since the program cannot run on a part "

@@ -16,7 +16,7 @@ SETTLED = 1e-6
 
 def optimises(fit: Fitted) -> bool:
     """Whether the fit's history is an ascent."""
-    return fit.method not in ("nuts", "exact")
+    return not fit.is_mcmc and fit.method != "exact"
 
 
 def convergence(scene: Scene) -> Figure:
@@ -25,7 +25,7 @@ def convergence(scene: Scene) -> Figure:
     ax = figure.subplots()
     marker = "o" if fit.n_iter <= 60 else ""
     ax.plot(np.arange(1, fit.n_iter + 1), fit.history, marker=marker, markersize=4, linewidth=1.2, **line(0))
-    ax.set(xlabel="draw" if fit.method == "nuts" else "step", ylabel=fit.objective[0])
+    ax.set(xlabel="draw" if fit.is_mcmc else "step", ylabel=fit.objective[0])
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     heading(figure, f"{scene.title}: {'converged' if fit.converged else 'not converged'}")
