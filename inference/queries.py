@@ -14,7 +14,6 @@ from .core import Part, Point, Rule, Values
 from .core.latents import Wanted
 from .core.tensors import generator, own_autograd
 from .data.sample import subsample
-from .diagnostics.information import Information
 from .labelling import choose_latent, make_problem
 from .latents.admixture import Admixture
 from .order.ordering import Ordering
@@ -212,22 +211,6 @@ def predictive_log_prob(task: Task, draws: Values) -> Tensor:
     """The log of each unit's density, averaged over the draws."""
     total = reduce(torch.logaddexp, (logs.logsumexp(0) for logs in _at_each_draw(task, draws)))
     return total - math.log(next(iter(draws.values())).shape[:2].numel())
-
-
-@own_autograd()
-def standard_errors(task: Task, params: Values, priors: bool, derive: Callable[[Values], Values]) -> Values:
-    """For the sites and what `derive` makes of them: by the observed information, or the sandwich."""
-    problem, vector = read_at(partial(task.given(params).problem, priors, any_program=True), params)
-    squared = None
-    if task.weight_type == "sampling":
-        checkpoints = problem.structure.checkpoints
-        squared = (
-            task.given(params)
-            .with_squared_weights()
-            .problem(priors, 0, checkpoints, any_program=True)
-            .compact()
-        )
-    return Information(problem.compact(), vector).standard_errors(derive, squared)
 
 
 @own_autograd()

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..core import Coordinates, Expected, Integral, Point
 from ..core.tensors import FLOAT, outer
-from ..problem import Problem
+from ..passes.linear import LinearPass
+from ..problem import BATCH_CELLS, Problem
 from .gradient import value_and_gradient
 from .lbfgs import Basis
 from .means import Means
@@ -49,6 +50,17 @@ def _known_steps(problem: Problem) -> dict[tuple[str, ...], Tensor]:
     return {}
 
 
+def gradient_limit(problem: Problem) -> int:
+    """How many gradients of the objective fit in a batch. A linear pass holds only the responsibilities."""
+    passes = [x for x in problem.passes if x.part.role == "data"]
+    if problem.is_streamed or not all(
+        isinstance(x, LinearPass) and x.part.splits and not x.has_links for x in passes
+    ):
+        return problem.batch_limit()
+    cells = sum(x.part.states * x.part.rows for x in passes)
+    return max(1, min(BATCH_CELLS // max(1, cells), problem.batch_limit(meets_rows=False)))
+
+
 class Curvature:
     """Minus Hessians at a point, along the axes of `frame`. With `rough`, by one-sided differences."""
 
@@ -74,7 +86,8 @@ class Curvature:
     def _differences(self, expected: Expected | None, steps: Tensor) -> Tensor:
         up, gradients = self.u + (self.frame * steps).T, []
         down = self.u[None] if self.rough else self.u - (self.frame * steps).T
-        size = self.problem.batch_limit(expected is None or any(x.needs_rows for x in self.problem.parts))
+        needs_rows = any(x.needs_rows for x in self.problem.parts)
+        size = gradient_limit(self.problem) if expected is None else self.problem.batch_limit(needs_rows)
         if expected and (thinned := _thinned(expected)):
             expected, size = thinned, max(size, THINNED_BATCH)
         for points in torch.cat([up, down]).split(size):

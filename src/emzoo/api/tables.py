@@ -60,11 +60,12 @@ class Tables(Fitted):
         return bivariate_residuals(self, self._own_task())
 
     def intervals(self, level: float = 0.95, by: str | None = None) -> Arrays:
-        """For each site, an array of its shape plus (low, high). It is NaN where the standard error is.
+        """For each site, an array of its shape plus (low, high), within the site's support.
 
         Args:
-            by: "posterior", the equal-tailed interval, which is the default where there are draws; or
-                "wald", from the standard error on the logit or log scale, so that it stays in the support.
+            by: "wald", "profile", "bootstrap", "posterior" or "linear-response". By default, Wald's for a
+                point estimate and linear response for "vb", but a profile where the likelihood is not near
+                quadratic; and the draws' own for the other methods.
         """
         return intervals(self, level, by)
 

@@ -13,6 +13,8 @@ from scipy.special import chdtrc
 from ..errors import DataError, ModelError
 from ..inference.influence import influence
 from ..inference.queries import Fixed
+from ..inference.uncertainty.estimate import normal_quantile
+from ..inference.uncertainty.wald import wald
 from ..inputs.alignment import index_of
 from ..inputs.missing import Cells
 from ..models.support.design import Design
@@ -21,7 +23,6 @@ from .answers import result_index
 from .classification import class_name, classified, posteriors
 from .coefficients import with_ratios
 from .fitted import Fitted
-from .intervals import normal_quantile, wald
 from .third_step import Categorical, Logit, Normal, ThirdStep
 
 KINDS = ("normal", "categorical")

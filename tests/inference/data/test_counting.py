@@ -1,7 +1,5 @@
 """Units and steps with no value count for nothing, and sampling weights get the sandwich's errors."""
 
-import dataclasses
-
 import numpy as np
 import pyro
 import pyro.distributions as dist
@@ -10,7 +8,6 @@ import torch
 from numpy.testing import assert_allclose
 
 import emzoo
-from emzoo.inference import queries
 from emzoo.inference.task import Task
 
 RNG = np.random.default_rng(0)
@@ -104,8 +101,6 @@ def test_the_sandwich_of_a_weighted_mean(n):
             pyro.sample("x", dist.Poisson(rate), obs=x)
 
     x, w = np.resize(COUNTS, n), np.random.default_rng(1).lognormal(size=n)
-    task = Task(one_rate, [torch.tensor(x)], weights=torch.tensor(w / w.mean()))
     mean = np.average(x, weights=w)
-    task = dataclasses.replace(task, weight_type="sampling")
-    errors = queries.standard_errors(task, {"rate": torch.tensor(mean)}, False, lambda _: {})
+    errors = emzoo.fit(one_rate, x, sample_weight=w).standard_errors()
     assert_allclose(errors["rate"], np.linalg.norm(w * (x - mean)) / w.sum(), rtol=1e-5)
