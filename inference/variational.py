@@ -5,6 +5,7 @@ from functools import cached_property
 from torch import Tensor
 
 from .algorithms.variational import VariationalBayesEM, VariationalEM
+from .algorithms.vb import not_conjugate
 from .optimise import Optimiser
 from .passes.variational import SWEEPS
 from .problem import Problem
@@ -30,7 +31,8 @@ class VariationalOptimiser(Optimiser):
     def __init__(self, task: Task, rows: Problem, options: Options) -> None:
         if options.tol is None and rows.space.size > MANY_CELLS:
             options = options.but(until=_has_levelled_off)
-        kind = VariationalBayesEM if rows.has_priors else VariationalEM
+        is_bayesian = rows.has_priors and not not_conjugate(rows.structure, with_points=True)
+        kind = VariationalBayesEM if is_bayesian else VariationalEM
         super().__init__(task, rows, kind, options)
         self.problem.anchor(None, SWEEPS)
         self.algorithm: VariationalEM = kind(self.problem, options.accelerate)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...errors import ModelError
 from ..algorithms.vb import VariationalBayes, not_conjugate, points_of
-from ..centre import off_the_boundary, posterior_centre
+from ..centre import ROUGH, off_the_boundary, posterior_centre
 from ..diagnostics.mixing import LEAST_ESS, mixing, sampler_result
 from ..em import EM
 from ..kernels.choice import is_compiled
@@ -18,7 +18,6 @@ from ..reading.tracing import isolated
 from ..results import MOST_DRAWN_CELLS
 from ..task import Options, Result, Task
 from ..variational import VariationalOptimiser
-from .sampler import Sampler
 from .sweep import can_draw
 from .warmup import warm_up, warm_up_with_beliefs
 
@@ -48,50 +47,38 @@ def _check(problem: Problem) -> None:
         )
 
 
-def _summed_out(
-    task: Task, problem: Problem, options: Options, chains: int
-) -> tuple[Optimiser, Tensor, Sampler]:
-    optimiser = Optimiser(
-        task, problem, EM if not_conjugate(problem.structure) else VariationalBayes, options
-    )
-    found = optimiser.given_start() if optimiser.init else optimiser.run().vector
-    centre = posterior_centre(optimiser.problem, found)
-    swept = next((x for x in (optimiser.problem, problem) if all(map(can_draw, x.parts))), None)
-    return (
-        optimiser,
-        centre,
-        warm_up(optimiser, swept if problem.structure.closed_form else None, centre, chains),
-    )
+def _optimiser(task: Task, problem: Problem, options: Options) -> Optimiser:
+    if problem.variational:
+        return VariationalOptimiser(task, problem, options)
+    is_bayesian = problem.has_priors and not not_conjugate(problem.structure)
+    return Optimiser(task, problem, VariationalBayes if is_bayesian else EM, options)
 
 
-def _drawn_in_turn(
-    task: Task, problem: Problem, options: Options, chains: int
-) -> tuple[Optimiser, Tensor, Sampler]:
-    """The start is that of `vem`, which takes any site."""
-    search = VariationalOptimiser(task, task.problem(False, options.seed, whole=True), options)
-    values = search.space.restore(search.run().vector)
-    optimiser = VariationalOptimiser(task, problem, options)
-    centre = off_the_boundary(problem.space, problem.space.store(values))
-    assert search.problem.variational
-    optimiser.problem.anchor(
-        search.problem.variational.anchor.beliefs, search.problem.variational.anchor.sweeps
-    )
-    return optimiser, centre, warm_up_with_beliefs(optimiser, centre, chains)
+def _centre(optimiser: Optimiser, has_mode: bool) -> Tensor:
+    """From `init`, `vb` or `map-em`; or from `em`, where a prior leaves the posterior without a mode."""
+    task, problem, search = optimiser.task, optimiser.problem, optimiser
+    if not has_mode and not_conjugate(problem.structure):
+        search = _optimiser(task, task.problem(priors=False, whole=True), optimiser.options.but(max_iter=50))
+    found = search.given_start() if search.init else search.run().vector
+    found = off_the_boundary(problem.space, problem.space.store(search.space.restore(found)))
+    problem.refine(found)
+    return found if problem.variational else posterior_centre(problem, found)
 
 
 def fit_gibbs(task: Task, options: Options) -> Result:
     """`gibbs`: aligned draws, with R-hat and the effective sample sizes."""
     problem, chains = task.problem(True, options.seed, whole=True), options.chains or CHAINS
     _check(problem)
-    problem.structure.poles = torch.tensor(False)  # a posterior needs no mode
+    has_mode, problem.structure.poles = not problem.structure.poles.any(), torch.tensor(False)
     if is_compiled(sum(part.rows for part in problem.data) >= COMPILED_ROWS):
         problem = dataclasses.replace(problem, compiled=True)
-    prepare = _drawn_in_turn if problem.variational else _summed_out
+    optimiser = _optimiser(task, problem, options.but(max_iter=None, tol=ROUGH))
+    centre = _centre(optimiser, has_mode)
     most = options.max_iter or max(
         FEWEST_DRAWS, min(MOST_DRAWS, MOST_DRAWN_CELLS // (chains * problem.space.size))
     )
     with isolated(options.seed):
-        optimiser, centre, sampler = prepare(task, problem, options.but(max_iter=None), chains)
+        sampler = (warm_up_with_beliefs if problem.variational else warm_up)(optimiser, centre, chains)
         raw, times, count = centre.new_zeros(chains, 0, len(centre)), [], options.max_iter or FEWEST_DRAWS
         while True:
             began = time.perf_counter()

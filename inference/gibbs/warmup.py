@@ -1,5 +1,6 @@
 """Choose and tune a sampler's moves, on many short chains from the posterior's centre."""
 
+import dataclasses
 import itertools
 import math
 from functools import cache, partial
@@ -7,18 +8,24 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
+from ..centre import off_the_boundary
 from ..core import Coordinates, Point
 from ..optimise import Optimiser
 from ..order.symmetry import Symmetry
-from ..problem import Problem
+from ..search.iteration import advance
+from ..search.runs import Limits, Runs
+from ..search.starts import Starts, has_components
 from ..updates.curvature import local_basis
 from .hamiltonian import Hamiltonian
 from .jumps import Jumps
 from .proposal import Proposal
 from .sampler import Sampler
-from .sweep import draw_latents
+from .sweep import can_draw, draw_latents
 
-CHAINS, STAGES, STEPS = 32, 3, 8
+SCOUTS, STAGES, STEPS = 28, 3, 8
+"""So many more chains run in the warm-up, for so many stages of so many steps."""
+SEARCH_STEPS, LOWEST_MODE = 16, 10.0
+"""They look for other modes for so many steps, and stay in those within so many nats of the centre."""
 MOST_JUMPING_COORDINATES = 150
 MOST_RELABELLINGS = 24
 FEWEST_TRIES, FIRST_TRIES, MOST_TRIES = 3, 8, 24
@@ -42,6 +49,19 @@ def _relabellings(symmetries: list[Symmetry], vectors: Tensor) -> Tensor:
         if len(found) * math.prod(math.factorial(len(x)) for x in symmetry.classes) <= MOST_RELABELLINGS:
             found = torch.cat([symmetry.permute(found, order) for order in _orders(symmetry)])
     return found
+
+
+def _other_modes(optimiser: Optimiser, centre: Tensor, count: int) -> Tensor:
+    """Where so many fresh starts lead, or the centre in place of one that falls far below it."""
+    if not has_components(optimiser.problem):
+        return centre.expand(count, -1)
+    algorithm = dataclasses.replace(optimiser.algorithm, problem=optimiser.sample)
+    starts = Starts(algorithm, optimiser.options.seed).fresh(count)
+    found = advance(Runs(algorithm, starts, Limits(tol=1e-2)), SEARCH_STEPS).vectors
+    found = off_the_boundary(optimiser.space, found.where(optimiser.space.is_valid(found)[:, None], centre))
+    found = optimiser.ordering.aligned(found, centre)
+    heights = optimiser.problem.objectives(torch.cat([centre[None], found]))
+    return found.where(heights[1:, None] > heights[0] - LOWEST_MODE, centre)
 
 
 def _is_slow(path: Tensor) -> bool:
@@ -68,13 +88,16 @@ def _adapt_jumps(sampler: Sampler, jumps: Jumps) -> Tensor:
     return torch.cat(stages)
 
 
-def warm_up(optimiser: Optimiser, swept: Problem | None, centre: Tensor, chains: int) -> Sampler:
+def warm_up(optimiser: Optimiser, centre: Tensor, chains: int) -> Sampler:
     """The sampler, with its chains at draws from the posterior."""
     problem, on_step = optimiser.problem, optimiser.options.on_step
     coordinates = Coordinates(problem.space, centre, problem.structure.active)
     basis = cache(partial(local_basis, problem, coordinates, centre, None))
-    sampler = Sampler(Point(centre.expand(max(chains, CHAINS), -1)), swept, None, on_step)
+    forms = (problem, optimiser.rows) if problem.structure.closed_form else ()
+    swept = next((form for form in forms if all(map(can_draw, form.parts))), None)
+    sampler = Sampler(Point(centre.repeat(chains + SCOUTS, 1)), swept, None, on_step)
     if coordinates.size <= MOST_JUMPING_COORDINATES:
+        sampler.point.value[chains:] = _other_modes(optimiser, centre, SCOUTS)
         images = partial(_relabellings, optimiser.ordering.shared_by_the_prior(centre))
         proposal = Proposal.standard(coordinates.size)
         sampler.jumps = Jumps(problem, coordinates, basis().directions, images, proposal, FIRST_TRIES)

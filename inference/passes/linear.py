@@ -120,7 +120,10 @@ class LinearPass(ReferencePass):
         if rule.blind or rule.guesses:
             if not (rule.blind and len(self.part.latents.sites) == 1 and natural.min() > ALL_BUT_IMPOSSIBLE):
                 return None
-            natural, guesses = torch.zeros_like(natural), (rule.guesses or {}).get(next(iter(self.part.latents.sites)))
+            natural, guesses = (
+                torch.zeros_like(natural),
+                (rule.guesses or {}).get(next(iter(self.part.latents.sites))),
+            )
         with np.errstate(all="ignore"):  # a start that has failed holds NaNs
             found = self.dense(
                 natural.numpy(), None if guesses is None else guesses.expand(len(natural), -1, -1).numpy()

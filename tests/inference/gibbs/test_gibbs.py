@@ -38,7 +38,7 @@ def test_the_draws_have_the_moments_of_a_grid(name):
 def test_so_they_do_without_jumps(name, monkeypatch):
     """Jumps are right whatever the other moves do, and would hide a fault in them."""
     monkeypatch.setattr(warmup, "MOST_JUMPING_COORDINATES", 0)
-    check_moments((SUMMED_OUT | DRAWN_IN_TURN)[name], chains=4 if name == "topics" else 16, max_iter=400)
+    check_moments((SUMMED_OUT | DRAWN_IN_TURN)[name], chains=4 if name in DRAWN_IN_TURN else 16, max_iter=400)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -46,11 +46,15 @@ def test_it_agrees_with_exact(name):
     case = CASES[name]
     exact, gibbs = (emzoo.fit(case.model, case.x[:-1], method=m, **case.options) for m in ("exact", "gibbs"))
     assert gibbs.converged
-    # The likelihood has no labels to align, and every parameter moves it.
-    truth, found = (fit.to_arviz()["log_likelihood"].to_dataarray().values[0] for fit in (exact, gibbs))
-    truth, found = (x.reshape(*x.shape[:2], -1).sum(2) for x in (truth, found))
-    assert is_near(found, truth.mean(), arviz.mcse(truth))
-    assert is_near(1.0 * (found < np.median(truth)), 0.5, 0.5 / truth.size**0.5)
+    for site in exact.draws:
+        # A sum over the cells that no relabelling changes, even one that takes p to 1 - p.
+        truth, found = (
+            np.square(x.draws[site] - 0.5).reshape(*x.draws[site].shape[:2], -1).sum(2)
+            for x in (exact, gibbs)
+        )
+        for share in (0.1, 0.5, 0.9) if truth.std() > 1e-12 else ():
+            error = (share * (1 - share) / truth.size) ** 0.5
+            assert is_near(1.0 * (found < np.quantile(truth, share)), share, error), site
 
 
 @pytest.mark.parametrize("rows, gap", [(40, 2.0), (2000, 2.0)])
@@ -61,6 +65,20 @@ def test_overlapping_groups_mix_at_the_default_length(rows, gap):
     )
     assert fit.converged and fit.draws["means"].shape == (4, 500, 2, 1)
     assert arviz.ess(fit.draws["means"][..., 0, 0]) > 400
+
+
+def test_a_posterior_without_a_mode_beside_a_site_that_is_not_conjugate():
+    def program(x, y):
+        shares, scale = (
+            pyro.sample("shares", dist.Dirichlet(torch.ones(3) / 2)),
+            pyro.sample("s", dist.HalfNormal(2.0)),
+        )
+        with pyro.plate("rows", len(x)):
+            pyro.sample("x", dist.Categorical(shares), obs=x)
+            pyro.sample("y", dist.Normal(0.0, scale), obs=y)
+
+    fit = emzoo.fit(program, np.array([0, 0, 0, 0, 0, 1, 1, 1]), X, method="gibbs")
+    assert fit.converged and is_near(fit.draws["shares"][..., 2], 0.5 / 9.5)
 
 
 def test_a_seed_settles_the_draws_and_the_callers_state_stays():
