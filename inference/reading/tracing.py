@@ -23,7 +23,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from ...errors import ModelError
-from ..core.tensors import FLOAT
+from ..core.tensors import FLOAT, broadcast
 from ..families.support import is_discrete, unwrap
 from .statements import Statement, Trace, fill_plate, open_mixture
 
@@ -35,6 +35,11 @@ OWN_AXES = 8
 _LOCK = threading.RLock()  # Pyro's handler stack is global
 
 
+def _broadcast_shapes(*shapes: Any) -> torch.Size:
+    """torch's own imports SymPy, which would add a third of a second to a process's first fit."""
+    return broadcast(*[(shape,) if isinstance(shape, int) else shape for shape in shapes])
+
+
 @contextmanager
 def precise() -> Iterator[None]:
     """Work in float64 with torch's validation off, one thread at a time, and put both settings back."""
@@ -42,6 +47,8 @@ def precise() -> Iterator[None]:
         stock = torch.distributions.Distribution
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         undo.callback(stock.set_default_validate_args, stock._validate_args)
+        undo.callback(setattr, torch, "broadcast_shapes", torch.broadcast_shapes)
+        torch.broadcast_shapes = _broadcast_shapes
         torch.set_default_dtype(FLOAT)
         stock.set_default_validate_args(False)
         yield
