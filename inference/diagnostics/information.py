@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import torch
+from scipy.linalg import qr
 from torch import Tensor
 
 from ...errors import ModelError
@@ -20,6 +21,7 @@ from ..search.infinity import runaways
 from ..search.iteration import advance
 from ..search.runs import Limits, Runs
 from ..updates.curvature import MOST_COORDINATES, Curvature
+from .separation import find_separation
 
 UNIDENTIFIED = 1e-5
 """A direction is open if the data hold less than this share of what complete data would."""
@@ -79,9 +81,7 @@ def _off_the_boundary(problem: Problem, vector: Tensor) -> Tensor:
     return run.state[0] if (run.objective - objective).abs() < 1e-5 else vector
 
 
-def off_zero(
-    problem: Problem, coordinates: Coordinates, vector: Tensor, cost: float = NO_COST
-) -> tuple[Tensor, Tensor]:
+def _off_zero(problem: Problem, coordinates: Coordinates, vector: Tensor) -> tuple[Tensor, Tensor]:
     """The log spreads that could go to 0 for nothing; and the vector with them as large as costs nothing.
 
     Beside a variance of 1e-12, the gradient is all rounding.
@@ -97,7 +97,9 @@ def off_zero(
     is_zero, here = torch.zeros_like(is_log), problem.expect_at(vector).objective
 
     def is_free(moves: Tensor) -> Tensor:
-        return (problem.objectives(coordinates.vector(u + moves)) - here).abs() < cost * problem.unit_weight
+        return (
+            problem.objectives(coordinates.vector(u + moves)) - here
+        ).abs() < NO_COST * problem.unit_weight
 
     for axis in is_log.nonzero()[is_free(-eye[is_log]), 0] if is_log.any() else ():
         rungs = int(is_free(RUNGS[:, None] * eye[axis]).cumprod(0).sum())
@@ -116,6 +118,14 @@ def _shear(coordinates: Coordinates, u: Tensor) -> Tensor:
             logs, below = own.view(-1, chart.shape[-1]).tensor_split([site.side], 1)
             frame[below, logs[:, torch.tril_indices(site.side, site.side, -1)[1]]] = u[below]
     return frame
+
+
+def _pivots(coordinates: Coordinates, directions: Tensor) -> Tensor:
+    """For each direction of the cells, a coordinate that stops it if held."""
+    if not len(directions):
+        return torch.zeros(0, dtype=torch.long)
+    moves = coordinates.locate(coordinates.anchor + directions) - coordinates.locate(coordinates.anchor[None])
+    return torch.from_numpy(qr(moves.numpy(), mode="r", pivoting=True)[1][: len(moves)]).long()
 
 
 class _Measured(NamedTuple):
@@ -149,10 +159,12 @@ class Information:
             )
         is_zero = torch.zeros(coordinates.size, dtype=torch.bool)
         if coordinates.size and problem.integrals:
-            is_zero, vector = off_zero(problem, coordinates, vector)
+            is_zero, vector = _off_zero(problem, coordinates, vector)
         self.vector, self.at_zero = vector, coordinates.names(is_zero.nonzero()[:, 0])
         running = runaways(problem, vector)
         is_held = is_zero | torch.tensor([x in running for x in coordinates.labels], dtype=torch.bool)
+        self.separation = find_separation(problem, vector)
+        is_held[_pivots(coordinates, self.separation.directions)] = True
         self.frame, self.kept = torch.zeros(0, 0, dtype=FLOAT), ~is_held
         self.shares, self.directions = _shares(self.frame, self.frame)
         if not coordinates.size:
@@ -272,7 +284,8 @@ class Information:
         used = self.space.mask([self.space.sites[name] for name in self.coordinates.charts])
         unused = self.space.free & ~used
         is_single = self.space.mask([site for site in self.space.having("simplex") if site.shape[-1] == 1])
-        errors = errors.masked_fill(self._is_open() | self._is_uninformed() | (unused & ~is_single), math.nan)
+        is_unknown = self._is_open() | self._is_uninformed() | self.separation.moving | (unused & ~is_single)
+        errors = errors.masked_fill(is_unknown, math.nan)
         for site in self.space.sites.values() if self.at_zero else ():
             if site.domain == "definite":  # a variance of 0 holds its covariances there too
                 variances = site.matrices(errors).diagonal(0, -2, -1)

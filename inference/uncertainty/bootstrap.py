@@ -93,8 +93,7 @@ def _refits(estimate: Estimate) -> Tensor:
             "use 'sandwich'."
         )
     surface = Surface(problem, estimate.vector, is_density)
-    start = surface.inside(estimate.vector[None])
-    basis = surface.basis(start[0])
+    basis = surface.basis(start := surface.inside(estimate.vector))
     replicates = _simulated if estimate.units < FEWEST_UNITS and estimate.clusters is None else _resampled
     found = torch.cat(
         [

@@ -1,32 +1,28 @@
-"""The intervals that cover: the cheap kind where the surface is seen to be near quadratic, else a profile."""
+"""The intervals that cover: the cheap kind where the surface is seen to be near quadratic, else a profile.
+
+That profile is wider than the textbook's in two ways. Its cutoff allows for few rows. And where several
+optima compete, theory says only that one of them is the right one, so each gets the whole cutoff.
+"""
 
 import math
 
+import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
 from ...errors import ModelError
 from ..core import count_rows
-from . import linear_response, posterior, wald
+from . import linear_response, wald
 from .estimate import Estimate
-from .profile import KNOB, Profile, hull
+from .profile import Profile, hull
 
 TOLERANCE = 0.1
-"""An end stands if the surface puts it within this share of its distance. That moves a tail by about 1%."""
+"""An end stands if the surface puts it within this share of its distance, which moves a tail by about 1%."""
 MANY = 0.25
 """A surface that fails the check for this share of the quantities is not trusted for the rest."""
-NO_STRETCH = 1.001
 PASSES = 50
 """About how many gradients the two ends of a profile take."""
-
-
-class TooSlowError(ModelError):
-    """The intervals would take more work than was allowed."""
-
-    def __init__(
-        self, message: str = "Intervals take long on these data. Call intervals(), and they will be shown."
-    ) -> None:
-        super().__init__(message)
+TOO_SLOW = "Intervals take long on these data. Call intervals(), and they will be shown."
 
 
 def small_sample_quantile(level: float, rows: float, parameters: int) -> float:
@@ -40,38 +36,30 @@ def _doubtful(profile: Profile, offered: Tensor) -> Tensor:
     x, is_free = profile.estimate.quantities[:, None], profile.possible & (profile.estimate.errors != 0)
     if not len(which := is_free.nonzero()[:, 0]):
         return is_free
-    guessed = offered.index_put((which,), profile.top.guessed(which, profile.z))
-    fails = is_free & ~((guessed - offered).abs() <= TOLERANCE * (offered - x).abs()).all(1)
+    guessed = torch.cat([each.guessed() for each in profile.top.batches(which, profile.z)])
+    misses = (offered.index_put((which,), guessed) - offered).abs()
+    fails = is_free & ~(misses <= TOLERANCE * (offered - x).abs()).all(1)
     return is_free if fails.sum() > MANY * is_free.sum() else fails
 
 
-def intervals(
-    estimate: Estimate, level: float, errors_by: str, passes: float = math.inf
-) -> tuple[str, Tensor]:
-    """Their kind, and the intervals. `errors_by` is the kind of the default errors."""
-    if errors_by == "posterior":
-        return errors_by, posterior.intervals(estimate, level)
-    is_vb = errors_by == "linear-response"
-    by, found = (
-        (errors_by, linear_response.intervals(estimate, level))
-        if is_vb
-        else ("wald", wald.intervals(estimate, level))
-    )
-    problem = estimate.problem
-    if problem.variational or (
-        is_vb and linear_response.stretched(estimate)[1] < NO_STRETCH and not problem.latents
-    ):
-        return by, found  # a bound has no profile worth the name; and without latents q is the posterior
-    task = estimate.task  # a group is one observation, but its rows have degrees of freedom of their own
+def intervals(estimate: Estimate, level: float, passes: float = math.inf) -> tuple[str, Tensor]:
+    """Their kind, and the intervals of a point estimate or of 'vb'. A profile may take so many `passes`."""
+    is_point, problem, task = estimate.draws is None, estimate.problem, estimate.task
+    by, cheap = ("wald", wald) if is_point else ("linear-response", linear_response)
+    found = cheap.intervals(estimate, level)
+    if problem.variational or not (is_point or problem.latents or problem.integrals):
+        return by, found  # a bound has no profile; and without latents, q is as good as the posterior
+    # A group counts as one observation, but its rows bring degrees of freedom of their own.
     rows = max(problem.n_observations, count_rows(task.args) if task.weights is None else 0)
     profile = Profile(estimate, small_sample_quantile(level, rows, estimate.n_params))
     if not (doubtful := _doubtful(profile, found)).any():
         return by, found
-    if PASSES * int(doubtful.sum()) > passes:
-        raise TooSlowError
+    passes -= PASSES * int(doubtful.sum())
+    rivals = profile.rivals(level) if passes >= 0 else []
+    if passes < PASSES * len(rivals) * len(found):
+        raise ModelError(TOO_SLOW)
     own = profile.ends(doubtful, profile.top, found)
-    found = hull(found, own) if is_vb else own
-    for rival in profile.rivals(level) if "NORIVAL" not in KNOB else []:
-        spent = max(0.0, float(profile.top.height - rival.height)) if "SPENT" in KNOB else 0
-        found = hull(found, profile.ends(profile.possible, rival, found, spent))
+    found = own if is_point else hull(own, found)  # a posterior's mean may lie far from its top
+    for rival in rivals:
+        found = hull(found, profile.ends(profile.possible, rival, found))
     return "profile", found

@@ -47,7 +47,7 @@ class Estimate:
     keeps_units: bool = False
     """Whether equal units must stay apart, as they must with clusters."""
     remembered: dict[Any, Any] = field(default_factory=dict)
-    """The fit's own memory, which outlives this and may have come from a file."""
+    """The fit's own memory, which outlives this."""
 
     def remember(self, key: Any, compute: Callable[[], Any]) -> Any:
         """`compute()`, which is called only once for a fit. What depends on clusters is not kept."""
@@ -61,8 +61,8 @@ class Estimate:
     def task(self) -> Task:
         if self.saved_task is None:
             raise ModelError(
-                "This fit was saved without these standard errors or intervals, and they need the data. Fit "
-                "it again, and ask for them before saving."
+                "This fit was saved without its standard errors or intervals of this kind. Fit it again, and "
+                "ask for them before saving."
             )
         return self.saved_task.given(self.sites)
 

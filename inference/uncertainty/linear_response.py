@@ -19,7 +19,7 @@ from ..reading.tracing import isolated
 from ..results import DRAWS
 from ..search.iteration import advance
 from ..search.runs import Limits, Runs
-from ..updates.curvature import MOST_COORDINATES, local_basis
+from ..updates.curvature import MOST_COORDINATES, gradient_limit, local_basis
 from .estimate import Estimate
 from .posterior import equal_tails, spread
 
@@ -53,7 +53,7 @@ def _jacobian(vb: VariationalBayes, state: Tensor, coordinates: Coordinates, roo
             torch.cat([coordinates.vector(u + x * moves), state[:, size:] + x * of_the_rest], 1)
             for x in (STEP, -STEP)
         ]
-        stepped = torch.cat([vb.step(x)[1] for x in torch.cat(both).split(vb.problem.batch_limit())])
+        stepped = torch.cat([vb.step(x)[1] for x in torch.cat(both).split(gradient_limit(vb.problem))])
         above, below = torch.cat([coordinates.locate(stepped[:, :size]), stepped[:, size:]], 1).chunk(2)
         centre, rest = ((above - below) / (2 * STEP)).nan_to_num(0, 0, 0).tensor_split([len(root)], 1)
         return torch.linalg.solve_triangular(root, centre.T, upper=False), rest
@@ -63,7 +63,8 @@ def _jacobian(vb: VariationalBayes, state: Tensor, coordinates: Coordinates, roo
     return direct + response(torch.zeros_like(root), rest)[0]
 
 
-def _stretched(estimate: Estimate) -> tuple[Tensor, float]:
+def _stretched(estimate: Estimate) -> Tensor:
+    """The corrected draws [draw, quantity]."""
     if estimate.method != "vb":
         raise ModelError.of(
             "Linear response corrects the step of 'vb', not '{method}'. Leave out {option:by}, or fit with "
@@ -83,7 +84,7 @@ def _stretched(estimate: Estimate) -> tuple[Tensor, float]:
     state = advance(Runs(vb, vb.state_at(estimate.vector[None]), SETTLING)).state
     coordinates = Coordinates(problem.space, state[0, : problem.space.size], problem.structure.active)
     u = _drawn(vb, state, coordinates)
-    mean, largest, size = u.mean(0), 1.0, coordinates.size
+    mean, size = u.mean(0), coordinates.size
     if size:
         root = torch.linalg.cholesky(torch.atleast_2d(u.T.cov()))
         _, shares, axes = torch.linalg.svd(
@@ -92,18 +93,13 @@ def _stretched(estimate: Estimate) -> tuple[Tensor, float]:
         shares[size - problem.planned(Rotations).dimension :] = 1  # a rotation changes nothing
         stretch = shares.clamp(LEAST_SHARE, 1).rsqrt()
         white = torch.linalg.solve_triangular(root, (u - mean).T, upper=False)
-        u, largest = mean + (root @ (axes.T * stretch) @ axes @ white).T, float(stretch.max())
-    return estimate.at(coordinates.vector(u)).where(~estimate.quantities.isnan(), torch.nan), largest
-
-
-def stretched(estimate: Estimate) -> tuple[Tensor, float]:
-    """The corrected draws [draw, quantity], and the most by which any direction was stretched."""
-    return estimate.remember("linear-response", partial(_stretched, estimate))
+        u = mean + (root @ (axes.T * stretch) @ axes @ white).T
+    return estimate.at(coordinates.vector(u)).where(~estimate.quantities.isnan(), torch.nan)
 
 
 def errors(estimate: Estimate) -> Tensor:
-    return spread(stretched(estimate)[0])
+    return spread(estimate.remember("linear-response", partial(_stretched, estimate)))
 
 
 def intervals(estimate: Estimate, level: float) -> Tensor:
-    return equal_tails(stretched(estimate)[0], level)
+    return equal_tails(estimate.remember("linear-response", partial(_stretched, estimate)), level)

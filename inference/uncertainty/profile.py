@@ -2,7 +2,6 @@
 z² / 2 of its top. They need no parabola, so they serve on a boundary, along a ridge and with few rows.
 """
 
-import os
 from functools import cached_property
 
 import torch
@@ -14,8 +13,6 @@ from . import wald
 from .ends import Top
 from .estimate import Estimate, normal_quantile
 from .surface import SAME_TOP, Surface
-
-KNOB = os.environ
 
 
 class Profile:
@@ -60,12 +57,14 @@ class Profile:
 
     def ends(self, which: Tensor, top: Top, others: Tensor, spent: float = 0.0) -> Tensor:
         """`others`, with these quantities' ends about a top. `spent` is a fall already taken."""
-        which = (which & self.possible & (self.z**2 > 2 * spent)).nonzero()[:, 0]
-        return (
-            others.index_put((which,), top.ends(which, (self.z**2 - 2 * spent).sqrt()))
-            if len(which)
-            else others
+        which, z = (
+            (which & self.possible & (self.z**2 > 2 * spent)).nonzero()[:, 0],
+            (self.z**2 - 2 * spent).sqrt(),
         )
+        if not len(which):
+            return others
+        found = torch.cat([each.found() for each in top.batches(which, z)])
+        return others.index_put((which,), hull(found, self.estimate.quantities[which, None].expand(-1, 2)))
 
 
 def hull(first: Tensor, second: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ from torch import Tensor
 from ..core import Coordinates, Expected, Point
 from ..core.tensors import FLOAT, generator
 from ..data.sample import subsample
-from ..diagnostics.information import off_zero
+from ..diagnostics.information import RUNGS
+from ..diagnostics.separation import find_separation
 from ..em import EM
 from ..order.rotation import Rotations
 from ..problem import Problem
@@ -19,7 +20,7 @@ from ..search.iteration import advance
 from ..search.judging import grade
 from ..search.runs import Limits, Runs
 from ..search.starts import Starts, has_components
-from ..updates.curvature import local_basis
+from ..updates.curvature import gradient_limit, local_basis
 from ..updates.gradient import value_and_gradient
 from ..updates.lbfgs import LBFGS, Basis
 
@@ -63,10 +64,13 @@ class Surface:
     def __init__(self, problem: Problem, vector: Tensor, is_density: bool = False) -> None:
         self.problem, self.vector, self.is_density = problem, vector, is_density
         self.coordinates = Angles(problem.space, vector, problem.structure.active)
+        self.batch = gradient_limit(problem)
 
     def heights(self, u: Tensor) -> Tensor:
         vectors, log_jacobian = self.coordinates.unpack(u)
-        return (self.problem.objectives(vectors) + self.is_density * log_jacobian).nan_to_num(-math.inf)
+        return (self.problem.expect(Point(vectors)).objective + self.is_density * log_jacobian).nan_to_num(
+            -math.inf
+        )
 
     def climbable(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The heights, their gradients, and the `occupancy`."""
@@ -84,13 +88,31 @@ class Surface:
             occupancy(expected),
         )
 
-    def inside(self, vectors: Tensor) -> Tensor:
-        """The coordinates of these vectors, lifted off any boundary."""
+    def _are_free(self, u: Tensor, moves: Tensor) -> Tensor:
+        heights = torch.cat([self.heights(x) for x in torch.cat([u[None], u + moves]).split(self.batch)])
+        return (heights[1:] - heights[0]).abs() < LIFT
+
+    def _while_free(self, u: Tensor, *ways: Tensor) -> Tensor:
+        """The last point that costs nothing, along the first of these rows of moves on which one does cost."""
+        for moves in ways:
+            if (count := int(self._are_free(u, moves).cumprod(0).sum())) < len(moves):
+                return u + moves[count - 1] if count else u
+        return u
+
+    def inside(self, vector: Tensor) -> Tensor:
+        """The vector's coordinates, brought in from any boundary or infinity."""
         problem, coordinates = self.problem, self.coordinates
-        if problem.integrals and not self.is_density:
-            vectors = torch.stack([off_zero(problem, coordinates, x, LIFT)[1] for x in vectors])
-        u, margin = coordinates.locate(vectors), math.sqrt(LIFT / max(1, problem.n_observations))
-        return u.clamp(margin, math.pi / 2 - margin).where(coordinates.is_angle, u)
+        u, home = coordinates.locate(torch.stack([vector, problem.structure.typical]))
+        margin = math.sqrt(LIFT / max(1, problem.n_observations))
+        u = u.clamp(margin, math.pi / 2 - margin).where(coordinates.is_angle, u)
+        if (excess := find_separation(problem, vector).excess).any():
+            way = coordinates.locate(torch.stack([vector, vector - excess])).diff(dim=0)
+            u = self._while_free(u, RUNGS[:, None] / len(RUNGS) * way)
+        logs = torch.diag((home - u).sign())[~coordinates.has_units & ~coordinates.is_angle]
+        for inward in logs[self._are_free(u, logs) & logs.any(1)]:
+            skipped = (inward @ (home - u) - len(RUNGS) / 2).clamp(min=0)
+            u = self._while_free(u, (skipped + RUNGS[:, None]) * inward, -RUNGS[:, None] * inward)
+        return u
 
     def basis(self, u: Tensor) -> Basis:
         """Directions of one standard error each, at one point."""
@@ -105,7 +127,7 @@ class Surface:
 
     def tops(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """As `climbed`, from vectors."""
-        u = self.inside(vectors)
+        u = torch.stack([self.inside(x) for x in vectors])
         return self.climbed(u, self.basis(u[0]))
 
     def rivals(self, reach: float) -> Tensor:

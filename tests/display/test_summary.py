@@ -73,7 +73,8 @@ def test_numbers_at_the_edges(x, text):
 def test_chinese_names_align():
     fit = emzoo.fit(GaussianMixture(1), FAITHFUL.set_axis(["喷发时长", "wait"], axis=1))
     rows = [line for line in fit.summary().splitlines() if line.startswith(("means", "covariances"))]
-    assert len(rows) == 5 and len({width(row.partition("±")[0]) for row in rows}) == 1
+    assert len(rows) == 10 and len({width(row.partition("±")[0]) for row in rows[:5]}) == 1
+    assert len(set(map(width, rows[5:]))) == 1  # the intervals
 
 
 def test_names_stay_text():

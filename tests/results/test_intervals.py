@@ -33,7 +33,7 @@ def coin(y):
 
 
 def test_a_rare_events_interval_is_the_logits():
-    found = emzoo.fit(coin, np.arange(40.0) == 0).intervals(0.9)
+    found = emzoo.fit(coin, np.arange(40.0) == 0).intervals(0.9, "wald")
     logits = logit(1 / 40) + Z * np.sqrt(1 + 1 / 39)
     for name, expected in {"p": expit(logits), "odds": np.exp(logits), "logit": logits}.items():
         assert found[name] == pytest.approx(expected, rel=1e-3)
@@ -41,7 +41,7 @@ def test_a_rare_events_interval_is_the_logits():
 
 def test_variances_are_on_the_log_scale_and_covariances_are_not():
     fit = emzoo.fit(GaussianMixture(1), np.c_[X[:, 1], X[:, 1] + WINS][:12])
-    found, (s,) = fit.intervals(0.9), fit.params["covariances"]
+    found, (s,) = fit.intervals(0.9, "wald"), fit.params["covariances"]
     assert found["covariances"][0, 0, 0] == pytest.approx(s[0, 0] * np.exp(Z * np.sqrt(2 / 12)), rel=1e-3)
     error = np.sqrt((s[0, 0] * s[1, 1] + s[0, 1] ** 2) / 12)
     assert found["covariances"][0, 0, 1] == pytest.approx(s[0, 1] + Z * error, rel=1e-3)
@@ -54,7 +54,7 @@ def test_an_interval_stays_between_any_bounds():
         with pyro.plate("rows", len(y)):
             pyro.sample("y", dist.Normal(mean, 1.0), obs=y)
 
-    found = emzoo.fit(program, [1.6, 3.6, 2.1, 3.1]).intervals(0.9)["mean"]
+    found = emzoo.fit(program, [1.6, 3.6, 2.1, 3.1]).intervals(0.9, "wald")["mean"]
     assert found == pytest.approx(2 + expit(logit(0.6) + Z * 0.5 / 0.24), rel=1e-3)
 
 
@@ -89,7 +89,8 @@ def test_a_saved_fit_keeps_its_tables(tmp_path):
 def test_what_has_no_interval_says_why():
     fit, hard = (emzoo.fit(PoissonMixture(1), COUNTS, method=method) for method in ("em", "hard-em"))
     for options, cause in [
-        ({"by": "profile"}, "by='wald'"),
+        ({"by": "sandwich"}, "wald, profile"),
+        ({"by": "linear-response"}, "method='vb'"),
         ({"by": "posterior"}, "no posterior"),
         ({"level": 95}, "between 0"),
     ]:

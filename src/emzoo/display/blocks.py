@@ -125,8 +125,8 @@ def _fit_estimates(fit: Fitted, work: float, most: int) -> list[Block]:
     blocks += _legend(blocks, meaning, are_rows_cut or is_cut or k > MOST_COMPONENTS, "params")
     try:
         by, ends = quick_intervals(fit, work) if spreads else ("", {})
-    except ModelError as error:
-        return [*blocks, Paragraph(str(error), "note")]
+    except ModelError as error:  # an old file has none, and asking again would not help
+        return blocks + [Paragraph(str(error), "note")] * (fit.task is not None)
     shown = tables(lambda site, place: interval_text(ends[site][place]), "interval") if ends else []
     return blocks + _section(f"95% intervals ({INTERVAL_NAMES.get(by)})", shown)
 

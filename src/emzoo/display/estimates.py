@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import ModelError
-from ..inference.uncertainty.default import TooSlowError
+from ..inference.uncertainty.default import TOO_SLOW
 from ..models import Model
 from ..results.fitted import Fitted
 from ..results.intervals import Spreads, default_errors, named_intervals
@@ -17,6 +17,8 @@ from .document import PLUS_MINUS
 
 WORK = 2e7
 """Past this many parameters times rows, standard errors and ICL are not computed unasked."""
+WIDE = 60
+"""Past so many parameters, they and not the overhead set the cost of a row."""
 CHECK = 6
 """The passes for each parameter that it takes to check whether the likelihood is near quadratic."""
 INTERVAL_NAMES = {"wald": "Wald", **{by: by for by in ("profile", "posterior", "linear-response")}}
@@ -76,17 +78,19 @@ def abridged(sites: Sequence[Iterable[Cell]], most: int) -> tuple[list[Cell], bo
     return kept, len(kept) < sum(map(len, heads))
 
 
-def _passes(fit: Fitted, work: float) -> float:
-    """How many passes over the data, each with a gradient, go into so much work."""
+def _rows(fit: Fitted) -> float:
     if fit.task is None:
-        return math.inf
+        return 0
     rows = max((len(x) for x in fit.task.args if getattr(x, "ndim", 0)), default=1)
-    return 0 if fit.task.partitions is not None else work / rows
+    return rows if fit.task.partitions is None else math.inf
 
 
 def is_quick(fit: Fitted, name: str, work: float) -> bool:
     """Whether asking the fit for `name` answers, or refuses, without a long wait."""
-    return name in fit.remembered or fit.n_params <= _passes(fit, work) > 0
+    rows, size = _rows(fit), max(1, fit.n_params)
+    if name == "standard_errors" and rows:  # a pass for each parameter, each as long as there are parameters
+        rows = (rows + size) * max(1, size / WIDE)
+    return name in fit.remembered or rows * size <= work
 
 
 def named_spreads(fit: Fitted, work: float = WORK, by: str | None = None) -> Spreads:
@@ -110,10 +114,10 @@ def spreads_of(fit: Fitted, work: float = WORK, by: str | None = None) -> tuple[
 
 def quick_intervals(fit: Fitted, work: float = WORK, level: float = 0.95) -> Spreads:
     """The default intervals, or an error if they would take long."""
-    passes = _passes(fit, work) / (1 + fit.n_params / 10)
+    passes = work / (_rows(fit) * (0.1 + fit.n_params / 100)) if fit.task else math.inf
     is_known = (None, level) in fit.remembered.get("spreads", ())
     if not is_known and (fit.draws is None or fit.method == "vb") and passes < CHECK * fit.n_params:
-        raise TooSlowError
+        raise ModelError(TOO_SLOW)
     return named_intervals(fit, level, passes=passes)
 
 

@@ -22,10 +22,7 @@ def written(fit: Fitted) -> tuple[dict[str, Any], Arrays]:
     for level in LEVELS if fit.task else ():
         with suppress(ModelError):
             quick_intervals(fit, level=level)
-    # Those of the draws, and Wald's, follow at any level from what is saved anyway.
-    kept = {
-        key: x for key, x in fit.remembered.get("spreads", {}).items() if x.by not in ("posterior", "wald")
-    }
+    kept = fit.remembered.setdefault("spreads", {})
     record = {
         "spreads": [{"asked": asked, "level": level, "by": x.by} for (asked, level), x in kept.items()],
         "marginals": {name: [x.law, len(x.arguments)] for name, x in fit.marginals.items()},

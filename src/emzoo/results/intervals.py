@@ -12,9 +12,7 @@ from ..inference.core import Values
 from ..inference.core.tensors import own_autograd
 from ..inference.methods import METHODS
 from ..inference.uncertainty import ERRORS, INTERVALS, default
-from ..inference.uncertainty.estimate import Estimate
-from ..inference.uncertainty.estimate import normal_quantile as normal_quantile
-from ..inference.uncertainty.wald import wald as wald  # noqa: PLC0414
+from ..inference.uncertainty.estimate import Estimate, normal_quantile
 from ..inputs.clusters import clusters_for
 from ..inputs.deterministic import derived
 from .answers import Arrays, arrays
@@ -46,13 +44,14 @@ def _estimate(fit: FitRecord, cluster: Any = None) -> Estimate:
         None if fit.draws is None else _tensors(fit.draws),
         fit.task,
         None if cluster is None else clusters_for(fit.binding, fit.data, cluster),
-        remembered=fit.remembered.setdefault("drawn", {}),
+        remembered=fit._replicates,
     )
 
 
 def forget(fit: FitRecord) -> None:
     """Drop what no longer holds once the components have other labels."""
-    for name in ("standard_errors", "spreads", "drawn"):
+    fit._replicates.clear()
+    for name in ("standard_errors", "spreads"):
         fit.remembered.pop(name, None)
 
 
@@ -97,24 +96,26 @@ def standard_errors(fit: FitRecord, by: str | None = None, cluster: Any = None) 
                 by=by,
             )
         return _errors(_estimate(fit, cluster), by or "sandwich")
-    known = fit.remembered.setdefault("spreads", {})
-    if by is not None and (by, None) not in known and not (fit.task is None and default_errors(fit).by == by):
-        known[by, None] = Spreads(by, _errors(_estimate(fit), by))
-    found = known.get((by, None)) or default_errors(fit)
+    known = fit.remembered.get("spreads", {})
+    if by is None or ("standard_errors" in fit.remembered and default_errors(fit).by == by):
+        found = default_errors(fit)
+    else:
+        found = known.get((by, None)) or Spreads(by, _errors(_estimate(fit), by))
+        fit.remembered["spreads"] = known | {(by, None): found}
     return {name: found.values[name].copy() for name in fit.params}
 
 
 def _in_a_file(fit: FitRecord, level: float) -> str:
     """The kind that a loaded fit can still work out, if that was its default."""
     saved = sorted(own for asked, own in fit.remembered["spreads"] if asked is None and own)
-    if any(fit.remembered["spreads"][None, own].by not in ("wald", "posterior") for own in saved):
+    if any(fit.remembered["spreads"][None, own].by != "wald" for own in saved):
         raise ModelError.of(
             "This fit was saved with its default intervals at the levels {saved}, and others need the data. "
             "Use one of those, or {option:by='wald'}; or ask for {level} before saving.",
             saved=", ".join(map(str, saved)),
             level=level,
         )
-    return "posterior" if default_errors(fit).by == "posterior" else "wald"
+    return "wald"
 
 
 @own_autograd()
@@ -125,12 +126,17 @@ def named_intervals(fit: FitRecord, level: float, by: str | None = None, passes:
     known, key = fit.remembered.setdefault("spreads", {}), (by, float(level))
     if key not in known:
         estimate = _estimate(fit)
+        if by is None and default_errors(fit, estimate).by == "posterior":
+            by = "posterior"
         if by is None and fit.task is not None:
-            by, ends = default.intervals(estimate, level, default_errors(fit, estimate).by, passes)
+            by, ends = default.intervals(estimate, level, passes)
         else:
             by = by or _in_a_file(fit, level)
             ends = INTERVALS[by](estimate, level)
-        known[key] = Spreads(by, arrays(estimate.by_site(ends)))
+        found = Spreads(by, arrays(estimate.by_site(ends)))
+        if by == "posterior" or key[0] == "wald":  # these take no work, so a file need not hold them
+            return found
+        known[key] = found
     return known[key]
 
 

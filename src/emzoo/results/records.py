@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -105,6 +106,11 @@ class FitRecord:
             task=task,
             weight_type=task.weight_type,
         )
+
+    @cached_property
+    def _replicates(self) -> dict[str, Any]:
+        """The draws of the bootstrap and of linear response, which serve every level but are not saved."""
+        return {}
 
     def _remember(self, name: str, compute: Callable[[Task], Any]) -> Any:
         if name not in self.remembered:
