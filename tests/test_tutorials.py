@@ -1,23 +1,39 @@
 """Every notebook runs from top to bottom, and so checks the numbers that its text states."""
 
-from pathlib import Path
+import re
 
 import nbformat
 import pytest
-from nbclient import NotebookClient
+from notebooks import NOTEBOOKS, ROOT, executed
 
-TUTORIALS = Path(__file__).parents[1] / "tutorials"
-NOTEBOOKS = sorted(TUTORIALS.glob("*.ipynb"))
+from emzoo.models import ZOO
+
+*TUTORIALS, GALLERY = NOTEBOOKS
+
+
+def code_of(path):
+    return [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+
+
+def has_a_figure(cell):
+    return any("image/png" in output.get("data", {}) for output in cell.outputs)
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 @pytest.mark.slow
-def test_the_notebook_runs_and_reads_well_unrun(path, tmp_path, monkeypatch):
-    notebook = nbformat.read(path, as_version=4)
-    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert all(cell.execution_count for cell in code)
-    assert any("image/png" in output.get("data", {}) for cell in code for output in cell.outputs)
-    assert any("assert" in cell.source for cell in code)
-    assert path.name in (TUTORIALS / "README.md").read_text()
+def test_the_notebook_runs(path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
-    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
+    assert any(has_a_figure(cell) for cell in executed(path).cells if cell.cell_type == "code")
+
+
+@pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
+def test_the_tutorial_is_listed_and_reads_well_unrun(path):
+    code = code_of(path)
+    assert all(cell.execution_count for cell in code) and any(map(has_a_figure, code))
+    assert any("assert" in cell.source for cell in code)
+    assert path.name in (ROOT / "tutorials" / "README.md").read_text()
+
+
+def test_the_gallery_has_a_figure_of_every_model():
+    drawn = "\n".join(cell.source for cell in code_of(GALLERY) if has_a_figure(cell))
+    assert {model.__name__ for model in ZOO.values()} <= set(re.findall(r"(\w+)\(", drawn))
