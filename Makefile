@@ -10,8 +10,10 @@ TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 .PHONY: demo test quick oldest lint docs notebooks bench width intervals
 
 demo: $(VENV)/.installed
-	$(BIN)/emzoo compare three-coin three-coin
-	$(BIN)/emzoo compare gaussian exercise-9.3 -k 2
+	mkdir -p build
+	$(BIN)/emzoo select gaussian faithful -k 1..3 --covariance full,tied --report build/faithful.html
+	$(BIN)/emzoo compare poisson earthquakes -k 2 --methods em,vb,svi,gibbs --report build/earthquakes.html
+	@echo "The figures are in build/faithful.html and build/earthquakes.html"
 
 test: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 $(ONLY)
