@@ -44,6 +44,14 @@ def test_the_examples_of_a_page(page, tmp_path, monkeypatch, capsys):
         assert (page.parent / target).exists()
 
 
+@pytest.mark.slow
+def test_our_calls_beside_those_of_other_libraries():
+    page = ROOT / "docs" / "other-libraries.md"
+    calls = re.findall(r"\| `([^`]+)` \|$", page.read_text(), re.MULTILINE)
+    assert len(calls) == page.read_text().count("\n| `")
+    exec("\n".join([blocks(page)[0][1], *calls]), {})
+
+
 @pytest.mark.parametrize("name", sorted(set(MODULES)))
 @pytest.mark.slow
 def test_the_examples_of_a_module(name, tmp_path, monkeypatch):
