@@ -1,7 +1,7 @@
 """The one test of whether a program treats its rows independently: run it on some of them alone."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -39,47 +39,47 @@ def agree(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     return all(torch.allclose(x, y, 1e-7, equal_nan=True) for x, y in zip(first, second, strict=True))
 
 
-def rerun_on(problem: Problem, units: Tensor, weights: Tensor | None = None) -> Problem | None:
-    """The problem from running the program on some units alone; None if that changes their densities."""
-    (part, *others), structure = problem.data, problem.structure
-    if others or any(x.shape[2] != part.latents.units for x in part.labels.values()):
-        return None
+def _alone(
+    problem: Problem, units: Tensor, read: Callable[[Sequence[Any]], tuple[Problem, Point]]
+) -> Problem | None:
+    """What `read` makes of some units' arguments; None if, at its point, that changes their densities."""
+    part = problem.data[0]
     try:
-        smaller = traced_like(problem, slice_rows(structure.runner.args, units, part.latents.units))
+        alone, point = read(slice_rows(problem.structure.runner.args, units, part.latents.units))
     except (*FAILURES, IndexError):
         return None
-    if [each.latents.units for each in smaller.data] != [len(units)]:
+    if [each.latents.units for each in alone.data] != [len(units)]:
         return None
-    smaller.data[0].labels = {name: x[..., units] for name, x in part.labels.items()}
-    smaller.data[0].weights = smaller.data[0].weights if weights is None else weights
-    point = problem.planned(generic_point)
-    return smaller if agree(fingerprint(smaller, point)[:1], fingerprint(problem, point, units)[:1]) else None
+    alone.data[0].labels = {name: x[..., units] for name, x in part.labels.items()}
+    before = fingerprint(problem, problem.planned(generic_point), units)
+    return alone if agree(fingerprint(alone, point)[:1], before[:1]) else None
+
+
+def rerun_on(problem: Problem, units: Tensor, weights: Tensor | None = None) -> Problem | None:
+    """The problem from running the program on some units alone; None if that changes their densities."""
+    part, *others = problem.data
+    if others or any(x.shape[2] != part.latents.units for x in part.labels.values()):
+        return None
+    smaller = _alone(
+        problem, units, lambda args: (traced_like(problem, args), problem.planned(generic_point))
+    )
+    if smaller and weights is not None:
+        smaller.data[0].weights = weights
+    return smaller
 
 
 def stand_alone(problem: Problem, groups: Sequence[Tensor]) -> bool:
     """Whether each group of units has the same densities when the program is run on it alone."""
-    runner, point, units = (
-        problem.structure.runner,
-        problem.planned(generic_point),
-        problem.data[0].latents.units,
-    )
-    values = problem.space.restore(point.value[0])
-    for own in groups:
-        try:  # with every parameter given, nothing is probed
-            args = slice_rows(runner.args, own, units)
-            alone = make_problem(
-                traced(runner.program, args, values, how=Integration(parameters=values)).read()
-            )
-        except (*FAILURES, IndexError):
-            return False
-        if [part.latents.units for part in alone.data] != [len(own)]:
-            return False
-        alone.data[0].labels = {name: x[..., own] for name, x in problem.data[0].labels.items()}
-        if not agree(
-            fingerprint(alone, Point(alone.structure.typical[None]))[:1], fingerprint(problem, point, own)[:1]
-        ):
-            return False
-    return True
+    values = problem.space.restore(problem.planned(generic_point).value[0])
+
+    def read(args: Sequence[Any]) -> tuple[Problem, Point]:
+        """With every parameter given, nothing is probed."""
+        found = traced(
+            problem.structure.runner.program, args, values, how=Integration(parameters=values)
+        ).read()
+        return make_problem(found), Point(found.typical[None])
+
+    return all(_alone(problem, units, read) for units in groups)
 
 
 def traced_like(problem: Problem, args: Sequence[Any]) -> Problem:

@@ -12,13 +12,11 @@ from ..labelling import make_problem
 from ..problem import Problem
 from ..reading.structure import Structure
 from ..reading.traced import Traced
-from .opening import stream
+from .opening import SPARE_BYTES, stream
 
 WHOLE_BYTES = 150_000_000
 """Data are read whole if that should take no more than this."""
 BLOCK_BYTES = 50_000_000
-SPARE_BYTES = 30_000_000
-"""What was read is kept for the next pass, up to the size of the data and so much more."""
 FEWEST_ROWS = 5_000
 HEAD_ROWS, READING_ROWS = 500, 40_000
 """The evenly spaced rows by which the cost is judged, and at most those on which the program is then read."""

@@ -20,6 +20,8 @@ from .partitions import Loader
 from .sample import choose_units, sample_size
 from .streamed import Streamed
 
+SPARE_BYTES = 30_000_000
+"""So much of what was read is kept for the next pass; for data in memory, their own size more."""
 SAMPLES_WORTH = 8
 """The search draws its own sample from this one, which is so many times larger."""
 FEWEST_CHOSEN = 10
@@ -89,13 +91,15 @@ def _wanted(part: Part, n_cells: int, longest: int) -> int:
     return max(sample_size(part), min(longest, max(SAMPLES_WORTH * sample_size(part), 4 * n_cells)))
 
 
-def stream(structure: Structure, partitions: Rows, seed: int, room: int = 0) -> Problem:
+def stream(structure: Structure, partitions: Rows, seed: int, room: int | None = None) -> Problem:
     """The problem over all the partitions, read as `structure` was on some of their rows.
 
     Where they hold only a few distinct rows, as counts do, it is a plain problem over those.
+    Data in memory come with the `room`, in bytes, that may be spent on keeping what was read.
     """
     head, total = make_problem(structure), sum(partitions.lengths)
-    loader = Loader(Reading.of(structure), is_worth_compiling(head.data[0], total), room)
+    spare = SPARE_BYTES * getattr(partitions, "is_steady", False) if room is None else room
+    loader = Loader(Reading.of(structure), is_worth_compiling(head.data[0], total), spare, room is not None)
     point = generic_point(head)
     share = _wanted(head.data[0], head.space.size, max(partitions.lengths)) / total
     draws = [draw for draw in partitions.map(partial(_draw, loader, point, share, seed)) if draw]

@@ -115,6 +115,8 @@ def test_a_memory_map_is_read_in_blocks(tmp_path, monkeypatch):
     fit, expected = (emzoo.fit(GaussianMixture(2), each, init=START, **STEPS) for each in (mapped, x))
     assert len(fit.task.partitions.lengths) == 4
     assert_same(fit, expected)
+    kept = fit.task.problem(priors=False).loader.kept
+    assert len(kept) == 4
     np.testing.assert_allclose(fit.log_prob(mapped), expected.log_prob(x))
     # A chain cannot be cut into blocks, so it is read whole.
     assert_same(

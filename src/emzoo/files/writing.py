@@ -166,6 +166,7 @@ def _is_ascii(text: pd.Series) -> bool:
 
 def _as_written(cells: pd.Series, decimal: str) -> pd.Series:
     if cells.dtype.kind == "f":
+        cells = pd.Series(cells.to_numpy(float, na_value=np.nan), cells.index, copy=False)
         text = pd.Series(pd.array(pyarrow.array(cells).cast(pyarrow.large_string()), TEXT), cells.index)
         if (cells == cells.round()).any():
             text = text.mask(matches(text, r"-?\d+"), text + ".0")

@@ -16,6 +16,9 @@ BLOCK_BYTES = 2**25
 class MappedSource(Source):
     """The blocks are loaded one at a time, as their answers are asked for."""
 
+    is_steady = True
+    """Each pass gets the same rows in the same order, so what was read of them can be kept."""
+
     def _run(self, function: Callable[..., Any]) -> Iterable[Any]:
         return self._calls(function)
 
