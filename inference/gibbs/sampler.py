@@ -21,8 +21,8 @@ class Sampler:
 
     point: Point
     swept: Problem | None
-    jumps: Jumps | None
     on_step: Callable[[], None]
+    jumps: Jumps | None = None
     hamiltonian: Hamiltonian | None = None
     acceptance: float = 0.0
     """The share of the last run's offers that were taken."""

@@ -16,6 +16,7 @@ from ..search.iteration import advance
 from ..search.runs import Limits, Runs
 from ..search.starts import Starts, has_components
 from ..updates.curvature import local_basis
+from ..updates.lbfgs import Basis
 from .hamiltonian import Hamiltonian
 from .jumps import Jumps
 from .proposal import Proposal
@@ -29,11 +30,11 @@ SEARCH_STEPS, LOWEST_MODE = 16, 10.0
 MOST_JUMPING_COORDINATES = 150
 MOST_RELABELLINGS = 24
 FEWEST_TRIES, FIRST_TRIES, MOST_TRIES = 3, 8, 24
-WANTED_ODDS, LEAST_ACCEPTANCE = 6.0, 0.05
+WANTED_ODDS, LEAST_ACCEPTANCE = 6.0, 0.3
 """The odds at which offers should be taken; and the share below which they are not worth making."""
-SLOW = 0.9
+SLOW = 0.95
 """Above this correlation from one step to the next, a Hamiltonian step is worth its cost."""
-BURN_IN, TUNING = 50, 30
+BURN_IN = 50
 
 
 def _orders(symmetry: Symmetry) -> list[list[int]]:
@@ -64,71 +65,64 @@ def _other_modes(optimiser: Optimiser, centre: Tensor, count: int) -> Tensor:
     return found.where(heights[1:, None] > heights[0] - LOWEST_MODE, centre)
 
 
+def _jumps(optimiser: Optimiser, sampler: Sampler, coordinates: Coordinates, basis: Basis) -> Jumps:
+    """Set out from the curvature at the centre, and fit the proposal to many chains' draws, stage by stage."""
+    centre, chains = coordinates.anchor, len(sampler.point)
+    images = partial(_relabellings, optimiser.ordering.shared_by_the_prior(centre))
+    proposal = Proposal.standard(coordinates.size)
+    jumps = Jumps(optimiser.problem, coordinates, basis.directions, images, proposal, FIRST_TRIES)
+    points = torch.cat([sampler.point.value, _other_modes(optimiser, centre, SCOUTS)])
+    scouts, stages = dataclasses.replace(sampler, point=Point(points), jumps=jumps), []
+    for _ in range(STAGES):
+        v, logs = jumps.proposed(scouts.run(STEPS).flatten(0, 1))
+        stages.append(v.take_along_dim(logs.argmax(0)[None, :, None], 0)[0])
+        jumps.proposal = Proposal.fitted(torch.cat(stages[-2:]))
+    odds = (scouts.acceptance + 1e-3) / (1 + 1e-3 - scouts.acceptance)
+    jumps.tries = min(MOST_TRIES, max(FEWEST_TRIES, round(FIRST_TRIES * WANTED_ODDS / odds)))
+    sampler.point = Point(scouts.point.value[:chains])
+    return jumps
+
+
 def _is_slow(path: Tensor) -> bool:
     """Whether some coordinate of [step, chain, coordinate] stays close to where it was."""
     moves = path.diff(dim=0).square().mean((0, 1))
     return not (moves > 2 * (1 - SLOW) * path.var((0, 1))).all()
 
 
-def _adapt_jumps(sampler: Sampler, jumps: Jumps) -> Tensor:
-    """Fit the proposal to the chains' draws, stage by stage. Returns the last two, in its coordinates."""
-    stages: list[Tensor] = []
-    for _ in range(STAGES):
-        draws = sampler.run(STEPS)
-        v, logs = jumps.proposed(draws.flatten(0, 1))
-        nearest = v.take_along_dim(logs.argmax(0)[None, :, None], 0)[0]
-        stages = [*stages[-1:], nearest.unflatten(0, draws.shape[:2])]
-        jumps.proposal = Proposal.fitted(torch.cat(stages).flatten(0, 1))
-    taken = sampler.acceptance
-    jumps.tries = min(
-        MOST_TRIES, max(FEWEST_TRIES, round(FIRST_TRIES * WANTED_ODDS * (1 - taken) / (taken + 1e-9)))
-    )
-    if taken < LEAST_ACCEPTANCE:
-        sampler.jumps = None
-    return torch.cat(stages)
-
-
 def warm_up(optimiser: Optimiser, centre: Tensor, chains: int) -> Sampler:
     """The sampler, with its chains at draws from the posterior."""
-    problem, on_step = optimiser.problem, optimiser.options.on_step
+    problem = optimiser.problem
     coordinates = Coordinates(problem.space, centre, problem.structure.active)
     basis = cache(partial(local_basis, problem, coordinates, centre, None))
     forms = (problem, optimiser.rows) if problem.structure.closed_form else ()
     swept = next((form for form in forms if all(map(can_draw, form.parts))), None)
-    sampler = Sampler(Point(centre.repeat(chains + SCOUTS, 1)), swept, None, on_step)
+    sampler = Sampler(Point(centre.repeat(chains, 1)), swept, optimiser.options.on_step)
     if coordinates.size <= MOST_JUMPING_COORDINATES:
-        sampler.point.value[chains:] = _other_modes(optimiser, centre, SCOUTS)
-        images = partial(_relabellings, optimiser.ordering.shared_by_the_prior(centre))
-        proposal = Proposal.standard(coordinates.size)
-        sampler.jumps = Jumps(problem, coordinates, basis().directions, images, proposal, FIRST_TRIES)
-        path = _adapt_jumps(sampler, sampler.jumps)
-    else:
-        path = coordinates.locate(sampler.run(STAGES * STEPS).flatten(0, 1)).unflatten(
-            0, (STAGES * STEPS, -1)
-        )
-    sampler.point = Point(sampler.point.value[:chains])
-    return _burnt_in(sampler, Hamiltonian(problem, coordinates, basis()) if _is_slow(path) else None)
+        sampler.jumps = _jumps(optimiser, sampler, coordinates, basis())
+    path = sampler.run(BURN_IN)
+    if sampler.acceptance < LEAST_ACCEPTANCE:
+        sampler.jumps = None
+        path = sampler.run(BURN_IN)
+    aligned = optimiser.ordering.aligned(path.flatten(0, 1), centre)
+    if _is_slow(coordinates.locate(aligned).unflatten(0, path.shape[:2])):
+        _tune(sampler, Hamiltonian(problem, coordinates, basis()))
+    return sampler
 
 
 def warm_up_with_beliefs(optimiser: Optimiser, centre: Tensor, chains: int) -> Sampler:
     """Where the latents cannot be summed out, they are part of the state, and nothing jumps."""
     problem, structure = optimiser.problem, optimiser.problem.structure
-    sampler = Sampler(Point(centre.expand(chains, -1)), problem, None, optimiser.options.on_step)
-    vector = sampler.run(STAGES * STEPS)[-1, 0]
+    sampler = Sampler(Point(centre.repeat(chains, 1)), problem, optimiser.options.on_step)
+    vector = sampler.run(2 * BURN_IN)[-1, 0]
     coordinates = Coordinates(problem.space, vector, [*structure.gradient, *structure.newton])
-    if not coordinates.size:
-        return _burnt_in(sampler, None)
-    given = draw_latents(problem, sampler.point.take(slice(1)))
-    return _burnt_in(
-        sampler, Hamiltonian(problem, coordinates, local_basis(problem, coordinates, vector, given))
-    )
-
-
-def _burnt_in(sampler: Sampler, hamiltonian: Hamiltonian | None) -> Sampler:
-    sampler.hamiltonian = hamiltonian
-    if hamiltonian:
-        for _ in range(TUNING):
-            sampler.point = sampler.sweep(sampler.point)
-        hamiltonian.adapts = False
-    sampler.run(BURN_IN)
+    if coordinates.size:
+        basis = local_basis(problem, coordinates, vector, draw_latents(problem, sampler.point.take(slice(1))))
+        _tune(sampler, Hamiltonian(problem, coordinates, basis))
     return sampler
+
+
+def _tune(sampler: Sampler, hamiltonian: Hamiltonian) -> None:
+    sampler.hamiltonian = hamiltonian
+    for _ in range(BURN_IN):
+        sampler.point = sampler.sweep(sampler.point)
+    hamiltonian.adapts = False
