@@ -12,7 +12,7 @@ from torch import Tensor, from_numpy
 
 from ..distributions import IMPOSSIBLE
 from .core import Factor, Point
-from .core.tensors import FLOAT, LOG_2PI, whitener
+from .core.tensors import FLOAT, LOG_2PI, outer
 from .families.gaussian.factor import Gaussian
 from .families.gaussian.features import FARTHEST, GaussianFeatures
 from .families.multinomial import Multinomial
@@ -27,20 +27,43 @@ MOST_COUNTS = 600
 """Past so many expected counts, a dense matrix is too slow a way to credit them."""
 
 
+def _sweep(matrices: np.ndarray) -> np.ndarray:
+    """Turn [[0, μᵀ], [μ, Σ]], in place, into [[-μᵀΣ⁻¹μ, μᵀΣ⁻¹], [Σ⁻¹μ, -Σ⁻¹]]. Returns log det Σ."""
+    inverses = np.empty_like(matrices[0, 1:])
+    for j, inverse in enumerate(inverses, 1):
+        row = matrices[j] * np.reciprocal(matrices[j, j], out=inverse)
+        matrices -= matrices[j, :, None] * row
+        row[j] = -inverse
+        matrices[j] = matrices[:, j] = row
+    return -np.log(inverses).sum(0)
+
+
 class _Normals:
-    """A Gaussian factor whose every mean is parameters of its own, in the features' standardised units."""
+    """A Gaussian factor whose every mean is parameters of its own, in the features' standardised units.
+
+    Here the axes are [cell, cell, state, position, start], so that NumPy's inner loops are the long ones.
+    """
 
     def __init__(self, features: GaussianFeatures, columns: slice, size: int) -> None:
         mean, covariance, d = features.factor.mean, features.factor.covariance, features.d
-        self.columns, self.d, self.scale = columns, d, features.scale.view(-1, d).numpy()
-        self.means = mean.cells.numpy()
-        self.centre = (features.centre.view(-1, d) - mean.offset[:, :, 0]).numpy()
-        units = self.scale[:, :, None] * self.scale[:, None]
-        self.covariances, self.units = covariance.cells.numpy(), units / covariance.multiplier.numpy()
-        self.log_norm = d * LOG_2PI + 2 * np.log(self.scale).sum(1)
-        self.upper, self.halves = np.flatnonzero(np.tri(d).T), features.halves[d + 1 :].numpy()
-        self.square = features.triangle[1:, 1:].numpy() - 1
-        self.places = torch.stack([covariance.cells, covariance.cells + size + 1]).flatten()
+        (states, positions, _), scale = mean.cells.shape, features.scale.view(-1, d)
+        # [[0, μᵀ], [μ, Σ]] is (θ[cells] - origin) / unit.
+        cells = torch.zeros(states, positions, 1 + d, 1 + d, dtype=torch.long)
+        origin, unit = torch.zeros_like(cells, dtype=FLOAT), torch.full_like(cells, torch.inf, dtype=FLOAT)
+        cells[..., 0, 1:] = cells[..., 1:, 0] = mean.cells
+        origin[..., 0, 1:] = origin[..., 1:, 0] = features.centre.view(-1, d) - mean.offset[:, :, 0]
+        unit[..., 0, 1:] = unit[..., 1:, 0] = scale
+        cells[..., 1:, 1:], unit[..., 1:, 1:] = covariance.cells, outer(scale, scale) / covariance.multiplier
+        tables = (x.permute(2, 3, 0, 1).contiguous().numpy() for x in (cells, origin, unit))
+        self.cells, self.origin, self.unit = next(tables), *(x[..., None] for x in tables)
+        self.log_norm = d * LOG_2PI + 2 * scale.log().sum(1, keepdim=True).numpy()
+        self.columns, self.upper = columns, features.cells[1:].numpy()
+        self.halves = -features.halves[1:, None, None, None].numpy()
+        # Where each sum of u uᵀ is among a start's totals; the first is the state's count.
+        triangle = features.triangle.numpy()[..., None, None]
+        own = columns.start - 1 + triangle + len(self.upper) * np.arange(positions)
+        self.totals = np.where(triangle > 0, own, 0) * states + np.arange(states)[:, None]
+        self.places = from_numpy(np.stack([self.cells[1:, 1:], self.cells[1:, 1:] + size + 1]).flatten())
 
     @staticmethod
     def holds(factor: Factor, free: Tensor) -> bool:
@@ -53,29 +76,25 @@ class _Normals:
         return bool(are_cells and are_its_own and factor.closed_form("covariance").multiplier.all())
 
     def add_natural(self, parameters: np.ndarray, natural: np.ndarray) -> np.ndarray:
-        """Returns how far each density reaches from the centre, in its own squared standard deviations."""
-        mean = (parameters.take(self.means, 1) - self.centre) / self.scale
-        whiten, log_det = whitener(from_numpy(parameters.take(self.covariances, 1) / self.units))
-        precision = (whiten.mT @ whiten).numpy()
-        pulled = np.einsum("...ij,...j", precision, mean)
-        distance = np.einsum("...i,...i", pulled, mean)
-        products = precision.reshape(*distance.shape, -1).take(self.upper, -1) * self.halves
-        natural[..., self.columns] = np.concatenate([pulled, products], -1).reshape(*natural.shape[:2], -1)
-        natural[..., 0] -= (distance + log_det.numpy() + self.log_norm).sum(2) / 2
-        return distance + np.einsum("...ii", precision)
+        """Returns where a density lies too far from the centre, in its own standard deviations."""
+        form = (parameters.take(self.cells, 0) - self.origin) / self.unit
+        log_det = _sweep(form)
+        coefficients = form.reshape(-1, *log_det.shape).take(self.upper, 0) * self.halves
+        natural[..., self.columns] = coefficients.transpose(3, 1, 2, 0).reshape(*natural.shape[:2], -1)
+        natural[..., 0] += (form[0, 0] - log_det - self.log_norm).sum(1).T / 2
+        return (form.trace() < -FARTHEST) & (log_det == log_det)
 
     def update(self, totals: np.ndarray, parameters: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """Move the means, and credit the scatter about them. Returns where that has cancelled."""
-        count = totals[..., :1, None]
-        raw = totals[..., self.columns].reshape(len(totals), *self.means.shape[:2], -1)
-        mean, square = raw[..., : self.d] / np.maximum(count, 1e-300), raw.take(self.square, -1)
-        scatter = square - raw[..., : self.d, None] * mean[..., None, :]
-        old = parameters.take(self.means, 1)
-        parameters[:, self.means] = np.where(count > 0, self.centre + self.scale * mean, old)
-        credits = np.empty((len(totals), 2, *self.covariances.shape))
-        credits[:, 0], credits[:, 1] = scatter * self.units, count[..., None]
-        from_numpy(sums).index_add_(1, self.places, from_numpy(credits.reshape(len(totals), -1)))
-        return (np.einsum("...ii->...i", scatter * FARTHEST - square) < 0) & (count > 1e-6)
+        raw, means = totals.take(self.totals, 0), self.cells[0, 1:]
+        count, mean = raw[0, 0], raw[0, 1:] / np.maximum(raw[0, 0], 1e-300)
+        scatter = raw[1:, 1:] - raw[1:, :1] * mean
+        moved = self.origin[0, 1:] + self.unit[0, 1:] * mean
+        parameters[means] = np.where(count > 0, moved, parameters.take(means, 0))
+        credits = np.empty((2, *scatter.shape))
+        credits[0], credits[1] = scatter * self.unit[1:, 1:], count
+        from_numpy(sums).index_add_(0, self.places, from_numpy(credits.reshape(len(self.places), -1)))
+        return ((scatter * FARTHEST - raw[1:, 1:]).diagonal().min(-1) < 0) & (count > 1e-6)
 
 
 class _Counts:
@@ -162,27 +181,26 @@ class FlatStep:
 
     def __call__(self, vectors: Tensor, reference: Step) -> tuple[Tensor, Tensor]:
         """The `reference` takes over the starts whose digits the raw moments would lose."""
-        parameters = vectors.numpy().copy()
-        natural = np.empty((len(parameters), self.states, len(self.rows.features)))
+        parameters = vectors.numpy().T.copy()
+        natural = np.empty((len(vectors), self.states, len(self.rows.features)))
         with np.errstate(all="ignore"):  # a start that has failed holds NaNs
-            self.counts.set_natural(parameters, natural)
-            inexact = [each.add_natural(parameters, natural) > FARTHEST for each in self.normals]
+            self.counts.set_natural(parameters.T, natural)
+            inexact = [each.add_natural(parameters, natural) for each in self.normals]
             log_likelihood, totals = self.rows(natural)
             inexact += self._m_step(totals, parameters)
-        objective, following = from_numpy(log_likelihood + self.log_base), from_numpy(parameters)
-        if any(each.any() for each in inexact):
-            starts = from_numpy(np.unique(np.concatenate([each.nonzero()[0] for each in inexact])))
+        objective, following = from_numpy(log_likelihood + self.log_base), from_numpy(parameters.T.copy())
+        if any(map(np.count_nonzero, inexact)):
+            starts = from_numpy(np.unique(np.concatenate([each.nonzero()[-1] for each in inexact])))
             objective[starts], following[starts] = reference(vectors[starts])
         return objective, following
 
     def _m_step(self, totals: np.ndarray, parameters: np.ndarray) -> list[np.ndarray]:
-        """In place. Returns where digits were lost."""
-        sums = np.zeros((len(parameters), 2, self.size + 1))
-        flat = sums.reshape(len(sums), -1)
-        self.counts.credit(totals, flat)
-        lost = [each.update(totals, parameters, flat) for each in self.normals]
+        """In place, in parameters [cell, start]. Returns where digits were lost."""
+        sums, by_feature = np.zeros((2 * self.size + 2, len(totals))), totals.T.reshape(-1, len(totals))
+        self.counts.credit(totals, sums.T)
+        lost = [each.update(by_feature, parameters, sums) for each in self.normals]
         for update, cells in self.updates:
-            own = sums.take(cells, 2)
-            estimate = update.estimate(from_numpy(own[:, 0]), from_numpy(own[:, 1])).numpy()
-            parameters[:, cells] = np.where(np.isfinite(estimate), estimate, parameters.take(cells, 1))
+            first, second = sums.take(cells, 0), sums[self.size + 1 :].take(cells, 0)
+            estimate = update.estimate(from_numpy(first.T), from_numpy(second.T)).numpy().T
+            parameters[cells] = np.where(np.isfinite(estimate), estimate, parameters.take(cells, 0))
         return lost

@@ -25,7 +25,7 @@ from .search.degeneracy import Grade, duplicates
 from .search.infinity import outruns_the_nodes
 from .search.iteration import advance
 from .search.judging import SAME_OPTIMUM, Outcome
-from .search.multistart import SAMPLE_TOL, Search
+from .search.multistart import RACING_TOL, Search
 from .search.runs import Limits, Runs
 from .task import Options, Task
 from .updates.covariances import with_ridge
@@ -186,7 +186,7 @@ class Optimiser:
         if self.sample is not self.problem:  # what fails on the sample need not meet all the rows
             both = torch.cat([state, outcome.run.state])
             on_sample = dataclasses.replace(self.algorithm, problem=self.sample)
-            tried = advance(Runs(on_sample, both, Limits(tol=SAMPLE_TOL)), MOST_REFITTING_STEPS // 5)
+            tried = advance(Runs(on_sample, both, Limits(tol=RACING_TOL)), MOST_REFITTING_STEPS // 5)
             means = describe_components(self.sample, tried.state[0])[name].means
             if (
                 means.diff() < 0

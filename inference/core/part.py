@@ -19,6 +19,11 @@ ALL_BUT_IMPOSSIBLE = IMPOSSIBLE / 1e10
 """A log density below this holds an impossible event, even if under a small weight."""
 
 
+def only_impossible(logs: Tensor) -> Tensor:
+    """0 wherever the event can happen."""
+    return (logs <= ALL_BUT_IMPOSSIBLE).to(FLOAT) * IMPOSSIBLE
+
+
 @dataclass
 class Part:
     """Only the units of a "data" part count as observations. A "prior" part is no part of the likelihood."""
@@ -79,7 +84,7 @@ class Part:
             if name in self.latents.sites:
                 potentials[name] = take_rows(guess, rows, 2) + potentials.get(name, 0)
         if rule.blind:
-            logs = [(x <= ALL_BUT_IMPOSSIBLE).to(FLOAT) * IMPOSSIBLE for x in logs]
+            logs = list(map(only_impossible, logs))
         return self.latents.infer(logs, potentials, self.weights, rule.mode)
 
     def total(self, log_marginal: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ class Chain(Latents):
 
     algorithm = "by forward-backward"
     is_sequence = True
-    fewest_compiled_rows = 3_000
+    fewest_compiled_rows = 500
     unit_factors = 1
 
     def infer(

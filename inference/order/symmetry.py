@@ -132,27 +132,42 @@ def find_symmetries(problem: Problem, vector: Tensor, labels: dict[str, Tensor])
     generic = jitter(problem, vector)
     before = problem.answers_at(generic)
 
-    def holds(swap: Tensor, latent: str, order: Tensor) -> bool:
-        moved = _apply(generic, swap)
+    def holds(moved: Tensor, latent: str, order: Tensor) -> bool:
         if not torch.allclose(problem.space.pin(moved), moved, rtol=1e-12, atol=1e-15):
             return False  # it moves a fixed cell
         problem.relabel(latent, order)
         after = problem.answers_at(moved)
-        problem.relabel(latent, order)  # a swap undoes itself
+        problem.relabel(latent, order.argsort())
         if not torch.allclose(after.log_marginal, before.log_marginal, rtol=1e-8, atol=1e-7):
             return False
         return torch.allclose(after.marginals[latent], before.marginals[latent][:, order], atol=1e-6)
 
+    def candidates(latent: str, a: int, b: int) -> tuple[Tensor, Tensor]:
+        order = torch.arange(problem.latents[latent].size)
+        order[a], order[b] = b, a
+        return order, _candidate_swaps(problem, problem.part_with(latent), latent, order)
+
     def swap_between(latent: str, a: int, b: int) -> Tensor | None:
         if latent in labels and _is_labelled(labels[latent], [a, b]):
             return None
-        order = torch.arange(problem.latents[latent].size)
-        order[a], order[b] = b, a
-        candidates = _candidate_swaps(problem, problem.part_with(latent), latent, order)
-        return next((swap for swap in candidates if holds(swap, latent, order)), None)
+        order, swaps = candidates(latent, a, b)
+        return next((swap for swap in swaps if holds(_apply(generic, swap), latent, order)), None)
+
+    def all_alike(latent: str, size: int) -> Symmetry | None:
+        """One swap and one rotation make every order, so two tests can stand for many."""
+        found = Symmetry(
+            latent, [[*range(size)]], {i: candidates(latent, 0, i)[1][0] for i in range(1, size)}
+        )
+        orders = [1, 0, *range(2, size)], [*range(1, size), 0]
+        return (
+            found if all(holds(found.permute(generic, x), latent, torch.tensor(x)) for x in orders) else None
+        )
 
     symmetries = []
     for name, latent in problem.latents.items():
+        if latent.size > 3 and name not in labels and (symmetry := all_alike(name, latent.size)):
+            symmetries.append(symmetry)
+            continue
         symmetry = Symmetry(name, [], {})
         for value in range(latent.size):
             for alike in symmetry.classes:

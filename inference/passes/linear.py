@@ -8,20 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core import (
-    ALL_BUT_IMPOSSIBLE,
-    EQUALS,
-    PRESENT,
-    PRODUCT,
-    Entry,
-    FeatureMap,
-    Features,
-    Part,
-    Point,
-    Rule,
-    Totals,
-)
+from ..core import EQUALS, PRESENT, PRODUCT, Entry, FeatureMap, Features, Part, Point, Rule, Totals
 from ..core.latents import Wanted
+from ..core.part import only_impossible
 from ..core.tensors import FLOAT, map_tensors
 from .dense import DenseRows
 from .reference import ReferencePass, Sums
@@ -39,6 +28,7 @@ class LinearPass(ReferencePass):
         self.constant = [x for x in part.factors if not any(x is each.factor for each in features)]
         self.kernel = part.latents.kernel([i for i, x in enumerate(part.factors) if x.row_tensors()])
         self.has_links = any(factor.row_tensors() for factor in self.constant)  # which no kernel takes
+        self.needs_patterns = any(each.needs_patterns for each in features)
         columns = [each.columns for each in features]
         self.columns = (columns[0] if len(columns) == 1 else torch.cat(columns, 1)).contiguous()
         log_base = reduce(torch.add, (each.factor.log_base[0] for each in features)).expand(part.rows)
@@ -49,7 +39,7 @@ class LinearPass(ReferencePass):
         """The reference pass takes over the starts whose digits the raw moments would lose."""
         part = self.part
         has_kernel = part.latents.kernel_serves(rule.mode, bool(part.labels))
-        is_plain = has_kernel and not (rule.guesses or rule.blind or self.has_links)
+        is_plain = has_kernel and not (rule.guesses or self.has_links or (rule.blind and self.needs_patterns))
         compiled = part.latents.compiled and is_plain
         if compiled and part.labels:
             return reduce(Sums.plus, (each(point, rule) for each in self._by_label))
@@ -77,8 +67,7 @@ class LinearPass(ReferencePass):
         return Sums(merge(sums.log_likelihood, exact.log_likelihood), merged)
 
     def by_row(self, point: Point, wanted: Wanted) -> tuple[Tensor, Tensor] | None:
-        has_one_form = not self.has_links and not any(each.needs_patterns for each in self.features)
-        if not (self.part.latents.compiled and has_one_form) or self.part.labels:
+        if not self.part.latents.compiled or self.has_links or self.needs_patterns or self.part.labels:
             return None
         logs, natural, bias, kept = self._natural(point)
         for each, its_kept, sums in zip(self.features, kept, (0 * natural).split(self.sizes, 2), strict=True):
@@ -100,36 +89,28 @@ class LinearPass(ReferencePass):
     def _totals(self, point: Point, rule: Rule, compiled: bool) -> tuple[Totals, tuple[Any, ...]]:
         """The sums over the rows, and what each factor's features need to make statistics of them."""
         part, (logs, natural, bias, kept) = self.part, self._natural(point)
+        if rule.blind:
+            logs, natural, bias = map_tensors(only_impossible, (logs, natural, bias))
         if compiled:
             weights = None if part.weights is None else part.weights.numpy()
             arrays = self.columns.numpy(), self.feature_map, natural.numpy(), bias.numpy()
             return self.kernel(arrays, logs, weights, rule.mode), kept
-        if self.dense and rule.mode == "mean" and (found := self._dense(natural, bias, logs, rule)):
-            return found, kept
+        if self.dense and rule.mode == "mean" and (not rule.guesses or len(part.latents.sites) == 1):
+            guesses = [
+                x.expand(len(point), -1, -1)
+                for name, x in (rule.guesses or {}).items()
+                if name in part.latents.sites
+            ]
+            tables = torch.cat([sum(logs, bias[..., None]), natural], 2), *guesses
+            with np.errstate(all="ignore"):  # a start that has failed holds NaNs
+                total, sums = map(torch.from_numpy, self.dense(*(x.numpy() for x in tables)))
+            return Totals(total, [sums[..., :1]] * len(logs), sums[..., 0], sums[..., 1:]), kept
         assert self.stored is not None
         emissions = torch.addmm(bias.view(-1, 1), natural.flatten(0, 1), self.stored).view(*bias.shape, -1)
         log_marginal, (*others, own), _ = part.infer([*logs, emissions], rule)
         counts = own.sum(2)
         others = [counts[..., None] if each is own and not self.has_links else each for each in others]
         return Totals(part.total(log_marginal), others, counts, own @ self.stored.T), kept
-
-    def _dense(self, natural: Tensor, bias: Tensor, logs: list[Tensor], rule: Rule) -> Totals | None:
-        """It takes guesses at one latent, where the model rules nothing out."""
-        assert self.dense
-        natural, guesses = torch.cat([sum(logs, bias[..., None]), natural], 2), None
-        if rule.blind or rule.guesses:
-            if not (rule.blind and len(self.part.latents.sites) == 1 and natural.min() > ALL_BUT_IMPOSSIBLE):
-                return None
-            natural, guesses = (
-                torch.zeros_like(natural),
-                (rule.guesses or {}).get(next(iter(self.part.latents.sites))),
-            )
-        with np.errstate(all="ignore"):  # a start that has failed holds NaNs
-            found = self.dense(
-                natural.numpy(), None if guesses is None else guesses.expand(len(natural), -1, -1).numpy()
-            )
-        total, sums = map(torch.from_numpy, found)
-        return Totals(total, [sums[..., :1]] * len(logs), sums[..., 0], sums[..., 1:])
 
     @cached_property
     def dense(self) -> DenseRows | None:

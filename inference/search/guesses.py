@@ -1,5 +1,6 @@
 """Guesses at the latents, drawn from the data and independent of its units. One M-step makes each a start."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,9 @@ from ..data.embedding import Standardiser, embed
 from ..problem import Problem
 
 MOST_FEATURES = 256
+FEW_STARTS = 12
+"""Where there are no more than so many, half of them are made with care, by k-means."""
+K_MEANS_TRIALS, K_MEANS_STEPS, CLUSTERED_ROWS, CLUSTERED_ROWS_EACH = 4, 8, 2000, 100
 SMOOTHING_STEPS = 9
 TRACE, FAINT_TRACE = 0.03, 1e-20
 """How many rows' worth of all the data a guess leaves in every component."""
@@ -90,20 +94,44 @@ class Neighbourhoods:
         chosen = torch.searchsorted(ends, uniform(self.random, *ends.shape[:-1], count) * ends[..., -1:])
         return chosen.clamp_(max=ends.shape[-1] - 1)
 
-    def _around_seeds(self, view: int, count: int, spread_out: bool) -> Tensor:
+    def _seeds(self, view: int, count: int, spread_out: bool) -> Tensor:
+        """[start, value]: random rows."""
         weights = self.weights.sqrt().expand(count, -1)
         seeds = self.draw(weights, self.size, distinct=not spread_out)
         if spread_out:  # k-means++
-            nearest = self.distances(view, seeds[:, 0])
+            nearest, each = self.distances(view, seeds[:, 0]), torch.arange(count)
             for k in range(1, self.size):  # of a few candidates, the one that brings the rows nearest
                 candidates = self.draw(weights * nearest, 1 + int(math.log(self.size)))
-                trials = self.distances(view, candidates).minimum(nearest[:, None])
+                trials = self.distances(view, candidates).clamp_(max=nearest[:, None])
                 best = (trials @ weights[0]).argmin(1)
-                each = torch.arange(count)
                 seeds[:, k], nearest = candidates[each, best], trials[each, best]
-        distances = self.distances(view, seeds)
+        return seeds
+
+    def k_means(self, count: int, trials: int = K_MEANS_TRIALS) -> Tensor:
+        """Squared distances [start, value, row] from centres. Each start has the best of so many trials."""
+        stride = 1 + len(self.weights) // max(CLUSTERED_ROWS, CLUSTERED_ROWS_EACH * self.size)
+        some = copy.copy(self)
+        some.views, some.weights = [self.views[0][::stride].contiguous()], self.weights[::stride]
+        x = torch.constant_pad_nd(some.views[0], (0, 1), 1.0)
+        centres, weighted = x[some._seeds(0, count * trials, spread_out=True), :-1], x * some.weights[:, None]
+        first, before = torch.arange(len(centres))[:, None] * self.size, None
+        for _ in range(K_MEANS_STEPS):
+            nearest, labels = (x @ torch.cat([-2 * centres, centres.square().sum(2, True)], 2).mT).min(2)
+            if before is not None and labels.equal(before):
+                break
+            sums = x.new_zeros(len(centres) * self.size, x.shape[1])
+            sums.index_add_(0, (first + labels).flatten(), weighted.repeat(len(centres), 1))
+            totals, counts = sums.view(len(centres), self.size, -1).tensor_split([-1], 2)
+            centres, before = (totals / counts).where(counts > 0, centres), labels
+        best = (nearest @ some.weights).view(count, trials).argmin(1) + trials * torch.arange(count)
+        return torch.cdist(centres[best], self.views[0]).square_()
+
+    def _around(self, view: int, distances: Tensor, is_sharp: bool = False) -> Tensor:
+        count = len(distances)
         width = distances.amin(1).mean(1).clamp(min=1e-14) / self.views[view].shape[1] ** 0.5
-        softness = 2 * width * 10 ** (1.3 * uniform(self.random, count) - 1)  # 0.2 to 4 widths
+        softness = (
+            2 * width * 10 ** (1.3 * uniform(self.random, count) * (not is_sharp) - 1)
+        )  # 0.2 to 4 widths
         if len(self.weights) < 2 * self.size:
             distances = distances + uniform(self.random, *distances.shape) * softness[:, None, None]
         return distances.div_(-softness[:, None, None]).softmax(1)
@@ -129,13 +157,17 @@ class Neighbourhoods:
     def guesses(self, count: int) -> Tensor:
         """Responsibilities [start, value, row], each soft around random rows."""
         found = []
+        is_few = count <= FEW_STARTS
         if self.regressions and count > 1:
             found.append(self._along_lines(count // 2))
             count -= count // 2
+        if is_few:
+            found.append(self._around(0, self.k_means(-(-count // 2)), is_sharp=True))
+            count //= 2
         kinds = [(view, spread_out) for spread_out in (True, False) for view in range(len(self.views))]
         for turn, (view, spread_out) in enumerate(kinds[:count]):
             share = len(range(turn, count, len(kinds)))  # the starts are dealt out among the kinds
-            found.append(self._around_seeds(view, share, spread_out))
+            found.append(self._around(view, self.distances(view, self._seeds(view, share, spread_out))))
         return torch.cat(found)
 
 

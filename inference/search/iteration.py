@@ -31,17 +31,19 @@ MOST_PULLED_BACK = 3
 def advance(runs: Runs, steps: float = math.inf) -> Runs:
     """Take up to `steps` more E-steps, stopping at the cap or when every run has ended."""
     limits, now = runs.limits, runs.now
-    steps = min(steps, limits.max_iter - len(runs.times))
+    steps = min(steps, limits.max_iter - now.steps.max(initial=0))
     moves = _by_gradient(runs) if runs.by_gradient else _by_steps(runs)
     with runs.problem.busy(), np.errstate(all="ignore"):  # a run that has failed holds infinities and NaNs
         while steps > 0 and now.running.any():
-            now.steps, steps = now.steps + ~(now.converged | now.decreased), steps - 1
+            stepped, steps = ~(now.converged | now.decreased), steps - 1
             next(moves)
-            runs.record()
+            runs.record(stepped)
             now.converged = now.converged | np.asarray(limits.until([*map(from_numpy, runs.objectives[-2:])]))
             if limits.tol > 0 and len(runs.times) > STALL_STEPS and not runs.by_gradient:
                 gain = abs(now.objective - runs.objectives[-1 - STALL_STEPS])
-                now.converged = now.converged | (gain < limits.tol / 100 + _noise(runs))
+                has_stalled = gain < limits.tol / 100 + _noise(runs)
+                if has_stalled.any():  # unless it was only waiting for others
+                    now.converged = now.converged | (has_stalled & np.all(runs.stepped[-STALL_STEPS:], 0))
     return runs
 
 

@@ -38,8 +38,18 @@ def ranked(runs: Runs, grade: Tensor) -> Tensor:
     return order[grade[order].argsort(stable=True)]
 
 
+def keep_highest(runs: Runs, count: int) -> Runs:
+    return runs.keep(runs.objective.argsort(descending=True, stable=True)[:count])
+
+
 def keep_best(runs: Runs, count: int) -> Runs:
-    return runs if len(runs) <= count else runs.keep(ranked(runs, grade(runs))[:count])
+    """Grading takes an E-step, so the lower runs are graded only if too few of the higher are sound."""
+    if len(runs) <= count:
+        return runs
+    found = grade(higher := keep_highest(runs, 4 + count + count // 2))
+    if len(higher) < len(runs) and (found == Grade.SOUND).sum() < count:
+        higher, found = runs, grade(runs)
+    return higher.keep(ranked(higher, found)[:count])
 
 
 @dataclass

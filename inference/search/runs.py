@@ -100,6 +100,7 @@ class Runs:
         self.units = self.problem.planned(Units).near(origin)
         self.objectives = [objective]
         """At the origin, and after each step."""
+        self.stepped: list[np.ndarray] = []
         self.times: list[float] = []
         self.path: list[Tensor] = []
 
@@ -133,7 +134,7 @@ class Runs:
         kept, places = copy.copy(self), runs.numpy()
         kept.origin, kept.now = self.origin[runs], Progress(*(x[places] for x in vars(self.now).values()))
         kept.objectives, kept.times = [x[places] for x in self.objectives], list(self.times)
-        kept.path = [x[runs] for x in self.path]
+        kept.stepped, kept.path = [x[places] for x in self.stepped], [x[runs] for x in self.path]
         return kept
 
     def _step_all(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -179,7 +180,9 @@ class Runs:
         now.converged, now.decreased = now.converged | rests, now.decreased | (has_fallen & ~rests)
         now.objective = np.where(moving & ~is_finite, -math.inf, now.objective)
 
-    def record(self) -> None:
+    def record(self, stepped: np.ndarray) -> None:
+        self.now.steps = self.now.steps + stepped
+        self.stepped.append(stepped)
         self.objectives.append(self.now.objective)
         self.times.append(time.perf_counter())
         if self.limits.keep_path:
@@ -187,9 +190,9 @@ class Runs:
         self.limits.on_step()
 
     def history(self) -> History:
-        """Of the only run, without the steps that it took while waiting for others."""
-        steps, decreased = max(1, self.now.steps.item()), self.now.decreased.item()
-        objectives = [x.item() for x in [*self.objectives[1:steps], self.now.objective]]
-        converged = self.now.converged.item() and steps < self.limits.max_iter and not decreased
-        path = [x[0] for x in [*self.path[: steps - 1], self.vectors]] if self.limits.keep_path else []
-        return History(objectives, self.times[:steps], converged, decreased, path)
+        """Of the only run, without the steps at which it was waiting for others."""
+        own, decreased = [i for i, x in enumerate(self.stepped) if x.item()], self.now.decreased.item()
+        objectives = [x.item() for x in [*(self.objectives[1 + i] for i in own[:-1]), self.now.objective]]
+        converged = self.now.converged.item() and len(objectives) < self.limits.max_iter and not decreased
+        path = [*(self.path[i][0] for i in own[:-1]), self.vectors[0]] if self.limits.keep_path else []
+        return History(objectives, [self.times[i] for i in own], converged, decreased, path)

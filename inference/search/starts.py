@@ -15,6 +15,8 @@ from .runs import Runs
 from .split_merge import mergers, relocations
 
 FEWEST_STARTS, MOST_STARTS = 24, 256
+FEWEST_DEAR_STARTS = 4
+"""The fewest starts may take so many times the budget, and there are always so many."""
 FEWEST_GRADIENT_STARTS, MOST_GRADIENT_STARTS = 8, 32
 WORK = 7e7
 """About how many multiplications all the starts together may take in one step."""
@@ -24,7 +26,7 @@ SHAKE = 0.3
 NEWTON_STEPS = 5
 
 
-def _work(problem: Problem) -> float:
+def work(problem: Problem) -> float:
     """The multiplications of one step for one start, by rough measured costs."""
     return WORK_PER_CELL * problem.space.size + sum(each.work for each in problem.passes)
 
@@ -39,11 +41,12 @@ def default_starts(problem: Problem) -> int:
     if not has_components(problem):
         return FEWEST_GRADIENT_STARTS if problem.structure.gradient and not problem.integrals else 1
     if problem.structure.gradient:
-        affordable = WORK / 10 / _work(problem)
+        affordable = WORK / 10 / work(problem)
         return int(min(MOST_GRADIENT_STARTS, max(FEWEST_GRADIENT_STARTS, affordable)))
     in_memory = MOST_RESPONSIBILITIES / sum(x.latents.memory * x.rows * x.states for x in problem.parts)
-    affordable = min(in_memory, WORK / _work(problem))
-    return int(min(MOST_STARTS, max(FEWEST_STARTS, affordable)))
+    affordable = WORK / work(problem)
+    fewest = min(FEWEST_STARTS, FEWEST_DEAR_STARTS * max(1, affordable))
+    return int(max(fewest, min(MOST_STARTS, in_memory, affordable)))
 
 
 class Starts:

@@ -19,7 +19,7 @@ from .starts import Starts
 FEWEST_STARTS, MOST_STARTS = 2, 32
 WORK = 3e7
 """About how many multiplications all the starts together may take in one sweep."""
-K_MEANS_TRIALS, K_MEANS_STEPS, MOST_CLUSTERED = 16, 8, 2000
+K_MEANS_TRIALS = 16
 
 
 class Clusters(Neighbourhoods):
@@ -29,16 +29,9 @@ class Clusters(Neighbourhoods):
         return x - x.mean(0) if x.std(0).any() else super()._scaled(x)
 
     def guesses(self, count: int) -> torch.Tensor:
-        x, some = self.views[0], slice(None, None, 1 + len(self.weights) // MOST_CLUSTERED)
-        trials = [self._around_seeds(0, 1, True)[0, :, some] for _ in range(max(count, K_MEANS_TRIALS))]
-        members = torch.stack(trials)
-        for _ in range(K_MEANS_STEPS):
-            members = members * self.weights[some] + 1e-30
-            centres = members @ x[some] / members.sum(2, keepdim=True)
-            nearest, labels = torch.cdist(centres, x[some]).min(1, keepdim=True)
-            members = torch.zeros_like(members).scatter_(1, labels, 1.0)
-        best = centres[(nearest[:, 0].square() @ self.weights[some]).argsort()[: max(2, count // 2)][:count]]
-        labels = torch.cdist(best, x).argmin(1, keepdim=True)
+        labels = self.k_means(min(count, max(2, count // 2)), max(2, K_MEANS_TRIALS // count)).argmin(
+            1, keepdim=True
+        )
         found = 0.9 * (labels == torch.arange(self.size)[:, None]).to(FLOAT) + 0.1 / self.size
         return torch.cat([found, super().guesses(count - len(found))]) if count > len(found) else found
 

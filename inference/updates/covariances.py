@@ -32,7 +32,7 @@ class Covariances(Conjugate):
         return self._symmetric(covariance) + self.ridge
 
     def _matrices(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (-1, self.d, self.d))
+        return x.reshape(*x.shape[:-1], -1, self.d, self.d)
 
     def _symmetric(self, x: Tensor) -> Tensor:
         """As it would be but for rounding."""
