@@ -3,11 +3,18 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyro
 import torch
-from pyro.infer.autoguide import AutoDiagonalNormal, AutoMultivariateNormal, init_to_value
+from pyro.infer import RenyiELBO, Trace_ELBO
+from pyro.infer.autoguide import (
+    AutoDiagonalNormal,
+    AutoLowRankMultivariateNormal,
+    AutoMultivariateNormal,
+    init_to_value,
+)
 from torch import Tensor
 
 from ...errors import ModelError
@@ -25,18 +32,27 @@ from ..results import DRAWS, affordable_draws, posterior_result
 from ..search.runs import History
 from ..task import Options, Result, Task
 from ..updates.gradient import log_joint
+from .descent import WINDOW, Descent
 from .log import Log
 from .minibatch import minibatches
 from .start import Start, early_start
 from .wrapped import SITE, Wrapped, private_pyro
 
-GUIDES = {"mean-field": AutoDiagonalNormal, "full-rank": AutoMultivariateNormal}
-WINDOW = 50
-AVERAGED_WINDOWS = 6
-MOST_STEPS = 20_000
-TOL = 0.01
-"""A rise in the ELBO of less than so many nats counts as level."""
-RATES = (0.05, 0.02, 0.007)
+GUIDES = {
+    "mean-field": AutoDiagonalNormal,
+    "full-rank": AutoMultivariateNormal,
+    "low-rank": partial(AutoLowRankMultivariateNormal, rank=5),
+}
+MOST_FULL_RANK = 30
+"""With more parameters, the default is "low-rank". Under it, they keep the correlations of the curvature."""
+ALPHA = 0.2
+"""The default guide maximises Rényi's bound of this order (Li and Turner, 2016). The ELBO is that of order 1,
+and it draws a guide into the core of a skewed posterior, so that its intervals are too narrow.
+"""
+MOST_PARTICLES = 32
+STEP_WORK = 300_000
+"""About how many numbers the particles of one step may go through."""
+RATES = (0.08, 0.03, 0.01)
 OWN_GUIDE_RATES = (0.1, 0.03, 0.01, 0.003)
 """A user's guide starts further off, and in no standard units."""
 ELBO_WORK = 4e8
@@ -53,80 +69,35 @@ class Approximation(NamedTuple):
     log_scale: float = 0.0  # what the logged ELBO lacks, for being in standardised coordinates
 
 
-class Descent:
-    """Adam at falling rates. Each holds until the ELBO stops rising; the last iterates are averaged."""
-
-    def __init__(self, loss: Callable[[], Tensor], centre: Callable[[], Tensor], options: Options) -> None:
-        self.loss, self.log = loss, Log(options.on_step)
-        self.centre = torch.no_grad()(centre) if options.keep_path else None
-        self.most_steps = options.max_iter or MOST_STEPS
-        self.tol = TOL if options.tol is None else options.tol
-        loss()  # the parameters come into being on the first call
-        store = pyro.get_param_store()
-        self.leaves = [leaf for _, leaf in store.named_parameters()]
-        self.adam = torch.optim.Adam(self.leaves, betas=(0.9, 0.99))
-
-    def _window(self, rate: float) -> list[Tensor]:
-        """Take a window of steps, and return the mean of the iterates."""
-        self.adam.param_groups[0]["lr"] = rate
-        steps = min(WINDOW, self.most_steps - self.log.steps)
-        means = [torch.zeros_like(leaf) for leaf in self.leaves]
-        for _ in range(steps):
-            self.adam.zero_grad()
-            loss = self.loss()
-            loss.backward()
-            if all(leaf.grad is None or leaf.grad.isfinite().all() for leaf in self.leaves):
-                self.adam.step()
-            for mean, leaf in zip(means, self.leaves, strict=True):
-                mean += leaf.detach() / steps
-            self.log.note(-float(loss.detach()))
-            self.log.path += [self.centre()] if self.centre else []
-        return means
-
-    def _is_level(self, windows: int) -> bool:
-        """Whether the later half of the last windows beats the earlier by no more than noise and `tol`."""
-        recent = torch.tensor(self.log.history[-windows * WINDOW :], dtype=FLOAT)
-        earlier, later = recent.chunk(2)
-        noise = 2 * later.std() / len(recent) ** 0.5
-        return self.tol > 0 and bool(later.mean() - earlier.mean() < self.tol + noise)
-
-    def run(self, rates: tuple[float, ...], patience: int) -> bool:
-        """Whether the ELBO levelled off, over `patience` windows at each rate, before the cap."""
-        for rate in rates:
-            needed = AVERAGED_WINDOWS * patience // 2 if rate == rates[-1] else patience
-            means: list[list[Tensor]] = []
-            while len(means) < needed or not self._is_level(needed):
-                if self.log.steps >= self.most_steps:
-                    return False
-                means = [*means[1 - needed :], self._window(rate)]
-        for leaf, each in zip(self.leaves, zip(*means, strict=True), strict=True):
-            leaf.data = torch.stack(each).mean(0)
-        return self.log.steps < self.most_steps
-
-
 def _with_autoguide(task: Task, start: Start, options: Options) -> Approximation:
-    name, problem = options.guide or "mean-field", start.optimiser.rows
-    if name not in GUIDES:
-        raise ModelError(f"There is no guide '{name}'. Choose {' or '.join(GUIDES)}, or pass a Pyro guide.")
+    name, problem = options.guide, start.optimiser.rows
+    if name is not None and name not in GUIDES:
+        raise ModelError(f"There is no guide '{name}'. Choose {', '.join(GUIDES)}, or pass a Pyro guide.")
     model = Wrapped(problem, start.vector, bayesian=True, diagonal=name == "mean-field")
-    if not model.sampled.size:
+    if not (size := model.sampled.size):
         raise ModelError.of(
             "No free parameter has a prior, so there is no posterior. Add priors, or use "
             "{option:method='mle'}."
         )
-    patience = 8 if model.is_local else 2  # a noisier ELBO takes more windows to show a rise
+    # A batch of particles costs little more than one, and with less noise a rise shows in fewer steps.
+    particles = max(1, min(MOST_PARTICLES, model.batch_limit, STEP_WORK // max(1, model.compact.cost)))
+    window, patience = max(WINDOW // 5, round(WINDOW / particles**0.5)), 8 if model.is_local else 2
     if options.batch_size is not None:
-        model.use_marginal(minibatches(problem, options.batch_size))
-        patience = 6
-    origin = init_to_value(values={SITE: torch.zeros(model.sampled.size, dtype=FLOAT)})
-    guide = GUIDES[str(name)](model.visible, init_loc_fn=origin, init_scale=0.1 if model.is_local else 0.8)
+        model.marginal = minibatches(problem, options.batch_size)
+        window, patience = WINDOW, 6
+    origin = init_to_value(values={SITE: torch.zeros(size, dtype=FLOAT)})
+    kind = GUIDES[str(name or ("full-rank" if size <= MOST_FULL_RANK else "low-rank"))]
+    guide = kind(model.visible, init_loc_fn=origin, init_scale=0.1 if model.is_local else 0.9)
+    guide()
+    # On minibatches Rényi's bound would cover their noise too.
+    bound = partial(RenyiELBO, ALPHA) if name is None and options.batch_size is None else Trace_ELBO
+    elbo = bound(num_particles=particles, max_plate_nesting=0, vectorize_particles=True)
 
     def unpack(v: Tensor) -> tuple[Tensor, Tensor]:
         return model.unpack(v, pyro.param("points") if model.points.size else None)
 
-    descent = Descent(
-        lambda: model.elbo.differentiable_loss(model, guide), lambda: unpack(guide.loc[None])[0][0], options
-    )
+    step = partial(elbo.loss_and_grads, model, guide)
+    descent = Descent(step, lambda: unpack(guide.loc[None])[0][0], options, window)
     converged = descent.run(RATES, patience)
     with torch.no_grad():
         posterior = guide.get_posterior()
@@ -165,9 +136,9 @@ def _with_own_guide(task: Task, start: Start, options: Options) -> Approximation
         with torch.random.fork_rng(devices=[]):  # so that keeping the path changes no step
             return space.store(values_given(pyro.poutine.trace(guide).get_trace(*runner.args)))
 
-    elbo = pyro.infer.Trace_ELBO()
+    elbo = Trace_ELBO()
     values_given(pyro.poutine.trace(guide).get_trace(*runner.args))
-    descent = Descent(lambda: elbo.differentiable_loss(model, guide, *runner.args), draw, options)
+    descent = Descent(partial(elbo.loss_and_grads, model, guide, *runner.args), draw, options)
     converged = descent.run(OWN_GUIDE_RATES, patience=4)
     with torch.no_grad():
         traces = [pyro.poutine.trace(guide).get_trace(*runner.args) for _ in range(DRAWS // 8)]

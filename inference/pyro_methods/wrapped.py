@@ -81,10 +81,6 @@ class Wrapped:
         is_by_tables = not self.compact.integrals and not any(x.requests for x in self.compact.factors)
         self.cost_of_a_point = self.compact.cost + CELL_COST * space.size if is_by_tables else math.inf
 
-    def use_marginal(self, marginal: Callable[[Tensor], Tensor]) -> None:
-        """Take the log joint from this function, and never from Pyro's own enumeration."""
-        self.marginal, self.is_stock = marginal, False
-
     def _frame(self, coordinates: Coordinates, diagonal: bool) -> Frame:
         origin = coordinates.locate(self.start[None])
         if self.is_local:
@@ -134,10 +130,10 @@ class Wrapped:
         points = None
         if self.points.size:
             points = pyro.param("points", torch.zeros(self.points.size, dtype=FLOAT))
-        vector, log_jacobian = self.unpack(v[None], points)
-        runner = self.problem.structure.runner
-        if self.bayesian:
-            pyro.factor("log Jacobian", log_jacobian[0])
+        if self.bayesian:  # the ELBO may ask for several particles at once
+            pyro.factor("log posterior", self.log_density(torch.atleast_2d(v), points).view(v.shape[:-1]))
+            return
+        vector, runner = self.unpack(v[None])[0], self.problem.structure.runner
         if self.is_stock:
             with Substitute(self.problem.space.restore(vector[0]), runner.priors):
                 runner.program(*runner.args)

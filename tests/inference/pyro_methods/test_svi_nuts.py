@@ -52,7 +52,7 @@ def test_a_full_rank_guide_finds_a_normal_posterior_in_any_units(unit):
 
 @pytest.mark.slow
 def test_a_mean_field_guide_finds_its_optimum_when_the_plate_subsamples():
-    found = emzoo.fit(line, X, Y, 1.0, 10, method="svi")
+    found = emzoo.fit(line, X, Y, 1.0, 10, method="svi", guide="mean-field")
     assert_reaches(found, MEAN_FIELD_BOUND, 0.1)
     assert_posterior(found.draws["slopes"], MEAN, np.diag(PRECISION) ** -0.5, 0.15)
 
@@ -104,7 +104,8 @@ def test_svi_takes_a_continuous_latent_for_each_row():
 @pytest.mark.slow
 def test_the_elbo_of_a_mixture_lies_between_the_evidence_and_about_the_mean_field_bound(name):
     case = CASES[name]
-    found = emzoo.fit(case.model, case.x[:-1], method="svi", starts=8, max_iter=100, **case.options)
+    options = {"guide": "mean-field", "starts": 8, "max_iter": 80, **case.options}
+    found = emzoo.fit(case.model, case.x[:-1], method="svi", **options)
     # A normal guide fits gamma and Wishart factors less well than the conjugate ones do.
     assert case.mean_field()[0] - 0.2 * found.n_params < found.elbo < case.exact()[0] + 4 * found.elbo_error
     assert not found.converged and "not-converged" in [finding.code for finding in found.findings]
@@ -136,7 +137,7 @@ def test_nuts_predicts_as_exact_does_on_exercise_9_3():
 @pytest.mark.slow
 def test_nuts_mixes_on_faithful():
     found = emzoo.fit(models.GaussianMixture(2), emzoo.datasets.load("faithful"), method="nuts", max_iter=150)
-    cells = np.concatenate([x.reshape(2, 150, -1) for x in found.draws.values()], -1)
+    cells = np.concatenate([x.reshape(4, 150, -1) for x in found.draws.values()], -1)
     assert max(float(az.rhat(cell)) for cell in cells.transpose(2, 0, 1)) < 1.05
     assert found.converged and found.diagnostics["r_hat"] < 1.05
     assert found.diagnostics["ess"] > 50 and found.diagnostics["divergences"] == 0
@@ -164,5 +165,5 @@ def test_nuts_takes_a_continuous_latent_for_each_row():
 
 
 def test_an_unknown_guide_is_refused():
-    with pytest.raises(emzoo.ModelError, match="mean-field or full-rank"):
+    with pytest.raises(emzoo.ModelError, match="mean-field, full-rank, low-rank"):
         emzoo.fit(line, X, Y, method="svi", guide="flow")
