@@ -7,14 +7,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
+from ..display.document import as_html, as_text
 from ..display.estimates import Cell, cells_of, sites_of
 from ..display.progress import progress_bar
+from ..display.studies import study_blocks
 from ..errors import DataError, InputError, ModelError
 from ..inference.task import Options
 from ..inputs import name_of, prepare
@@ -27,6 +30,9 @@ from ..results.truth import known, needs_data
 from .comparison import check_honoured, for_method
 from .fitting import default_method, run, split_options
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 HELD_OUT_ROWS = 1000
 PREDICTIVE_DRAWS = 250
 ALIKE = 0.5
@@ -38,7 +44,29 @@ _ESTIMATE_COLUMNS = ["method", "replicate", "parameter", "truth", "estimate", "l
 
 @dataclass(repr=False)
 class Study(StudyRecord):
-    """What `study` returns."""
+    """What `study` returns: how each method did, in `table`, and on each parameter, in `parameters`."""
+
+    def summary(self) -> str:
+        """The tables, as text."""
+        return as_text(study_blocks(self))
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """Each method's "measures", and the spread of its "estimates" about the truth; by default both."""
+        from ..plots import plot_study
+
+        return plot_study(self, kind)
+
+    def to_html(self, path: str | PathLike[str] | None = None) -> str:
+        """One self-contained page, written to `path` if that is given."""
+        from ..report import study_page, write_page
+
+        return write_page(study_page(self), path)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return as_html(study_blocks(self))
 
 
 def _truth(model: Any, truth: Any, n: Any, keywords: Mapping[str, Any], integrate: Any) -> Fitted:
@@ -225,7 +253,7 @@ def study(
                     elif given or method != "vb":
                         raise
                     else:
-                        notes.append(f"{method} was left out: {error}")
+                        notes.append(f"Left out {method}: {error}")
                         del kinds[method]
             on_step()
     return Study(name_of(model), _rows(truth, data), level, *trials.tables(), notes)

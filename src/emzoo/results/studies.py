@@ -50,7 +50,15 @@ class StudyRecord:
             (method, parameter): {"truth": cell["truth"].iloc[0], **_accuracy(cell, is_pooled=False)}
             for (method, parameter), cell in self.estimates.groupby(["method", "parameter"], sort=False)
         }
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["method", "parameter"])
+        index = pd.MultiIndex.from_tuples(rows, names=["method", "parameter"])
+        return pd.DataFrame([*rows.values()], index)
+
+    def least_covered(self, most: int) -> list[str]:
+        """At most so many parameters, in the model's order: those whose intervals miss most often."""
+        cells = self.estimates
+        covers = cells["truth"].between(cells["low"], cells["high"]).groupby(cells["parameter"], sort=False)
+        coverage = covers.mean()
+        return list(coverage.index[coverage.rank(method="first") <= most])
 
 
 def _mean(name: str, x: pd.Series) -> dict[str, float]:
