@@ -11,6 +11,7 @@ from .groups import Group, grouped
 from .tables import label
 
 ENOUGH_ROWS = 10_000
+WIDEST = 1e150
 GREATEST_STRENGTH = 0.01
 SIZEABLE = 10
 """The rows that a group needs for its variance to count."""
@@ -69,6 +70,7 @@ def spread(x: Tensor, k: int, weights: Any = None, names: Any = None) -> Spread:
     rows, own = x.numpy()[chosen], weights[chosen]
     summaries = []
     for number, column in enumerate(rows.T):
+        refuse_extreme(column, label(names, number))
         # A sparse column needs every row.
         found = _one_column(column, own) or _one_column(x.numpy()[:, number], weights)
         if found is None:
@@ -82,6 +84,21 @@ def spread(x: Tensor, k: int, weights: Any = None, names: Any = None) -> Spread:
     is_sizeable = counts >= np.minimum(SIZEABLE, counts.max(0))
     within = np.where(is_sizeable, [group.variances for group in groups], np.inf).min(0)
     return Spread(mean, variance, within * variance, groups)
+
+
+def refuse_extreme(column: np.ndarray, name: str, least: float = 1 / WIDEST) -> None:
+    """Refuse a column whose variance a float cannot hold."""
+    width = 2 * float(
+        np.fmax.reduce(column / 2, initial=-np.inf) - np.fmin.reduce(column / 2, initial=np.inf)
+    )
+    if width > WIDEST or 0 < width < least:
+        raise DataError.of(
+            "Column {name} has a range of {width:.1g}, whose square is too {size} to compute with. Change "
+            "its units, so that the range lies between 1e-150 and 1e150.",
+            name=name,
+            width=width,
+            size="large" if width > 1 else "small",
+        )
 
 
 def _one_column(column: np.ndarray, weights: np.ndarray) -> tuple[float, float, float] | None:

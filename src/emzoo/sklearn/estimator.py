@@ -7,36 +7,24 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy.spatial.distance import cdist
-
-try:
-    from sklearn import mixture
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.utils import check_random_state
-    from sklearn.utils.validation import validate_data
-except ImportError as error:
-    raise ImportError(
-        "emzoo.sklearn needs scikit-learn 1.6 or later. Install the extra: pip install 'emzoo[sklearn]'."
-    ) from error
+from sklearn import mixture
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import validate_data
 
 from ..display.progress import progress_bar
 from ..errors import DataError, FitWarning, ModelError
 from ..inference.methods import maximise
 from ..inference.task import Options
+from ..models.support.spread import WIDEST, refuse_extreme, stride_for
 from .fitting import Mixture, Params, Run, covariance_shape
+from .scoring import Scoring, unmasked
 
 SMALLEST_GAIN = 1e-12
 """The default `tol` from a given start."""
 
 
-def _unmasked(X: Any) -> Any:
-    """scikit-learn would read the values under a mask."""
-    if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
-        raise DataError("X has masked cells, but the estimator takes no missing values. Use emzoo.fit.")
-    return X
-
-
-class GaussianMixture(mixture.GaussianMixture):
+class GaussianMixture(Scoring):
     """A drop-in for `sklearn.mixture.GaussianMixture` that searches for the best optimum by default.
 
     `tol`, `reg_covar`, `max_iter`, `n_init` and `init_params` default to None, which leaves them to the
@@ -91,12 +79,14 @@ class GaussianMixture(mixture.GaussianMixture):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Estimate the parameters by EM. `y` is ignored."""
         self._validate_params()
-        X = validate_data(self, _unmasked(X), dtype=np.float64, ensure_min_samples=2)
+        X = validate_data(self, unmasked(X), dtype=np.float64, ensure_min_samples=2)
         if len(X) < self.n_components:
             raise DataError(
                 f"Expected n_samples >= n_components but got n_components = {self.n_components}, "
                 f"n_samples = {len(X)}. Use fewer components."
             )
+        for number, column in enumerate(X[:: stride_for(len(X))].T):
+            refuse_extreme(column, str(number), 0 if self.reg_covar else 1 / WIDEST)
         problem = Mixture(X, self.n_components, self.covariance_type)
         ridge = None if self.reg_covar is None else np.full(X.shape[1], float(self.reg_covar))
         starts = self._starts(problem)
@@ -110,28 +100,8 @@ class GaussianMixture(mixture.GaussianMixture):
         return self
 
     @property
-    def _has_matrices(self) -> bool:
-        return self.covariance_type in ("full", "tied")
-
-    @property
     def _resumes(self) -> bool:
         return self.warm_start and hasattr(self, "converged_")
-
-    @property
-    def _fitted(self) -> Params:
-        """As in scikit-learn, `precisions_cholesky_` counts and `covariances_` does not."""
-        root = np.asarray(self.precisions_cholesky_, dtype=float)
-        if self._has_matrices:
-            inverse = np.linalg.inv(root)
-            covariances = inverse.swapaxes(-1, -2) @ inverse
-        else:
-            covariances = root**-2
-        weights = np.asarray(self.weights_, dtype=float)
-        return {
-            "weights": weights / weights.sum(),
-            "means": np.asarray(self.means_),
-            "covariances": covariances,
-        }
 
     def _given(self, d: int) -> Params:
         """The starting values among the arguments, by site."""
@@ -232,33 +202,6 @@ class GaussianMixture(mixture.GaussianMixture):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         for finding in best.findings:
             warnings.warn(str(finding), FitWarning, stacklevel=3)
-
-    def _estimate_log_prob(self, X: np.ndarray, **namespace: Any) -> np.ndarray:
-        """[row, component]. For variances, scikit-learn's formula cancels far from the origin."""
-        if self._has_matrices:
-            return super()._estimate_log_prob(X.astype(float, copy=False), **namespace)
-        means = np.asarray(self.means_)
-        roots = np.broadcast_to(np.reshape(self.precisions_cholesky_, (len(means), -1)), means.shape)
-        squares = [
-            cdist(X, [mean], "sqeuclidean", w=root**2) for mean, root in zip(means, roots, strict=True)
-        ]
-        return np.log(roots / math.sqrt(2 * math.pi)).sum(1) - np.hstack(squares) / 2
-
-    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
-        """Fit, and return the most probable component of each row."""
-        return self.fit(X).predict(X)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable component of each row."""
-        return super().predict(_unmasked(X))
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each row's probabilities of the components."""
-        return super().predict_proba(_unmasked(X))
-
-    def score_samples(self, X: Any) -> np.ndarray:
-        """The log density of each row."""
-        return super().score_samples(_unmasked(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
