@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from ...errors import ModelError
-from ..core import count_rows
+from ..core import Integral, count_rows
 from . import linear_response, wald
 from .estimate import Estimate
 from .profile import Profile, hull
@@ -25,41 +25,54 @@ PASSES = 50
 TOO_SLOW = "Intervals take long on these data. Call intervals(), and they will be shown."
 
 
-def small_sample_quantile(level: float, rows: float, parameters: int) -> float:
+def small_sample_quantile(level: float, rows: float, parameters: float) -> float:
     """In place of z: the root of the likelihood ratio's quantile in a normal regression, which gives t's."""
     df = max(rows - parameters, rows / 2, 1)
     return math.sqrt(max(rows, 2) * math.log1p(stdtrit(df, (1 + level) / 2) ** 2 / df))
 
 
-def _doubtful(profile: Profile, offered: Tensor) -> Tensor:
+def _quantile(estimate: Estimate, level: float, of_smallest: bool = False) -> float:
+    """For all the rows; or for those of the smallest component, whose own spread can flatter them."""
+    problem, task = estimate.problem, estimate.task
+    observed = [x for x in problem.factors if x.is_observed and not isinstance(x, Integral)]
+    columns = sum(x.value.shape[1] * (x.value.shape[3] if x.is_continuous else 1) for x in observed)
+    # A group counts as one observation, but its rows bring degrees of freedom of their own.
+    rows = max(problem.n_observations, count_rows(task.args) if task.weights is None else 0)
+    sizes = [(rows, estimate.n_params / max(1, columns))]
+    for factor, _, counts, _ in problem.expect_at(estimate.vector).entries.values() if of_smallest else ():
+        if factor.is_observed and factor.is_continuous:
+            sizes.append((rows * float(counts.min() / counts.sum()), sizes[0][1] / counts.numel()))
+    return max(small_sample_quantile(level, *each) for each in sizes)
+
+
+def _failures(profile: Profile, offered: Tensor, is_free: Tensor) -> Tensor:
     """The quantities whose offered ends are not where the surface has fallen as far as it should."""
-    x, is_free = profile.estimate.quantities[:, None], profile.possible & (profile.estimate.errors != 0)
     if not len(which := is_free.nonzero()[:, 0]):
         return is_free
     guessed = torch.cat([each.guessed() for each in profile.top.batches(which, profile.z)])
     misses = (offered.index_put((which,), guessed) - offered).abs()
-    fails = is_free & ~(misses <= TOLERANCE * (offered - x).abs()).all(1)
-    return is_free if fails.sum() > MANY * is_free.sum() else fails
+    return is_free & ~(misses <= TOLERANCE * (offered - profile.estimate.quantities[:, None]).abs()).all(1)
 
 
 def intervals(estimate: Estimate, level: float, passes: float = math.inf) -> tuple[str, Tensor]:
     """Their kind, and the intervals of a point estimate or of 'vb'. A profile may take so many `passes`."""
-    is_point, problem, task = estimate.draws is None, estimate.problem, estimate.task
+    is_point, problem = estimate.draws is None, estimate.problem
     by, cheap = ("wald", wald) if is_point else ("linear-response", linear_response)
     found = cheap.intervals(estimate, level)
     if problem.variational or not (is_point or problem.latents or problem.integrals):
         return by, found  # a bound has no profile; and without latents, q is as good as the posterior
-    # A group counts as one observation, but its rows bring degrees of freedom of their own.
-    rows = max(problem.n_observations, count_rows(task.args) if task.weights is None else 0)
-    profile = Profile(estimate, small_sample_quantile(level, rows, estimate.n_params))
-    if not (doubtful := _doubtful(profile, found)).any():
+    profile = Profile(estimate, z := _quantile(estimate, level))
+    is_free = profile.possible & (estimate.errors != 0)
+    if not (fails := _failures(profile, found, is_free)).any():
         return by, found
+    profile.z[fails] *= _quantile(estimate, level, of_smallest=is_point) / z
+    doubtful = is_free if fails.sum() > MANY * is_free.sum() else fails
     passes -= PASSES * int(doubtful.sum())
     rivals = profile.rivals(level) if passes >= 0 else []
     if passes < PASSES * len(rivals) * len(found):
         raise ModelError(TOO_SLOW)
-    own = profile.ends(doubtful, profile.top, found)
-    found = own if is_point else hull(own, found)  # a posterior's mean may lie far from its top
+    ends = profile.ends(doubtful, profile.top, found)
+    found = ends if is_point else hull(ends, found)  # a posterior's mean may lie far from its top
     for rival in rivals:
         found = hull(found, profile.ends(profile.possible, rival, found))
     return "profile", found

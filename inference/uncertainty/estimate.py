@@ -68,11 +68,11 @@ class Estimate:
 
     @cached_property
     def _read(self) -> tuple[Problem, Tensor]:
-        task = self.task
         if self.method == "hard-em":
             raise ModelError(
                 "Hard EM does not maximise the likelihood, so it has no standard errors. Use 'em'."
             )
+        task = self.task
         if self.clusters is None and not self.keeps_units:
             problem, vector = read_at(partial(task.problem, self.uses_priors, any_program=True), self.sites)
             return problem.compact(), vector
