@@ -86,7 +86,7 @@ def compare(
         list[str] | None,
         option(
             "Fitting",
-            f"Some of {METHODS}. Default: em, mle, map-em, map, vb, svi.",
+            f"Some of {METHODS}. Default: em, mle, map-em, map, vb, svi, gibbs.",
             "--methods",
             "--method",
             metavar="a,b",
@@ -139,6 +139,45 @@ def select(
 
     job = Job(model, data, shape, roles, file, fitting, as_json, save, report)
     run_select(job, method, by, folds, lrt, replicates)
+
+
+@command
+def study(
+    model: ModelName,
+    data: Annotated[
+        str,
+        typer.Argument(metavar="[DATA]", help="Its fit is the truth. It gives any covariates and groups."),
+    ] = "",
+    *,
+    shape: ModelOptions,
+    roles: ColumnOptions,
+    truth: Annotated[str | None, option("Study", "The true values, by site.", metavar="JSON")] = None,
+    rows: Annotated[
+        int | None, option("Study", "In each replicate. Default: as DATA.", "-n", "--rows")
+    ] = None,
+    replicates: Annotated[int | None, option("Study", "How many data sets to draw. Default: 100.")] = None,
+    level: Annotated[float | None, option("Study", "Of the intervals. Default: 0.95.")] = None,
+    methods: Annotated[
+        list[str] | None,
+        option(
+            "Study",
+            "Each may name a kind of interval, as em:wald. Default: the model's own, and vb.",
+            "--methods",
+            "--method",
+            metavar="a,b",
+        ),
+    ] = None,
+    fitting: FitOptions,
+    as_json: AsJson = False,
+    report: Report = None,
+    file: FileOptions,
+) -> None:
+    """Simulate from a known truth, refit by each method, and print the bias, error and coverage."""
+    from .jobs import Job
+    from .studying import run_study
+
+    job = Job(model, data, shape, roles, file, fitting, as_json, report=report)
+    run_study(job, truth, rows, methods or [], replicates=replicates, level=level)
 
 
 @command

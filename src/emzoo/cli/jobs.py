@@ -47,7 +47,7 @@ class Job:
         if len(set(outputs)) < len(outputs):
             raise DataError("--save and --report name the same file. Give each its own.")
         options = dataclasses.asdict(self.fitting)
-        options |= {name: _site_values(options[name], name) for name in ("init", "fixed")}
+        options |= {name: site_values(options[name], name) for name in ("init", "fixed")}
         weights, labels = options.pop("weights"), options.pop("labels")
         del options["standard_errors"]
         if options["integrate"] is not None:
@@ -119,7 +119,7 @@ class Job:
         return {"columns": list(rows.frame), "left_out": rows.left_out, "data_notes": rows.choice.notes}
 
 
-def _site_values(text: str | None, name: str) -> dict[str, np.ndarray] | None:
+def site_values(text: str | None, name: str) -> dict[str, np.ndarray] | None:
     try:
         return None if text is None else {site: np.array(x, float) for site, x in json.loads(text).items()}
     except (AttributeError, TypeError, ValueError):

@@ -222,9 +222,9 @@ class FitOptions:
     fixed: Fixed = None
     integrate: Integrate = None
     device: Annotated[str | None, option("Fitting", "cpu (the default) or cuda.", metavar="NAME")] = None
-    guide: Annotated[str | None, option("Fitting", "For svi: mean-field or full-rank.", metavar="NAME")] = (
-        None
-    )
+    guide: Annotated[
+        str | None, option("Fitting", "For svi: full-rank, low-rank or mean-field.", metavar="NAME")
+    ] = None
     batch_size: Annotated[int | None, option("Fitting", "For svi: the rows in each minibatch.")] = None
     chains: Annotated[int | None, option("Fitting", "For nuts: the number of chains.")] = None
     standard_errors: Annotated[
