@@ -12,6 +12,7 @@ import pandas as pd
 from .display.blocks import candidate_blocks, comparison_blocks, counted, counted_units, fit_blocks, fit_title
 from .display.document import STYLE, Block, Column, Heading, Paragraph, Table, as_html, printable
 from .display.estimates import number
+from .display.studies import study_blocks
 from .display.tables import goodness_blocks
 from .files import atomic_write
 from .inputs.arguments import as_argument
@@ -20,10 +21,11 @@ from .models.support.formats import is_dask, is_table
 from .models.support.named_columns import NamedColumns
 from .models.support.series import TimeSeries
 from .models.support.tables import by_name, frame
-from .plots import comparison_kinds, kinds_for, plot_comparison, plot_fit, plot_selection
+from .plots import comparison_kinds, kinds_for, plot_comparison, plot_fit, plot_selection, plot_study
 from .plots.canvas import png
 from .results.fitted import Fitted
 from .results.several import ComparisonRecord, SelectionRecord
+from .results.studies import StudyRecord
 from .version import __version__
 
 if TYPE_CHECKING:
@@ -222,6 +224,12 @@ def selection_page(selection: SelectionRecord, notes: Sequence[str] = (), source
         blocks,
         [(plot_selection(selection), "The criterion of each candidate."), *_fit_figures(best)],
     )
+
+
+def study_page(study: StudyRecord) -> str:
+    """A simulation study's report."""
+    title, *blocks = study_blocks(study, MOST_ROWS)
+    return _page(title, "", blocks, [(plot_study(study), "How each method did over the replicates.")])
 
 
 def write_page(html: str, path: str | PathLike[str] | None) -> str:

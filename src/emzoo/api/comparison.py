@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import comb
 
-from ..errors import DataError, ModelError, option_named
-from ..inference.algorithms.vb import not_conjugate
+from ..display.estimates import estimates_table, is_corrected
+from ..errors import DataError, InputError, Message, ModelError, option_named
 from ..inference.core.tensors import own_autograd
 from ..inference.methods import METHODS, method_named, options_given, shared_start
 from ..inference.problem import CPU
@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SAME_OBJECTIVE = (("em", "mle"), ("map-em", "map"))
-_WITHOUT_A_BASIN = ("hard-em", "exact", "nuts")
+_YARDSTICKS = ("exact", "gibbs", "nuts")
+"""The methods that give the true posterior. The first of them that ran measures the others."""
+_WITHOUT_A_BASIN = ("hard-em", *_YARDSTICKS)
 """The methods of which it makes no sense to ask whether they share EM's optimum."""
 
 
@@ -40,10 +42,14 @@ class Comparison(ComparisonRecord):
 
     @property
     def estimates(self) -> pd.DataFrame:
-        """A row for each parameter cell; for each method, its estimate and its spread."""
-        from ..summary import estimates_table
+        """A row for each parameter cell; for each method, its `estimate` and its `spread`.
 
-        return pd.concat({method: estimates_table(fit) for method, fit in self.fits.items()}, axis=1)
+        Where linear response corrects the spread, `raw_spread` is what mean field itself gave.
+        """
+        tables = {method: estimates_table(fit) for method, fit in self.fits.items()}
+        for method in (method for method, fit in self.fits.items() if is_corrected(fit)):
+            tables[method]["raw_spread"] = estimates_table(self.fits[method], "posterior")["spread"]
+        return pd.concat(tables, axis=1)
 
     def summary(self) -> str:
         """The table, the estimates and the notes, as text."""
@@ -84,17 +90,18 @@ def adjusted_rand_index(first: np.ndarray, second: np.ndarray) -> float:
 
 @own_autograd()
 def _default_methods(model: Any, task: Task) -> list[str]:
+    """Those worth trying. Each says for itself if it does not apply."""
     if default_method(model) == "vem":  # it has no exact E-step
-        return ["vem", "vb"]
+        return ["vem", "vb", "gibbs"]
     found = task.traced(priors=True)
-    problem = task.problem_from(found)
-    structure, count = problem.structure, len(problem.structure.variables) + len(problem.latents)
-    # With one latent, mean field is exact.
-    mean_field = ["vem"] if structure.variables and count > 1 else []
-    if not found.runner.layout.with_priors:
-        return ["em", "mle", *mean_field]
-    bayesian = ["svi"] if not_conjugate(structure) else ["vb", "svi"]
-    return ["em", "mle", *mean_field, "map-em", "map", *bayesian]
+    try:
+        problem = task.problem_from(found)
+        variables = len(problem.structure.variables)
+        has_mean_field = problem.variational or (variables and variables + len(problem.latents) > 1)
+    except ModelError:
+        has_mean_field = False
+    points = ["em", "mle", *["vem"] * bool(has_mean_field)]  # with one latent, mean field is exact
+    return [*points, "map-em", "map", "vb", "svi", "gibbs"] if found.runner.layout.with_priors else points
 
 
 def _gap(fit: Fit, truth: Fit) -> float:
@@ -112,7 +119,7 @@ def _clustering(fit: Fit, site: str | None) -> np.ndarray:
 
 
 def _table(fits: dict[str, Fit], test: tuple[Any, ...] | None) -> pd.DataFrame:
-    first, truth = next(iter(fits.values())), fits.get("exact") or fits.get("nuts")
+    first, truth = next(iter(fits.values())), next((fits[x] for x in _YARDSTICKS if x in fits), None)
     site = next(iter(Fixed(first.task_for(()), first.values).problem.latents), None)
     reference = None if site is None else _clustering(first, site)
     rows = {}
@@ -154,6 +161,17 @@ def _agreement_notes(fits: dict[str, Fit]) -> list[str]:
     return notes
 
 
+def _left_out_notes(errors: Mapping[str, InputError]) -> list[str]:
+    """One for each cause."""
+    causes: dict[str, list[str]] = {}
+    for name, error in errors.items():
+        causes.setdefault(error.message, []).append(name)
+    return [
+        Message("Left out {names}: {cause}", names=" and ".join(names), cause=cause)
+        for cause, names in causes.items()
+    ]
+
+
 def _basin_notes(binding: Binding, task: Task, fits: dict[str, Fit]) -> list[str]:
     """The methods with another objective that ended away from the first point estimate."""
     names = [name for name in METHODS if name in fits and name not in _WITHOUT_A_BASIN]
@@ -191,7 +209,7 @@ def check_honoured(task: Task, options: Options, names: list[str]) -> None:
 
 def for_method(name: str, task: Task, options: Options, init: Mapping[str, Any]) -> tuple[Task, Options]:
     """The task and the options, from `init` and without what this method cannot honour."""
-    refused = options_given(task, options) - METHODS[name].options
+    refused = options_given(task, options) - METHODS[name].options - {"partitions"}
     if "device" in refused:
         task = dataclasses.replace(task, device=CPU)
     defaults = {option: getattr(Options(), option) for option in refused - {"device"}}
@@ -199,6 +217,29 @@ def for_method(name: str, task: Task, options: Options, init: Mapping[str, Any])
     return task, options.but(**defaults).but(
         init=None if has_own_start else init, starts=None if init else options.starts
     )
+
+
+def _start(task: Task, options: Options, names: list[str], began: float) -> tuple[Mapping[str, Any], str]:
+    """Where every method starts, and a note that says so."""
+    if options.init:
+        return options.init, "Every method starts from init."
+    if "vem" in names and not {"em", "mle", "map-em", "map", "hard-em", "svi", "nuts"} & set(names):
+        return {}, "Each method makes its own search."  # there may be no exact E-step to find a start with
+    try:
+        init, iterations, by = shared_start(task, options, names)
+    except (DataError, ModelError):  # any method that shares the trouble will name it
+        return {}, "No start serves them all, so each method makes its own search."
+    seconds = time.perf_counter() - began
+    return init, (
+        f"Every method starts from the winning start after {iterations} iteration(s) of {by} (found in "
+        f"{seconds:.1f} s)."
+    )
+
+
+def _is_needed(name: str, names: list[str], task: Task, options: Options) -> bool:
+    """Whether an option was given that serves this method alone."""
+    others = {option for other in names if other != name for option in METHODS[other].options}
+    return bool(options_given(task, options) & METHODS[name].options - others)
 
 
 def compare(
@@ -218,8 +259,9 @@ def compare(
 ) -> Comparison:
     """Fit one model by several methods from one point, and set the answers side by side.
 
-    By default: em, mle, map-em, map, svi, and vem and vb where they apply. `test` is held-out data, or a
-    tuple of the model's arguments. Other options are those of `fit`; each goes to the methods that honour it.
+    By default: em, mle, vem, map-em, map, vb, svi and, as the yardstick, gibbs. One of these that does not
+    apply is left out, with a note. `test` is held-out data, or a tuple of the model's arguments. Other
+    options are those of `fit`; each goes to the methods that honour it.
 
     >>> import emzoo
     >>> from emzoo.models import GaussianMixture
@@ -245,23 +287,25 @@ def compare(
     methods = [methods] if isinstance(methods, str) else methods
     names = list(dict.fromkeys(methods or _default_methods(model, task)))
     check_honoured(task, settings, names)
-    if settings.init:
-        init, notes = settings.init, ["Every method starts from init."]
-    elif "vem" in names and set(names) <= {"vem", "vb"}:  # there may be no exact E-step to find a start with
-        init, notes = {}, ["Each method makes its own search."]
-    else:
-        init, iterations, by = shared_start(task, settings, names)
-        seconds = time.perf_counter() - began
-        notes = [
-            f"Every method starts from the winning start after {iterations} iteration(s) of {by} (found in "
-            f"{seconds:.1f} s)."
-        ]
+    init, note = _start(task, settings, names, began)
     fits: dict[str, Fit] = {}
+    left_out: dict[str, InputError] = {}
     for name in names:
         its_task, its_options = for_method(name, task, settings, init)
-        fits[name] = fit = run(binding, its_task, data, name, its_options, progress)
+        if not methods and name in _YARDSTICKS:  # a cap that was meant for steps must not spoil it
+            its_options = its_options.but(max_iter=None)
+        try:
+            fits[name] = fit = run(binding, its_task, data, name, its_options, progress)
+        except (DataError, ModelError) as error:
+            if methods or _is_needed(name, names, task, settings):
+                raise
+            left_out[name] = error
+            continue
         if len(fits) > 1:
-            fit.relabel(fits[names[0]])
+            fit.relabel(next(iter(fits.values())))
         warn(fit, f"{name}: ")
+    if not fits:
+        raise left_out[names[0]]
+    notes = [note, *_left_out_notes(left_out)]
     table = _table(fits, test if test is None or isinstance(test, tuple) else (test,))
     return Comparison(fits, table, notes + _agreement_notes(fits) + _basin_notes(binding, task, fits))

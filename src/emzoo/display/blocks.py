@@ -24,6 +24,7 @@ from .estimates import (
     cells_of,
     estimate_text,
     interval_text,
+    is_corrected,
     is_quick,
     number,
     quick_intervals,
@@ -228,17 +229,25 @@ def comparison_blocks(comparison: ComparisonRecord, work: float = WORK, most: in
     """A comparison's summary. `work` and `most` are as in `fit_blocks`."""
     fits, table = comparison.fits, comparison.table
     first = next(iter(fits.values()))
-    names = {"first": first.method, "truth": "exact" if "exact" in fits else "nuts"}
-    found = {method: spreads_with_legend(fit, work / len(fits)) for method, fit in fits.items()}
+    names = {"first": first.method, "truth": table["gap"].idxmin() if "gap" in table else None}
+    columns = {}
+    for method, fit in fits.items():
+        columns[method] = fit, spreads_with_legend(fit, work / len(fits))
+        if is_corrected(fit, work / len(fits)):  # the gap between the two spreads is the lesson
+            raw = (
+                fit.standard_errors("posterior"),
+                "± is the mean-field spread itself, before that correction.",
+            )
+            columns[f"{method} (raw)"] = fit, raw
     sites = sites_of(first)
     cells, is_cut = abridged([cells_of(first, site) for site in sites], most)
     estimates = _grid(
         cells,
-        {method: method for method in fits},
-        lambda method, cell: estimate_text(fits[method], found[method][0], cell.site, cell.place),
+        {header: (fit, spreads) for header, (fit, (spreads, _)) in columns.items()},
+        lambda column, cell: estimate_text(column[0], column[1], cell.site, cell.place),
     )
     spreads: dict[str, list[str]] = {}
-    for method, (_, legend) in found.items():
+    for method, (_, (_, legend)) in columns.items():
         spreads.setdefault(legend, []).append(method)
     meaning = " ".join(f"For {', '.join(methods)}: {text}" for text, methods in spreads.items())
     title = f"{first.name} on {counted_units(first)}, by {counted(len(fits), 'method')}"

@@ -112,6 +112,11 @@ def spreads_of(fit: Fitted, work: float = WORK, by: str | None = None) -> tuple[
         return {}, str(error)
 
 
+def is_corrected(fit: Fitted, work: float = WORK) -> bool:
+    """Whether the spreads that are shown are not those of the fit's own draws, but linear response's."""
+    return fit.draws is not None and named_spreads(fit, work).by == "linear-response"
+
+
 def quick_intervals(fit: Fitted, work: float = WORK, level: float = 0.95) -> Spreads:
     """The default intervals, or an error if they would take long."""
     passes = work / (_rows(fit) * (0.1 + fit.n_params / 100)) if fit.task else math.inf
@@ -121,7 +126,7 @@ def quick_intervals(fit: Fitted, work: float = WORK, level: float = 0.95) -> Spr
     return named_intervals(fit, level, passes=passes)
 
 
-def estimates_table(fit: Fitted) -> pd.DataFrame:
+def estimates_table(fit: Fitted, by: str | None = None) -> pd.DataFrame:
     """A row for each parameter cell, with its `estimate` and its `spread` (NaN where there is none).
 
     >>> import emzoo
@@ -129,7 +134,7 @@ def estimates_table(fit: Fitted) -> pd.DataFrame:
     >>> estimates_table(found).index.tolist()
     ['weights[0]', 'means[0, y]', 'covariances[0, y, y]']
     """
-    spreads, _ = spreads_of(fit)
+    spreads, _ = spreads_of(fit, by=by)
     cells = [cell for site in sites_of(fit) for cell in cells_of(fit, site)]
     rows = [
         (fit.params[site][place], spreads[site][place] if spreads else math.nan) for site, place, _ in cells
