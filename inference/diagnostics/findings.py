@@ -7,7 +7,6 @@ from torch import Tensor
 
 from ...errors import Message
 from ..core import Point
-from ..core.tensors import outer
 from ..families.gaussian.factor import gaussians
 from ..order.components import Components
 from ..problem import Problem
@@ -15,9 +14,9 @@ from ..search.degeneracy import Grade, degeneracies
 from ..search.infinity import runaways
 from ..search.judging import Outcome
 from ..search.runs import History
-from ..updates.newton import Newton
 from .information import Information, is_plainly_identified
 from .naming import named
+from .separation import find_separation
 
 INFORMATION_WORK = 1e7
 """Past this many parameters times numbers per pass, a fit does not examine its information unasked."""
@@ -26,8 +25,6 @@ FEWEST_TELLING_STARTS = 8
 """With fewer starts, it says little that only one reached the optimum."""
 MOST_CELLS_SEARCHED = 2**22
 FEWEST_AROUND_A_STRAY = 20
-SEPARATED = 1e-4
-"""A coefficient with less information than so many rows hold is on its way to infinity."""
 
 
 @dataclass(frozen=True)
@@ -184,23 +181,8 @@ def separation(problem: Problem, vector: Tensor) -> list[Finding]:
             names=" and ".join(running),
         )
         return [Finding("separation", message)]
-    if not problem.structure.newton:
-        return []
-    newton = problem.planned(Newton)
-    _, curvature, gram = (x[0] for x in newton.system(vector[None], problem.expect_at(vector)))
-    scale = gram.diagonal().clamp(min=1e-300).rsqrt()
-    values, axes = torch.linalg.eigh(gram * outer(scale, scale))
-    whiten = (axes * values.rsqrt())[:, values > 1e-10]
-    shares, directions = torch.linalg.eigh(whiten.T @ (curvature * outer(scale, scale)) @ whiten)
-    moves = (whiten @ directions[:, shares * problem.n_observations < SEPARATED * problem.unit_weight]).norm(
-        dim=1
-    )
-    cells = newton.cells[moves > 0.05 * moves.max()].tolist()
-    names = [
-        name
-        for name, site in problem.space.sites.items()
-        if any(site.offset <= x < site.cells.stop for x in cells)
-    ]
+    moving = find_separation(problem, vector).moving
+    names = [name for name, site in problem.space.sites.items() if moving[site.cells].any()]
     message = Message(
         "There is separation: the likelihood keeps rising as {names} grows, since some covariate values all "
         "but decide the outcome. The fit stopped where nothing more was to gain. Merge or drop that "
