@@ -6,10 +6,10 @@ See Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021).
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from statistics import NormalDist
 from typing import Any
 
 import torch
-from pyro.ops.stats import effective_sample_size, gelman_rubin
 from torch import Tensor
 
 from ...errors import Message
@@ -26,25 +26,35 @@ MOST_DIVERGENT = 0.01
 """The share of the draws that may diverge in a run that counts as converged."""
 FEWEST_DRAWS = 8
 TAIL = 0.05
-SUSPECTS = 2
+SUSPECTS = 3
 CELLS_AT_ONCE = 256
 
 
-def _ranks(x: Tensor) -> Tensor:
-    """Each draw's rank in its cell, between 0 and 1."""
-    order = x.flatten(1).argsort()
-    places = (torch.arange(order.shape[1], dtype=x.dtype) + 0.5) / order.shape[1]
-    return torch.empty_like(order, dtype=x.dtype).scatter_(1, order, places.expand_as(order)).view(x.shape)
+def _normal_scores(x: Tensor) -> Tensor:
+    """Of each draw's rank in its cell. NumPy sorts several times as quickly as torch."""
+    order = torch.from_numpy(x.flatten(1).numpy().argsort())
+    scores = torch.special.ndtri((torch.arange(order.shape[1], dtype=x.dtype) + 0.5) / order.shape[1])
+    return torch.empty_like(order, dtype=x.dtype).scatter_(1, order, scores.expand_as(order)).view(x.shape)
+
+
+def _correlation_time(x: Tensor) -> Tensor:
+    """Of draws [..., chain, draw]: the autocorrelations summed in pairs, for as long as those fall."""
+    length = x.shape[-1]
+    power = torch.fft.rfft(x - x.mean((-2, -1), keepdim=True), 2 * length).abs().square().sum(-2)
+    covariances = torch.fft.irfft(power)[..., : length // 2 * 2]
+    pairs = covariances.unflatten(-1, (-1, 2)).sum(-1).cummin(-1).values.clamp(min=0)
+    return pairs.sum(-1) / covariances[..., 0]
 
 
 def _suspicion(x: Tensor) -> Tensor:
-    """[statistic, cell]: nearly the three statistics of draws [cell, chain, draw]. Higher is worse."""
+    """[statistic, cell]: a rough guide to each statistic of draws [cell, chain, draw]. Higher is worse."""
     half = x.shape[2] // 2
     x = torch.cat([x[..., :half], x[..., -half:]], 1)
-    ranks, folded = _ranks(x), _ranks((x - x.flatten(1).median(1).values[:, None, None]).abs())
-    normal = torch.special.ndtri(torch.stack([ranks, folded]))
-    sizes = effective_sample_size(torch.stack([normal[0], ranks < TAIL, ranks > 1 - TAIL]), 2, 3)
-    return torch.stack([gelman_rubin(normal, 2, 3).amax(0), -sizes[0], -sizes[1:].amin(0)])
+    scores, edge = _normal_scores(x), -NormalDist().inv_cdf(TAIL)
+    times = _correlation_time(torch.stack([scores, scores < -edge, scores > edge]).float())
+    folded = _normal_scores((x - x.flatten(1).median(1).values[:, None, None]).abs())
+    between = torch.stack([scores, folded]).mean(-1).var(-1)
+    return torch.stack([between.amax(0), times[0], times[1:].amax(0)])
 
 
 def mixing(draws: Tensor) -> dict[str, float]:

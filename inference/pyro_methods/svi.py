@@ -8,13 +8,8 @@ from typing import Any, NamedTuple
 
 import pyro
 import torch
-from pyro.infer import RenyiELBO, Trace_ELBO
-from pyro.infer.autoguide import (
-    AutoDiagonalNormal,
-    AutoLowRankMultivariateNormal,
-    AutoMultivariateNormal,
-    init_to_value,
-)
+from pyro.infer import Trace_ELBO
+from pyro.infer.autoguide import init_to_value
 from torch import Tensor
 
 from ...errors import ModelError
@@ -33,22 +28,12 @@ from ..search.runs import History
 from ..task import Options, Result, Task
 from ..updates.gradient import log_joint
 from .descent import WINDOW, Descent
+from .guides import GUIDES, CoveringBound, default_guide
 from .log import Log
 from .minibatch import minibatches
 from .start import Start, early_start
 from .wrapped import SITE, Wrapped, private_pyro
 
-GUIDES = {
-    "mean-field": AutoDiagonalNormal,
-    "full-rank": AutoMultivariateNormal,
-    "low-rank": partial(AutoLowRankMultivariateNormal, rank=5),
-}
-MOST_FULL_RANK = 30
-"""With more parameters, the default is "low-rank". Under it, they keep the correlations of the curvature."""
-ALPHA = 0.2
-"""The default guide maximises Rényi's bound of this order (Li and Turner, 2016). The ELBO is that of order 1,
-and it draws a guide into the core of a skewed posterior, so that its intervals are too narrow.
-"""
 MOST_PARTICLES = 32
 STEP_WORK = 300_000
 """About how many numbers the particles of one step may go through."""
@@ -86,11 +71,11 @@ def _with_autoguide(task: Task, start: Start, options: Options) -> Approximation
         model.marginal = minibatches(problem, options.batch_size)
         window, patience = WINDOW, 6
     origin = init_to_value(values={SITE: torch.zeros(size, dtype=FLOAT)})
-    kind = GUIDES[str(name or ("full-rank" if size <= MOST_FULL_RANK else "low-rank"))]
+    kind = GUIDES[str(name or default_guide(size))]
     guide = kind(model.visible, init_loc_fn=origin, init_scale=0.1 if model.is_local else 0.9)
     guide()
     # On minibatches Rényi's bound would cover their noise too.
-    bound = partial(RenyiELBO, ALPHA) if name is None and options.batch_size is None else Trace_ELBO
+    bound = CoveringBound if name is None and options.batch_size is None else Trace_ELBO
     elbo = bound(num_particles=particles, max_plate_nesting=0, vectorize_particles=True)
 
     def unpack(v: Tensor) -> tuple[Tensor, Tensor]:

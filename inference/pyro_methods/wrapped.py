@@ -22,7 +22,7 @@ from ..updates.curvature import local_basis
 from ..updates.gradient import log_joint
 from ..updates.lbfgs import Basis
 
-SITE = "standardised parameters"
+SITE, DENSITY = "standardised parameters", "log posterior"
 CELL_COST = 50
 DRAWS_PER_COORDINATE = 5
 """The curvature is taken to be worth so many draws."""
@@ -131,7 +131,7 @@ class Wrapped:
         if self.points.size:
             points = pyro.param("points", torch.zeros(self.points.size, dtype=FLOAT))
         if self.bayesian:  # the ELBO may ask for several particles at once
-            pyro.factor("log posterior", self.log_density(torch.atleast_2d(v), points).view(v.shape[:-1]))
+            pyro.factor(DENSITY, self.log_density(torch.atleast_2d(v), points).view(v.shape[:-1]))
             return
         vector, runner = self.unpack(v[None])[0], self.problem.structure.runner
         if self.is_stock:

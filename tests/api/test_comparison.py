@@ -103,7 +103,7 @@ def test_options_reach_every_method():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"methods": ["em", "gibbs"]}, "gibbs"),
+        ({"methods": ["em", "slice"]}, "slice"),
         ({"methods": ["em", "mle"], "chains": 2}, "chains"),
         ({"methods": ["em", "mle"], "device": "abacus"}, "abacus|device"),
         ({"methods": ["em", "mle"], "init": {"rates": [1, 5]}, "starts": 9}, "starts"),

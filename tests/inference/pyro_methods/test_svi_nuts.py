@@ -57,6 +57,24 @@ def test_a_mean_field_guide_finds_its_optimum_when_the_plate_subsamples():
     assert_posterior(found.draws["slopes"], MEAN, np.diag(PRECISION) ** -0.5, 0.15)
 
 
+@pytest.mark.parametrize("width", [2, 40])
+@pytest.mark.slow
+def test_the_default_guide_has_the_correlations_of_few_parameters_and_of_many(width):
+    random = np.random.default_rng(1)
+    x = random.normal(size=(100, width)) + 2 * random.normal(size=(100, 1))
+    y = x.sum(1) + random.normal(size=100)
+
+    def regression(x, y):
+        slopes = pyro.sample("slopes", dist.Normal(torch.zeros(width), 5.0).to_event(1))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("y", dist.Normal(x @ slopes, 1.0), obs=y)
+
+    found, covariance = emzoo.fit(regression, x, y, method="svi"), np.linalg.inv(np.eye(width) / 25 + x.T @ x)
+    assert found.converged
+    assert_posterior(found.draws["slopes"], covariance @ x.T @ y, np.diag(covariance) ** 0.5, 0.2)
+    assert found.draws["slopes"].sum(-1).std() == pytest.approx(covariance.sum() ** 0.5, rel=0.2)
+
+
 @pytest.mark.slow
 def test_minibatches_find_the_same_posterior():
     found = emzoo.fit(line, X, Y, method="svi", guide="full-rank", batch_size=15)
