@@ -74,6 +74,12 @@ def posterior_result(
         mean = space.pin(space.store({name: x.mean((0, 1)) for name, x in values.items()}))
     result = _result(optimiser, mean, history, None)
     result.draws, structure = values, optimiser.rows.structure
+    if (
+        optimiser.options.keep_path
+        and len(history.objectives) == draws.shape[:2].numel()
+        and not history.path
+    ):
+        result.path = space.restore(draws.flatten(0, 1))  # a Markov chain's steps are its draws
     if latents := structure.runner.layout.local:
         # At their posterior means the likelihood is a conditional one, which compares with no other.
         others = [name for name in space.sites if name not in latents]

@@ -38,10 +38,11 @@ def _quantile(estimate: Estimate, level: float, of_smallest: bool = False) -> fl
     columns = sum(x.value.shape[1] * (x.value.shape[3] if x.is_continuous else 1) for x in observed)
     # A group counts as one observation, but its rows bring degrees of freedom of their own.
     rows = max(problem.n_observations, count_rows(task.args) if task.weights is None else 0)
-    sizes = [(rows, estimate.n_params / max(1, columns))]
+    parameters = estimate.n_params / max(1, columns)
+    sizes = [(rows, max(0, parameters - 1))]  # in a regression, one of them is the variance
     for factor, _, counts, _ in problem.expect_at(estimate.vector).entries.values() if of_smallest else ():
         if factor.is_observed and factor.is_continuous:
-            sizes.append((rows * float(counts.min() / counts.sum()), sizes[0][1] / counts.numel()))
+            sizes.append((rows * float(counts.min() / counts.sum()), parameters / counts.numel()))
     return max(small_sample_quantile(level, *each) for each in sizes)
 
 

@@ -41,7 +41,8 @@ def _drawn(vb: VariationalBayes, state: Tensor, coordinates: Coordinates) -> Ten
             basis = local_basis(problem, own, centre, problem.expect_at(centre))
             noise = basis(torch.randn(count, own.size, dtype=FLOAT))
             vectors = own.vector(own.locate(centre[None]) + noise, vectors)
-    return coordinates.locate(vectors)
+    u = coordinates.locate(vectors)
+    return u[u.isfinite().all(1)]  # a component with no rows may draw a covariance that rounds to singular
 
 
 def _jacobian(vb: VariationalBayes, state: Tensor, coordinates: Coordinates, root: Tensor) -> Tensor:
@@ -86,7 +87,7 @@ def _stretched(estimate: Estimate) -> Tensor:
     u = _drawn(vb, state, coordinates)
     mean, size = u.mean(0), coordinates.size
     if size:
-        root = torch.linalg.cholesky(torch.atleast_2d(u.T.cov()))
+        root = torch.linalg.qr((u - mean) / len(u) ** 0.5, "r").R.T  # of the covariance, with all its digits
         _, shares, axes = torch.linalg.svd(
             torch.eye(size, dtype=FLOAT) - _jacobian(vb, state, coordinates, root)
         )

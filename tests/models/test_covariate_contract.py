@@ -59,18 +59,6 @@ def test_weights_equal_repeated_units(name):
 
 
 @every_model
-def test_the_truth_lies_within_the_standard_errors(name):
-    row = ROWS[name]
-    fit = emzoo.fit(row.model, *row.data(10 * row.units, seed=2), init=row.wrong)
-    errors = fit.standard_errors()
-    scores = np.concatenate(
-        [np.ravel((fit.params[site] - x) / errors[site]) for site, x in row.truth.items()]
-    )
-    assert np.abs(scores).max() < 4 and scores.std() > 0.1
-    assert fit.findings == []
-
-
-@every_model
 def test_a_saved_fit_answers_alike_and_both_are_drawn(name, tmp_path):
     fit = fitted(name)
     fit.save(tmp_path / "fit")

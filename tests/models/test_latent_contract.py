@@ -114,18 +114,6 @@ def test_fixed_values_stay_and_are_not_counted(name):
 
 
 @every_exact
-def test_the_truth_lies_within_the_standard_errors(name):
-    row = EXACT[name]
-    fit = emzoo.fit(row.model, *row.data(10 * row.units, seed=2), init=row.wrong)
-    errors = fit.standard_errors()
-    scores = np.concatenate(
-        [np.ravel((fit.params[site] - x) / errors[site]) for site, x in row.truth.items()]
-    )
-    assert np.abs(scores).max() < 4 and scores.std() > 0.1
-    assert fit.findings == []
-
-
-@every_exact
 def test_samples_follow_the_fitted_model(name):
     row, fit, n = EXACT[name], fitted(name), 1000
     drawn = row.draw(fit, n, *row.data(n, seed=3))

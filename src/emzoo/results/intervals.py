@@ -13,6 +13,7 @@ from ..inference.core.tensors import own_autograd
 from ..inference.methods import METHODS
 from ..inference.uncertainty import ERRORS, INTERVALS, default
 from ..inference.uncertainty.estimate import Estimate, normal_quantile
+from ..inference.updates.curvature import MOST_COORDINATES
 from ..inputs.clusters import clusters_for
 from ..inputs.deterministic import derived
 from .answers import Arrays, arrays
@@ -69,19 +70,22 @@ def _errors(estimate: Estimate, by: str) -> Arrays:
     return arrays(estimate.by_site(ERRORS[by](estimate)))
 
 
+def _default_kind(fit: FitRecord) -> str:
+    """Linear response has a limit on the parameters, and an old file lacks it. q's own spread then stands."""
+    if fit.draws is None:
+        return "sandwich" if fit.weight_type == "sampling" else "information"
+    can_respond = fit.method == "vb" and fit.task is not None and fit.n_params <= MOST_COORDINATES
+    return "linear-response" if can_respond or "standard_errors" in fit.remembered else "posterior"
+
+
 @own_autograd()
 def default_errors(fit: FitRecord, estimate: Estimate | None = None) -> Spreads:
-    """Linear response has a limit on the parameters, and an old file lacks it. q's own spread then stands."""
-    estimate, by = estimate or _estimate(fit), "sandwich" if fit.weight_type == "sampling" else "information"
-    if fit.draws is not None:
-        by = "linear-response"
-    try:
-        if "standard_errors" not in fit.remembered:
-            fit.remembered["standard_errors"] = _errors(estimate, by)
-    except ModelError:
-        if fit.draws is None:
-            raise
-        return Spreads("posterior", _errors(estimate, "posterior"))
+    """The fit's own copy. An `estimate` that is at hand saves reading the program again."""
+    estimate, by = estimate or _estimate(fit), _default_kind(fit)
+    if by == "posterior":
+        return Spreads(by, _errors(estimate, by))
+    if "standard_errors" not in fit.remembered:
+        fit.remembered["standard_errors"] = _errors(estimate, by)
     return Spreads(by, fit.remembered["standard_errors"])
 
 
@@ -97,7 +101,7 @@ def standard_errors(fit: FitRecord, by: str | None = None, cluster: Any = None) 
             )
         return _errors(_estimate(fit, cluster), by or "sandwich")
     known = fit.remembered.get("spreads", {})
-    if by is None or ("standard_errors" in fit.remembered and default_errors(fit).by == by):
+    if by in (None, _default_kind(fit)):
         found = default_errors(fit)
     else:
         found = known.get((by, None)) or Spreads(by, _errors(_estimate(fit), by))
