@@ -49,7 +49,9 @@ def in_numpyro(x: np.ndarray) -> MCMC:
         logs = jax.numpy.log(weights) + dist.Normal(means, variances**0.5).log_prob(x[:, None])
         numpyro.factor("x", jax.nn.logsumexp(logs, 1).sum())
 
-    start = {name: x.ravel() for name, x in fit.params.items()} | {"variances": fit.params["covariances"].ravel()}
+    start = {name: x.ravel() for name, x in fit.params.items()} | {
+        "variances": fit.params["covariances"].ravel()
+    }
     kernel = NUTS(model, dense_mass=True, init_strategy=init_to_value(values=start))
     options = {"chain_method": "sequential", "progress_bar": False, "jit_model_args": True}
     return MCMC(kernel, num_warmup=WARM_UP, num_samples=DRAWS, num_chains=CHAINS, **options)
@@ -70,7 +72,9 @@ def measured(draw: Callable[[], np.ndarray]) -> tuple[float, float]:
 def runs(name: str, x: np.ndarray, seed: int) -> dict[str, tuple[float, float]]:
     if name != "numpyro":
         fit = emzoo.fit
-        return {name: measured(lambda: fit(GaussianMixture(2), x, method=name, seed=seed).draws["means"][..., 0])}
+        return {
+            name: measured(lambda: fit(GaussianMixture(2), x, method=name, seed=seed).draws["means"][..., 0])
+        }
     sampler = in_numpyro(x)
     return {title: measured(lambda: means_of(sampler, x, seed)) for title in ("numpyro", "numpyro, compiled")}
 

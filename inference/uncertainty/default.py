@@ -41,7 +41,7 @@ def _quantile(estimate: Estimate, level: float, of_smallest: bool = False) -> fl
     parameters = estimate.n_params / max(1, columns)
     sizes = [(rows, max(0, parameters - 1))]  # in a regression, one of them is the variance
     for factor, _, counts, _ in problem.expect_at(estimate.vector).entries.values() if of_smallest else ():
-        if factor.is_observed and factor.is_continuous:
+        if factor.is_observed and factor.is_continuous and counts.numel() > 1:
             sizes.append((rows * float(counts.min() / counts.sum()), parameters / counts.numel()))
     return max(small_sample_quantile(level, *each) for each in sizes)
 

@@ -39,7 +39,9 @@ def drawn(model, truth, *data, n=None):
 
 def test_the_measures_by_hand():
     rows = [("m", i, "a", 1.0, x, x - 1, x + w) for i, (x, w) in enumerate([(0.5, 1), (1.5, 2), (4.0, 4)])]
-    cells = pd.DataFrame(rows, columns="method replicate parameter truth estimate low high".split())
+    cells = pd.DataFrame(
+        rows, columns=["method", "replicate", "parameter", "truth", "estimate", "low", "high"]
+    )
     runs = pd.DataFrame({"method": "m", "replicate": range(4), "held_out_loss": [1, 2, 3, np.nan]})
     runs = runs.assign(seconds=1.0, converged=[True, True, False, False], failure=[None, None, None, "why"])
     found = StudyRecord("model", 10, 0.95, cells, runs, []).table.loc["m"]
