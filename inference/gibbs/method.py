@@ -9,7 +9,7 @@ from torch import Tensor
 from ...errors import ModelError
 from ..algorithms.vb import VariationalBayes, not_conjugate, points_of
 from ..centre import ROUGH, off_the_boundary, posterior_centre
-from ..diagnostics.mixing import LEAST_ESS, mixing, sampler_result
+from ..diagnostics.mixing import LEAST_ESS, sampler_result
 from ..em import EM
 from ..kernels.choice import is_compiled
 from ..optimise import Optimiser
@@ -79,18 +79,21 @@ def fit_gibbs(task: Task, options: Options) -> Result:
     )
     with isolated(options.seed):
         sampler = (warm_up_with_beliefs if problem.variational else warm_up)(optimiser, centre, chains)
-        raw, times, count = centre.new_zeros(chains, 0, len(centre)), [], options.max_iter or FEWEST_DRAWS
+        draws, times, count = centre.new_zeros(chains, 0, len(centre)), [], options.max_iter or FEWEST_DRAWS
         while True:
-            began = time.perf_counter()
-            raw = torch.cat([raw, sampler.run(count).transpose(0, 1)], 1)
-            times += torch.linspace(began, time.perf_counter(), chains * count, dtype=raw.dtype).tolist()
-            draws, count = optimiser.aligned(raw.flatten(0, 1), centre).view(raw.shape), raw.shape[1]
-            if 2 * count > most or _has_mixed(draws):
-                break
-    log_posterior = optimiser.problem.objectives(raw.flatten(0, 1)).view(chains, -1)
-    return sampler_result(optimiser, draws, times, {"lp": log_posterior})
+            began, new = time.perf_counter(), sampler.run(count).transpose(0, 1)
+            times += torch.linspace(began, time.perf_counter(), chains * count, dtype=new.dtype).tolist()
+            draws = torch.cat([draws, new], 1)
+            result, count = _result(optimiser, draws, centre, times), draws.shape[1]
+            if 2 * count > most or _has_mixed(result.diagnostics):
+                return result
 
 
-def _has_mixed(draws: Tensor) -> bool:
-    found = mixing(draws)
+def _result(optimiser: Optimiser, draws: Tensor, centre: Tensor, times: list[float]) -> Result:
+    log_posterior = optimiser.problem.objectives(draws.flatten(0, 1)).view(draws.shape[:2])
+    aligned = optimiser.aligned(draws.flatten(0, 1), centre).view(draws.shape)
+    return sampler_result(optimiser, aligned, times, {"lp": log_posterior})
+
+
+def _has_mixed(found: dict[str, float]) -> bool:
     return found["r_hat"] < WANTED_R_HAT and min(found["ess"], found["ess_tail"]) >= WANTED_ESS

@@ -9,7 +9,8 @@ from torch.distributions import Chi2
 from ..core.tensors import FLOAT, whitener
 from ..families.student import log_density_at
 
-DF = torch.tensor(6.0, dtype=FLOAT)
+CORRELATED = 1.5
+"""About so many of a chain's draws are worth one independent draw."""
 MOST_COMPONENTS = 5
 DRAWS_PER_COORDINATE = 20
 """So many draws for each coordinate pay for one more component."""
@@ -34,12 +35,13 @@ class Proposal(NamedTuple):
         """By a few steps of EM on draws [draw, coordinate]."""
         count, size = v.shape
         eye, centre = torch.eye(size, dtype=FLOAT), v.mean(0, keepdim=True)
-        spread = ((v - centre).T @ (v - centre) + size * eye) / (count + size)
+        # Of the way from the identity, only the share that is more than noise (Ledoit and Wolf, 2004).
+        change, noise = (v - centre).T @ (v - centre) / count - eye, CORRELATED * size**2 / count
+        spread = eye + change * (1 - noise / change.square().sum()).clamp(0, 0.98)
         k = max(1, min(MOST_COMPONENTS, count // (DRAWS_PER_COORDINATE * size)))
-        found = cls(
-            torch.full((k,), 1 / k, dtype=FLOAT), v[torch.randperm(count)[:k]], spread.expand(k, -1, -1)
-        )
-        for _ in range(EM_STEPS if k > 1 else 1):
+        means = v[torch.randperm(count)[:k]] if k > 1 else centre
+        found = cls(torch.full((k,), 1 / k, dtype=FLOAT), means, spread.expand(k, -1, -1))
+        for _ in range(EM_STEPS if k > 1 else 0):
             responsibilities = found.log_joint(v).softmax(0)
             counts = responsibilities.sum(1, keepdim=True) + 1e-9
             means = responsibilities @ v / counts
@@ -51,16 +53,21 @@ class Proposal(NamedTuple):
             *map(torch.cat, zip(found._replace(weights=found.weights * (1 - WIDE_SHARE)), wide, strict=True))
         )
 
+    @property
+    def df(self) -> Tensor:
+        """In many dimensions, heavier tails would put most tries at the wrong distance."""
+        return torch.tensor(4 + self.means.shape[1] / 2, dtype=FLOAT)
+
     def log_joint(self, v: Tensor) -> Tensor:
         """[component, draw]."""
         whiten, log_det = whitener(self.scales)
         distance = ((v - self.means[:, None]) @ whiten.mT).square().sum(2)
-        return self.weights.log()[:, None] + log_density_at(DF, v.shape[1], log_det[:, None], distance)
+        return self.weights.log()[:, None] + log_density_at(self.df, v.shape[1], log_det[:, None], distance)
 
     def draw(self, count: int) -> Tensor:
         components = torch.multinomial(self.weights, count, replacement=True)
         noise = (
-            torch.randn(count, self.means.shape[1], dtype=FLOAT) * (DF / Chi2(DF).sample((count, 1))).sqrt()
+            torch.randn(count, self.means.shape[1], dtype=FLOAT) * (self.df / Chi2(self.df).sample((count, 1))).sqrt()
         )
         each = self.means[:, None] + noise @ torch.linalg.cholesky(self.scales).mT
         return each[components, torch.arange(count)]

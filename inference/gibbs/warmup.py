@@ -30,10 +30,12 @@ SEARCH_STEPS, LOWEST_MODE = 16, 10.0
 MOST_JUMPING_COORDINATES = 150
 MOST_RELABELLINGS = 24
 FEWEST_TRIES, FIRST_TRIES, MOST_TRIES = 3, 8, 24
+WORK = 2e6
+"""The multiplications that the tries of one jump may take, where more sweeps would also do."""
 WANTED_ODDS, LEAST_ACCEPTANCE = 6.0, 0.3
 """The odds at which offers should be taken; and the share below which they are not worth making."""
-SLOW = 0.95
-"""Above this correlation from one step to the next, a Hamiltonian step is worth its cost."""
+LAG, SLOW = 10, 0.6
+"""Above this correlation between draws so many steps apart, a Hamiltonian step is worth its cost."""
 BURN_IN = 50
 
 
@@ -70,7 +72,9 @@ def _jumps(optimiser: Optimiser, sampler: Sampler, coordinates: Coordinates, bas
     centre, chains = coordinates.anchor, len(sampler.point)
     images = partial(_relabellings, optimiser.ordering.shared_by_the_prior(centre))
     proposal = Proposal.standard(coordinates.size)
-    jumps = Jumps(optimiser.problem, coordinates, basis.directions, images, proposal, FIRST_TRIES)
+    affordable = WORK / sum(each.work for each in optimiser.problem.passes) if sampler.swept else math.inf
+    most = int(max(FEWEST_TRIES, min(MOST_TRIES, affordable)))
+    jumps = Jumps(optimiser.problem, coordinates, basis.directions, images, proposal, min(most, FIRST_TRIES))
     points = torch.cat([sampler.point.value, _other_modes(optimiser, centre, SCOUTS)])
     scouts, stages = dataclasses.replace(sampler, point=Point(points), jumps=jumps), []
     for _ in range(STAGES):
@@ -78,14 +82,14 @@ def _jumps(optimiser: Optimiser, sampler: Sampler, coordinates: Coordinates, bas
         stages.append(v.take_along_dim(logs.argmax(0)[None, :, None], 0)[0])
         jumps.proposal = Proposal.fitted(torch.cat(stages[-2:]))
     odds = (scouts.acceptance + 1e-3) / (1 + 1e-3 - scouts.acceptance)
-    jumps.tries = min(MOST_TRIES, max(FEWEST_TRIES, round(FIRST_TRIES * WANTED_ODDS / odds)))
+    jumps.tries = min(most, max(FEWEST_TRIES, round(jumps.tries * WANTED_ODDS / odds)))
     sampler.point = Point(scouts.point.value[:chains])
     return jumps
 
 
 def _is_slow(path: Tensor) -> bool:
     """Whether some coordinate of [step, chain, coordinate] stays close to where it was."""
-    moves = path.diff(dim=0).square().mean((0, 1))
+    moves = (path[LAG:] - path[:-LAG]).square().mean((0, 1))
     return not (moves > 2 * (1 - SLOW) * path.var((0, 1))).all()
 
 
@@ -102,7 +106,7 @@ def warm_up(optimiser: Optimiser, centre: Tensor, chains: int) -> Sampler:
     path = sampler.run(BURN_IN)
     if sampler.acceptance < LEAST_ACCEPTANCE:
         sampler.jumps = None
-        path = sampler.run(BURN_IN)
+        path = sampler.run(2 * BURN_IN)
     aligned = optimiser.ordering.aligned(path.flatten(0, 1), centre)
     if _is_slow(coordinates.locate(aligned).unflatten(0, path.shape[:2])):
         _tune(sampler, Hamiltonian(problem, coordinates, basis()))
