@@ -1,10 +1,11 @@
 """Effective draws a second of the worst mean, over a whole call: `gibbs` and `nuts` beside NumPyro's NUTS.
 
-Usage: samplers.py [--cpu] [sampler ...] [design ...]
+Usage: samplers.py [--cpu] [--once] [sampler ...] [design ...]
 
 NumPyro has the same model and priors, with the labels summed out by hand. It starts at our estimate, and
 learns a dense mass matrix. A call to it compiles its sampler, which counts, as our search does. "Compiled" is
-a second run of one `MCMC` object, which reuses that work. Imports and a first small call count for neither.
+the same call again, which reuses that work. Its chains are vectorised, so that it compiles only once.
+Imports and a first call on other data count for neither side.
 """
 
 import sys
@@ -27,7 +28,7 @@ from emzoo.models import GaussianMixture
 DESIGNS = {"small": (40, 5.0), "separated": (2000, 5.0), "overlapping": (2000, 2.0)}
 SAMPLERS = ("numpyro", "gibbs", "nuts")
 CHAINS, WARM_UP, DRAWS = 4, 500, 1000
-SEEDS = 3
+SEEDS = 1 if "--once" in sys.argv else 3
 clock = time.process_time if "--cpu" in sys.argv else time.perf_counter
 
 
@@ -36,7 +37,7 @@ def two_normals(rows: int, gap: float, seed: int) -> np.ndarray:
     return random.normal(size=rows) + gap * (random.random(rows) < 0.6)
 
 
-def in_numpyro(x: np.ndarray) -> MCMC:
+def in_numpyro(x: np.ndarray) -> Callable[[int], np.ndarray]:
     fit = emzoo.fit(GaussianMixture(2), x, method="map-em")
     prior = fit.model
     mean, scale = (float(np.squeeze(each)) for each in (prior.prior_mean, prior.prior_scale))
@@ -53,13 +54,15 @@ def in_numpyro(x: np.ndarray) -> MCMC:
         "variances": fit.params["covariances"].ravel()
     }
     kernel = NUTS(model, dense_mass=True, init_strategy=init_to_value(values=start))
-    options = {"chain_method": "sequential", "progress_bar": False, "jit_model_args": True}
-    return MCMC(kernel, num_warmup=WARM_UP, num_samples=DRAWS, num_chains=CHAINS, **options)
 
+    @jax.jit
+    def means(key: Any, x: Any) -> Any:
+        sizes = {"num_warmup": WARM_UP, "num_samples": DRAWS, "num_chains": CHAINS}
+        sampler = MCMC(kernel, **sizes, chain_method="vectorized", progress_bar=False)
+        sampler.run(key, x)
+        return sampler.get_samples(group_by_chain=True)["means"]
 
-def means_of(sampler: MCMC, x: np.ndarray, seed: int) -> np.ndarray:
-    sampler.run(jax.random.PRNGKey(seed), x)
-    return np.asarray(sampler.get_samples(group_by_chain=True)["means"])
+    return lambda seed: np.asarray(means(jax.random.PRNGKey(seed), x))
 
 
 def measured(draw: Callable[[], np.ndarray]) -> tuple[float, float]:
@@ -76,13 +79,13 @@ def runs(name: str, x: np.ndarray, seed: int) -> dict[str, tuple[float, float]]:
             name: measured(lambda: fit(GaussianMixture(2), x, method=name, seed=seed).draws["means"][..., 0])
         }
     sampler = in_numpyro(x)
-    return {title: measured(lambda: means_of(sampler, x, seed)) for title in ("numpyro", "numpyro, compiled")}
+    return {title: measured(lambda: sampler(seed)) for title in ("numpyro", "numpyro, compiled")}
 
 
 def main(words: list[str]) -> None:
     samplers = [name for name in SAMPLERS if name in words] or SAMPLERS
     for name in samplers:
-        runs(name, two_normals(1500, 6.0, SEEDS), 0)
+        runs(name, two_normals(1100, 6.0, SEEDS), 0)
     heading("data", "sampler", "seconds", "ESS", "ESS a second", "over NumPyro's", "over its compiled")
     for design in [name for name in DESIGNS if name in words] or DESIGNS:
         found: dict[str, list[tuple[float, float]]] = {}

@@ -74,8 +74,10 @@ def _with_autoguide(task: Task, start: Start, options: Options) -> Approximation
     kind = GUIDES[str(name or default_guide(size))]
     guide = kind(model.visible, init_loc_fn=origin, init_scale=0.1 if model.is_local else 0.9)
     guide()
-    # On minibatches Rényi's bound would cover their noise too.
-    bound = CoveringBound if name is None and options.batch_size is None else Trace_ELBO
+    # Rényi's bound would cover the noise of minibatches too, and with a latent for each row one particle
+    # would take all its weight.
+    covers = name is None and options.batch_size is None and not model.is_local
+    bound = CoveringBound if covers else Trace_ELBO
     elbo = bound(num_particles=particles, max_plate_nesting=0, vectorize_particles=True)
 
     def unpack(v: Tensor) -> tuple[Tensor, Tensor]:

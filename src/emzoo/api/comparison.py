@@ -167,7 +167,7 @@ def _left_out_notes(errors: Mapping[str, InputError]) -> list[str]:
     for name, error in errors.items():
         causes.setdefault(error.message, []).append(name)
     return [
-        Message("Left out {names}: {cause}", names=" and ".join(names), cause=cause)
+        Message("Left out {names}: {cause}", names=", ".join(names), cause=cause)
         for cause, names in causes.items()
     ]
 
@@ -198,7 +198,9 @@ def _leads_to(binding: Binding, task: Task, start: Fit, end: Fit) -> bool:
 
 def check_honoured(task: Task, options: Options, names: list[str]) -> None:
     """Refuse an option that none of the methods can honour. `starts` serves the shared start."""
-    honoured = {option for name in names for option in method_named(name).options} - {"partitions"}
+    honoured = {option for name in names for option in method_named(name).options}
+    if task.partitions is not None:
+        raise ModelError("Methods are compared on data in memory. Call .compute() first, or pass some rows.")
     if refused := options_given(task, options) - honoured - {"starts"}:
         raise ModelError.of(
             "None of {names} can be compared with {name}. Leave it out.",
