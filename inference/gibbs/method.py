@@ -13,6 +13,7 @@ from ..diagnostics.mixing import LEAST_ESS, sampler_result
 from ..em import EM
 from ..kernels.choice import is_compiled
 from ..optimise import Optimiser
+from ..passes.variational import SWEEPS
 from ..problem import Problem
 from ..reading.tracing import isolated
 from ..results import MOST_DRAWN_CELLS
@@ -47,22 +48,26 @@ def _check(problem: Problem) -> None:
         )
 
 
-def _optimiser(task: Task, problem: Problem, options: Options) -> Optimiser:
+def _optimiser(task: Task, problem: Problem, options: Options, has_mode: bool = True) -> Optimiser:
     if problem.variational:
         return VariationalOptimiser(task, problem, options)
-    is_bayesian = problem.has_priors and not not_conjugate(problem.structure)
-    return Optimiser(task, problem, VariationalBayes if is_bayesian else EM, options)
+    return Optimiser(
+        task, problem, EM if has_mode or not_conjugate(problem.structure) else VariationalBayes, options
+    )
 
 
 def _centre(optimiser: Optimiser, has_mode: bool) -> Tensor:
-    """From `init`, `vb` or `map-em`; or from `em`, where a prior leaves the posterior without a mode."""
+    """From `init` or `map-em`. Where a prior leaves the posterior without a mode, from `vb`, or else `em`."""
     task, problem, search = optimiser.task, optimiser.problem, optimiser
     if not has_mode and not_conjugate(problem.structure):
         search = _optimiser(task, task.problem(priors=False, whole=True), optimiser.options.but(max_iter=50))
     found = search.given_start() if search.init else search.run().vector
     found = off_the_boundary(problem.space, problem.space.store(search.space.restore(found)))
     problem.refine(found)
-    return found if problem.variational else posterior_centre(problem, found)
+    if latents := problem.variational:  # from its q here, a few sweeps serve any draw
+        problem.anchor(latents.anchor.beliefs, SWEEPS)
+        return found
+    return posterior_centre(problem, found)
 
 
 def fit_gibbs(task: Task, options: Options) -> Result:
@@ -72,27 +77,24 @@ def fit_gibbs(task: Task, options: Options) -> Result:
     has_mode, problem.structure.poles = not problem.structure.poles.any(), torch.tensor(False)
     if is_compiled(sum(part.rows for part in problem.data) >= COMPILED_ROWS):
         problem = dataclasses.replace(problem, compiled=True)
-    optimiser = _optimiser(task, problem, options.but(max_iter=None, tol=ROUGH))
+    optimiser = _optimiser(task, problem, options.but(max_iter=None, tol=ROUGH), has_mode)
     centre = _centre(optimiser, has_mode)
     most = options.max_iter or max(
         FEWEST_DRAWS, min(MOST_DRAWS, MOST_DRAWN_CELLS // (chains * problem.space.size))
     )
     with isolated(options.seed):
         sampler = (warm_up_with_beliefs if problem.variational else warm_up)(optimiser, centre, chains)
-        draws, times, count = centre.new_zeros(chains, 0, len(centre)), [], options.max_iter or FEWEST_DRAWS
+        draws, log_posterior = centre.new_zeros(chains, 0, len(centre)), centre.new_zeros(chains, 0)
+        times, count = list[float](), options.max_iter or FEWEST_DRAWS
         while True:
             began, new = time.perf_counter(), sampler.run(count).transpose(0, 1)
             times += torch.linspace(began, time.perf_counter(), chains * count, dtype=new.dtype).tolist()
-            draws = torch.cat([draws, new], 1)
-            result, count = _result(optimiser, draws, centre, times), draws.shape[1]
+            logs = optimiser.problem.objectives(new.flatten(0, 1)).view(chains, -1)
+            draws, log_posterior = torch.cat([draws, new], 1), torch.cat([log_posterior, logs], 1)
+            aligned, count = optimiser.aligned(draws.flatten(0, 1), centre).view(draws.shape), draws.shape[1]
+            result = sampler_result(optimiser, aligned, times, {"lp": log_posterior})
             if 2 * count > most or _has_mixed(result.diagnostics):
                 return result
-
-
-def _result(optimiser: Optimiser, draws: Tensor, centre: Tensor, times: list[float]) -> Result:
-    log_posterior = optimiser.problem.objectives(draws.flatten(0, 1)).view(draws.shape[:2])
-    aligned = optimiser.aligned(draws.flatten(0, 1), centre).view(draws.shape)
-    return sampler_result(optimiser, aligned, times, {"lp": log_posterior})
 
 
 def _has_mixed(found: dict[str, float]) -> bool:

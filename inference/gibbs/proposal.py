@@ -67,7 +67,8 @@ class Proposal(NamedTuple):
     def draw(self, count: int) -> Tensor:
         components = torch.multinomial(self.weights, count, replacement=True)
         noise = (
-            torch.randn(count, self.means.shape[1], dtype=FLOAT) * (self.df / Chi2(self.df).sample((count, 1))).sqrt()
+            torch.randn(count, self.means.shape[1], dtype=FLOAT)
+            * (self.df / Chi2(self.df).sample((count, 1))).sqrt()
         )
         each = self.means[:, None] + noise @ torch.linalg.cholesky(self.scales).mT
         return each[components, torch.arange(count)]
