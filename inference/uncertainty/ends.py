@@ -21,7 +21,7 @@ SCALINGS = 4
 NEAR = 1e-3
 """An end with less than this share of the way to a bound left is at the bound."""
 FAR = 30
-"""An end is infinite if its run is still free so many standard errors out."""
+"""An end is infinite if its run is still going so many standard errors out, and could go as far again."""
 SIGNS = torch.tensor([-1.0, 1.0], dtype=FLOAT)
 
 
@@ -134,5 +134,6 @@ class Ends:
         values = values + (distances / rates * (shares ** (-(shares ** (K / 2)) / 2) - 1)).nan_to_num()
         bounds, rooms = (x[self.runs, self.runs % 2] for x in (self.bounds, self.rooms))
         is_there = self.signs * (bounds - values) <= 2 * NEAR * rooms
-        is_free = (shares < 0.8) & ~search.done & (w.norm(dim=1) > FAR)
+        beyond = self._shares(self.surface.heights(self.top.place(2 * w)), self.runs)
+        is_free = (beyond < 1) & ~search.done & (w.norm(dim=1) > FAR)
         return bounds.where(is_there.where(rooms.isfinite(), is_free), values).view(-1, 2)

@@ -93,7 +93,7 @@ class Surface:
         return (heights[1:] - heights[0]).abs() < LIFT
 
     def _while_free(self, u: Tensor, *ways: Tensor) -> Tensor:
-        """The last point that costs nothing, along the first of these rows of moves on which one does cost."""
+        """The last point that costs nothing, along the first of these rows of moves that comes to cost."""
         for moves in ways:
             if (count := int(self._are_free(u, moves).cumprod(0).sum())) < len(moves):
                 return u + moves[count - 1] if count else u
