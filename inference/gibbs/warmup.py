@@ -68,7 +68,7 @@ def _other_modes(optimiser: Optimiser, centre: Tensor, count: int) -> Tensor:
 
 
 def _jumps(optimiser: Optimiser, sampler: Sampler, coordinates: Coordinates, basis: Basis) -> Jumps:
-    """Set out from the curvature at the centre, and fit the proposal to many chains' draws, stage by stage."""
+    """Begin with the curvature at the centre, and fit the proposal to many chains' draws in stages."""
     centre, chains = coordinates.anchor, len(sampler.point)
     images = partial(_relabellings, optimiser.ordering.shared_by_the_prior(centre))
     proposal = Proposal.standard(coordinates.size)
