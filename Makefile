@@ -7,7 +7,7 @@ TYPED := build/typed
 # These variables can pin OpenBLAS to slower kernels, which would distort the timings.
 TIMED := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 
-.PHONY: demo test quick oldest lint docs notebooks bench width intervals
+.PHONY: demo test quick oldest installs lint docs notebooks bench width intervals
 
 demo: $(VENV)/.installed
 	mkdir -p build
@@ -28,6 +28,9 @@ oldest:
 		| sed -E 's/"|\[.*\]//g; s/>=/==/' | cat constraints.txt - > build/oldest.txt
 	echo 'pyparsing<3.3' >> build/oldest.txt  # later ones warn from within the oldest matplotlib
 	$(MAKE) test demo VENV=$(VENV)-oldest PINS=build/oldest.txt
+
+installs:
+	tools/installs.sh $(PYTHON)
 
 # mypy and import-linter cannot follow the package-dir mapping, so they read links laid out as installed.
 lint: $(VENV)/.installed-dev

@@ -30,6 +30,7 @@ myst_dmath_double_inline = True
 nb_execution_mode = "off"  # the tests run the notebooks; `make notebooks` stores their outputs
 nb_merge_streams = True
 
+smartquotes = False  # a docstring's "em" is a string to be typed
 default_role = "code"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"

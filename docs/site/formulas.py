@@ -18,7 +18,8 @@ ziamath.config.math.color = "currentColor"
 
 def drawn(node: nodes.Element, inline: bool) -> str:
     latex = " ".join(node.astext().split())
-    formula = ziamath.Latex(latex, size=17.5, inline=inline)
+    # Its own \sim is a keyboard's tilde, with no space about it.
+    formula = ziamath.Latex(latex.replace(r"\sim ", r"\,∼\,"), size=17.5, inline=inline)
     for command in re.findall(r"\\[A-Za-z]+", formula.mathmlstr()):  # it would be drawn as letters
         logger.warning("The formula's command %s is not supported.", command, location=node)
     attributes = (
