@@ -17,7 +17,7 @@ from .degeneracy import Grade
 from .iteration import advance
 from .judging import SAME_OPTIMUM, Outcome, grade, judge, keep_best, keep_highest, ranked
 from .runs import Limits, Runs
-from .starts import FEWEST_STARTS, Starts, default_starts, has_components, work
+from .starts import FEWEST_MOVES, FEWEST_STARTS, Starts, default_moves, default_starts, has_components, work
 
 
 class Round(NamedTuple):
@@ -51,7 +51,6 @@ REFEREE_FINAL_STEPS = 30
 HOPELESS_LAG = 20
 """After the last round on all the rows, a run so many nats behind is dropped."""
 
-FEWEST_MOVES = 12
 ENOUGH_AGREEING, ENOUGH_SUPPORT = 12, 3
 """An optimum needs no moves if so many of the pilot agree on it; or with two components, so many reach it."""
 PATIENCE, REACH = 10, 3.0
@@ -88,7 +87,7 @@ class Search:
             if starts is None and self._is_in_doubt(best, agreeing, count):
                 before, best = (
                     best,
-                    self._improve(best, few if agreeing else max(few, count // 4), merging=False),
+                    self._improve(best, few if agreeing else default_moves(self.sample, count), merging=False),
                 )
                 if may_merge and best.beats(before):
                     best = self._improve(best, few, merging=True)
@@ -161,13 +160,15 @@ class Search:
         return runs
 
     def _halve(self, runs: Runs, rounds: list[Round], rival: Outcome | None = None) -> Runs:
-        """Those that are left after the rounds. There may be none, if none can catch up with the `rival`."""
+        """Those that are left after the rounds. There may be none, if none can beat the `rival`."""
         for turn, (steps, kept) in enumerate(rounds):
             self._advance(runs, steps)
-            if rival and rival.grade == Grade.SOUND and not runs.by_gradient:
+            if rival and rival.grade == Grade.SOUND:
                 gain = runs.objective - torch.from_numpy(runs.objectives[-1 - steps // 2 :][0])
                 to_beat = rival.on_sample if self.is_sampled else rival.objective
-                runs = runs.keep(runs.objective + PATIENCE * gain + REACH * self._row_weight > to_beat)
+                is_back = (runs.objective - to_beat).abs() < SAME_OPTIMUM
+                rival.support += int(is_back.sum())
+                runs = runs.keep(~is_back & (runs.objective + PATIENCE * gain + REACH * self._row_weight > to_beat))
             # So early, no spike has formed yet.
             runs = keep_best(runs, kept) if turn or runs.by_gradient else keep_highest(runs, kept)
         return runs

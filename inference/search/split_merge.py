@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor
 
-from ..core.tensors import uniform
+from ..core.tensors import normal, uniform
 from .guesses import Neighbourhoods
+
+SHARPEST = 0.3
+"""A blurring raises the responsibilities to a power of up to this."""
 
 
 def _overlaps(responsibilities: Tensor, weights: Tensor) -> Tensor:
@@ -55,6 +58,12 @@ def relocations(responsibilities: Tensor, misfit: Tensor, near: Neighbourhoods, 
         else:
             _cover(moved[own], freed[own], misfit if kind == 0 else None, near, view)
     return moved
+
+
+def blurrings(responsibilities: Tensor, near: Neighbourhoods, count: int) -> Tensor:
+    """Let the rows near a border change sides at random, which leads to the optima next door."""
+    logs = responsibilities.clamp(min=1e-12).log() * SHARPEST * uniform(near.random, count, 1, 1)
+    return (logs + normal(near.random, *logs.shape)).softmax(1)
 
 
 def mergers(responsibilities: Tensor, near: Neighbourhoods, count: int) -> Tensor:

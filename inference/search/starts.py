@@ -12,12 +12,13 @@ from ..problem import Problem
 from ..updates.curvature import MOST_COORDINATES, Curvature, local_basis
 from .guesses import Neighbourhoods, blindly, neighbourhoods
 from .runs import Runs
-from .split_merge import mergers, relocations
+from .split_merge import blurrings, mergers, relocations
 
 FEWEST_STARTS, MOST_STARTS = 24, 256
 FEWEST_DEAR_STARTS = 4
 """The fewest starts may take so many times the budget, and there are always so many."""
 FEWEST_GRADIENT_STARTS, MOST_GRADIENT_STARTS = 8, 32
+FEWEST_MOVES, MOST_MOVES = 12, 64
 WORK = 7e7
 """About how many multiplications all the starts together may take in one step."""
 WORK_PER_CELL = 500
@@ -47,6 +48,12 @@ def default_starts(problem: Problem) -> int:
     affordable = WORK / work(problem)
     fewest = min(FEWEST_STARTS, FEWEST_DEAR_STARTS * max(1, affordable))
     return int(max(fewest, min(MOST_STARTS, in_memory, affordable)))
+
+
+def default_moves(problem: Problem, starts: int) -> int:
+    """A numerical step costs little more for a batch than for one, if the rows are few."""
+    affordable = WORK / 20 / work(problem) if problem.structure.gradient else starts // 4
+    return int(max(min(FEWEST_MOVES, starts), min(MOST_MOVES, affordable)))
 
 
 class Starts:
@@ -130,7 +137,9 @@ class Starts:
             if merging:
                 moved = mergers(current, near, count)
             else:
-                moved = relocations(current, _misfit(answers.log_marginal[0], near), near, len(runs))
+                blurred = blurrings(current, near, max(0, len(runs) - FEWEST_MOVES) // 3)
+                misfit = _misfit(answers.log_marginal[0], near)
+                moved = torch.cat([relocations(current, misfit, near, len(runs) - len(blurred)), blurred])
             guesses[name][runs[: len(moved)]] = moved[-len(runs) :]
         return self.from_guesses(guesses, optimum.vectors[0])
 
