@@ -30,6 +30,7 @@ from .queries import read_at
 from .reading.approximate import Bounded
 from .results import DRAWS, point_result, posterior_result, vb_result
 from .search.degeneracy import ABSURD
+from .search.multistart import RACING_TOL
 from .search.runs import History
 from .task import Options, Result, Task
 from .variational import VariationalOptimiser
@@ -236,9 +237,10 @@ def shared_start(task: Task, options: Options, names: list[str]) -> tuple[dict[s
 @own_autograd()
 def maximum_likelihood(task: Task, options: Options) -> float:
     """EM's optimum alone, with no ordering and no findings: for the many fits of a bootstrap."""
+    options = options.but(tol=RACING_TOL) if options.tol is None else options  # only the height matters
     with task.on_its_cores():
         optimiser = Optimiser(task, task.problem(priors=False, any_program=True), EM, options)
-        return optimiser.run(allow_duplicates=True).objective
+        return optimiser.run(is_bare=True).objective
 
 
 @own_autograd()
@@ -246,4 +248,4 @@ def maximise(task: Task, options: Options) -> Values:
     """The parameters at which EM ends, with no ordering and no findings."""
     with task.on_its_cores():
         optimiser = Optimiser(task, task.problem(priors=False), EM, options)
-        return optimiser.space.restore(optimiser.run(allow_duplicates=True).vector)
+        return optimiser.space.restore(optimiser.run(is_bare=True).vector)

@@ -75,13 +75,15 @@ class Optimiser:
             Coordinates(self.space, structure.typical, used).size - self.problem.planned(Rotations).dimension
         )
 
-    def run(self, allow_duplicates: bool = False) -> Outcome:
-        """The optimum, or an error that says why there is none."""
+    def run(self, is_bare: bool = False) -> Outcome:
+        """The optimum, or an error that says why there is none. A bare one may lack order, or have twins."""
         is_unbounded = not self.rows.has_priors and self.rows.ridge is None
         outcome = self._optimum()
+        if not (is_bare or self.init or self.rows.has_priors or self.takes_bounds):
+            outcome = self._refitted_in_order(outcome)
         if self.problem.integrals:
             outcome = self._settled(outcome)
-        if is_unbounded and not allow_duplicates:
+        if is_unbounded and not is_bare:
             if outcome.grade == Grade.DUPLICATE and outcome.run.converged.all():
                 raise duplicate_error(self.rows)
             if not self.init and self.algorithm.is_smooth:
@@ -92,9 +94,7 @@ class Optimiser:
         if self.init:
             return self._checked(self._run_from(self.given_start()))
         outcome = self._checked(self._search(self.options.limits).run(self.options.starts))
-        if self.rows.has_priors:
-            return self._as_the_prior_prefers(outcome)
-        return self._refitted_in_order(outcome)
+        return self._as_the_prior_prefers(outcome) if self.rows.has_priors else outcome
 
     def _settled(self, outcome: Outcome) -> Outcome:
         """Go on from the optimum while finer nodes change the likelihood, or a variance sits on a plateau."""

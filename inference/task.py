@@ -1,8 +1,8 @@
 """What a method is asked, and what it answers."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -24,6 +24,7 @@ from .labelling import make_problem
 from .problem import CPU, Problem
 from .reading.approximate import Bounded
 from .reading.latent_sites import BY_THE_RULE, Integration
+from .reading.rereading import LastReading
 from .reading.traced import Traced, traced
 from .reading.tracing import Program
 from .search.runs import History, Limits
@@ -58,6 +59,16 @@ class Task:
     """Or "sampling": the weights then have mean 1, and the standard errors are the sandwich's."""
     mean_field: bool = False
     """Whether q factorises over the discrete latents even where they can be summed out."""
+    reading: LastReading = field(default_factory=LastReading)
+
+    @contextmanager
+    def read_once(self) -> Iterator["Task"]:
+        """Meanwhile its copies share a reading. They may differ in their weights, and in what is observed."""
+        reading = LastReading(is_kept=True)
+        try:
+            yield dataclasses.replace(self, reading=reading)
+        finally:
+            reading.is_kept, reading.last = False, None
 
     @own_autograd()
     def weight_scale(self) -> float:
@@ -122,6 +133,9 @@ class Task:
 
         if self.partitions is not None:
             return stream(traced_on(self.args).read(checkpoints), self.partitions, seed)
+        inputs = priors, self.mean_field, self.fixed, *self.args
+        if not checkpoints and (known := self.reading.recall(inputs, self.program)):
+            return make_problem(known, self.weights, self.labels, self.device)
         rows, is_long = (
             Partition(self.args, self.weights, self.labels),
             count_rows(self.args) >= memory.FEWEST_ROWS,
@@ -144,7 +158,9 @@ class Task:
         ):
             return cut
         check(found := head if head and not is_long else traced_on(self.args))
-        return self.problem_from(found, checkpoints, any_program)
+        problem = self.problem_from(found, checkpoints, any_program)
+        self.reading.keep(inputs, self.program, problem.structure)
+        return problem
 
     def _traced_at(self, priors: bool, args: Sequence[Any], values: Values) -> Traced:
         return traced(self.program, args, values, priors, Integration(parameters=values))

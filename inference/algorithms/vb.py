@@ -72,14 +72,14 @@ class VariationalBayes(Algorithm[Problem]):
         strength, correction = torch.ones_like(centre), self.normal.correction(plan, moments, len(centre))
         for update in self._point_updates:
             if isinstance(update, Conjugate):
-                sums = (expected.sums(update.argument, centre) + correction).index_select(2, update.cells)
+                sums = (expected.sums(update.argument, centre) + correction)[..., update.span]
                 estimate = update.estimate(*sums.unbind(1))
-                centre[:, update.cells] = estimate.where(estimate.isfinite(), centre[:, update.cells])
+                centre[:, update.span] = estimate.where(estimate.isfinite(), centre[:, update.span])
             elif not isinstance(update, Means):
                 centre = update(centre, expected).clone()
         for update in self._random.planned(plan_conjugates):
-            sums = (expected.sums(update.argument, centre) + correction).index_select(2, update.cells)
-            centre[:, update.cells], strength[:, update.cells] = update.posterior(*sums.unbind(1))
+            sums = (expected.sums(update.argument, centre) + correction)[..., update.span]
+            centre[:, update.span], strength[:, update.span] = update.posterior(*sums.unbind(1))
         return torch.cat([centre, strength, self.normal.roots(plan, moments, centre).flatten(1)], 1)
 
     def step(self, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,7 +99,7 @@ class VariationalBayes(Algorithm[Problem]):
         log_gap = centre.new_zeros(len(state), 2, centre.shape[1] + 1)
         for update, *posterior in self._posteriors(state):
             for which, gap in enumerate(update.log_gaps(*posterior)):
-                log_gap[:, which, update.cells] = gap
+                log_gap[:, which, update.span] = gap
         return Point(centre, Uncertainty(log_gap, self.normal.by_cell(roots)))
 
     def state_at(self, parameters: Tensor) -> Tensor:
@@ -110,7 +110,7 @@ class VariationalBayes(Algorithm[Problem]):
         """The vector at which each site has its posterior mean."""
         found = self.split(state)[0].clone()
         for update, *posterior in self._posteriors(state):
-            found[:, update.cells] = update.mean(*posterior)
+            found[:, update.span] = update.mean(*posterior)
         return found
 
     def draw(self, state: Tensor) -> Tensor:
@@ -118,7 +118,7 @@ class VariationalBayes(Algorithm[Problem]):
         centre, _, roots = self.split(state)
         drawn = centre.clone()
         for update, *posterior in self._posteriors(state):
-            drawn[:, update.cells] = update.draw(*posterior)
+            drawn[:, update.span] = update.draw(*posterior)
         return drawn + self.normal.noise(roots, centre, drawn)
 
     @cached_property
@@ -151,7 +151,7 @@ class VariationalBayes(Algorithm[Problem]):
     def _posteriors(self, state: Tensor) -> Iterator[tuple[Conjugate, Tensor, Tensor]]:
         centre, strength, _ = self.split(state)
         for update in self._random.planned(plan_conjugates):
-            yield update, centre.index_select(1, update.cells), strength.index_select(1, update.cells)
+            yield update, centre[:, update.span], strength[:, update.span]
 
     @cached_property
     def log_normaliser(self) -> float:

@@ -200,7 +200,8 @@ class Space:
     def simplex_totals(self, vector: Tensor) -> Tensor:
         """For each cell, the sum over the free cells of its simplex."""
         rows = self.simplex_rows
-        return torch.zeros_like(vector).index_add_(-1, rows, vector.where(self.free, 0))[..., rows]
+        totals = torch.zeros_like(vector).index_add_(-1, rows, vector.where(self.free, 0))
+        return totals.gather(-1, rows.expand_as(totals))
 
     @cached_property
     def simplex_mass(self) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ...errors import ModelError
 from ..core import Factor, Link, Part, Values
@@ -72,7 +73,8 @@ class Traced:
         sums = reader.priors.sums if reader.priors else None
         typical = space.pin(space.store(self.values))
         found = reader.gradient, reader.used, sums, tabled
-        return Structure(self.runner, space, typical, parts, *found, checkpoints=[*checkpoints])
+        how: Any = {"matches": reader.matches, "probed": reader.probes[0].values}
+        return Structure(self.runner, space, typical, parts, *found, checkpoints=[*checkpoints], **how)
 
     def unread(self) -> Structure:
         """Every density left to the program: slower, but it asks nothing of the continuous sites."""

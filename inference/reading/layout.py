@@ -117,7 +117,7 @@ class _Sorter:
             raise ModelError(
                 f"'{name}' (value of shape {tuple(site.value.shape)}) has an axis of length {loose[0]} that "
                 "no plate declares. Declare it with pyro.plate or .to_event(1), or pass one column as a "
-                "1-D array.",
+                "1-D array. If it comes of indexing by a latent, write Vindex(table)[..., z].",
                 site=name,
             )
 

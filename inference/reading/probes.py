@@ -92,8 +92,9 @@ def wide_points(space: Space, mild: Tensor) -> Iterator[Tensor]:
     """Parameter vectors from the far ends of each domain, where a clamp or a floor would show."""
     random = generator(1)
     signs = normal(random, space.size).sign()
-    for sign, power in ((1, 12.0), (-1, 12.0), (1, -14.0), (-1, -14.0)):
-        vector, sizes = mild.clone(), 10 ** (power * (0.5 + uniform(random, space.size) / 2))
+    for sign, power in ((1, 12.0), (-1, -14.0)):
+        vector, shares = mild.clone(), 0.5 + uniform(random, space.size) / 2
+        sizes = 10 ** (torch.where(space.is_a["location"], 12.0, power) * shares)
         logits = sign * signs * (12 + 8 * uniform(random, space.size))
         for site in space.sites.values():
             if space.is_fixed(site.name):

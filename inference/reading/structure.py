@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..core import Factor, Part, Point, Site, Space, Values
+from ..core import Factor, Match, Part, Point, Site, Space, Values
 from ..core.tensors import padded
 from ..families.linked import Linked
 from .conditional.runs import Variable
@@ -39,6 +39,9 @@ class Structure:
     """The continuous latents."""
     loadings: Sequence[str] = ()
     """The free sites that multiply one."""
+    matches: dict[str, dict[str, Match]] = field(default_factory=dict)
+    """What the tabled factors were built from, at the generic values `probed`."""
+    probed: Values = field(default_factory=dict)
 
     @cached_property
     def active(self) -> list[str]:

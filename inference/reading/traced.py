@@ -48,8 +48,9 @@ def _first_run(program: Program, args: Sequence[Any]) -> tuple[Program, Trace]:
         check_casts(adapted, args)
         shapes = ", ".join(str(tuple(x.shape)) if isinstance(x, Tensor) else repr(x) for x in args)
         raise ModelError(
-            f"The program fails on these arguments ({shapes}) with {type(error).__name__}: {error}\n"
-            f"Check that the data have the shapes and types that it expects."
+            f"The program fails on these arguments ({shapes}) with {type(error).__name__}: "
+            f"{str(error).rstrip('.')}.\nCheck its indices (z.long()) and axes (.to_event(1) for a row's "
+            "columns), and that the data have the shapes and types that it expects."
         ) from error
     return (adapted if adapted.is_needed else adapted.program), plain
 

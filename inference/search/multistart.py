@@ -37,7 +37,7 @@ ROUNDS = ((6, 0.5), (6, 0.3), (12, 0.1), (24, 0.0))
 GRADIENT_ROUNDS = [Round(20, 8), Round(25, 3), Round(65, 3)]
 """In their place, with a numerical M-step."""
 FINALISTS = 6
-FINAL_STEPS = 90
+FINAL_STEPS, PATIENT_STEPS = 90, 60
 RACING_TOL = 1e-4
 """Only the winner goes on to the user's own."""
 
@@ -80,6 +80,12 @@ class Search:
             if grade(pooled) == Grade.COLLAPSED:
                 return Outcome(pooled, Grade.COLLAPSED)
         best, agreeing = self._from_starts(count, may_stop=starts is None)
+        is_spike = best.grade in (Grade.THIN, Grade.COLLAPSED) and not best.run.by_gradient
+        if is_spike and count >= FEWEST_STARTS and self._has_budget(best):
+            # Halving favours the runs that are on their way to a spike, so give others the time to show it.
+            runs = Runs(self.on_sample, self.starts.fresh(max(FEWEST_STARTS, count // 2)), self._racing)
+            found = self._finish(keep_best(self._advance(runs, PATIENT_STEPS), FINALISTS), count)
+            best = found if found.beats(best) else best
         if count > 1 and has_components(self.sample) and best.run.now.steps < self.limits.max_iter:
             few = min(FEWEST_MOVES, count)
             if may_merge:
@@ -87,12 +93,13 @@ class Search:
             if starts is None and self._is_in_doubt(best, agreeing, count):
                 before, best = (
                     best,
-                    self._improve(best, few if agreeing else default_moves(self.sample, count), merging=False),
+                    self._improve(
+                        best, few if agreeing else default_moves(self.sample, count), merging=False
+                    ),
                 )
                 if may_merge and best.beats(before):
                     best = self._improve(best, few, merging=True)
-        if count > 1 and not self.is_sampled and self._racing.tol > self.limits.tol:
-            best.run.limits, best.run.now.converged[:] = self.limits, False
+        self._in_full(best.run)
         if count > 1 and best.run.by_gradient and any(x.has_continuous_latents for x in self.sample.factors):
             # A race stops at a small promised gain, and with so much information missing that can be early.
             best.run.now.converged[:] = False
@@ -112,7 +119,7 @@ class Search:
         rounds = [Round(steps, max(2, math.ceil(share * size))) for steps, share in PILOT_ROUNDS]
         runs = self._halve(Runs(self.on_sample, self.starts.fresh(size), self._racing), rounds)
         if runs.objective.max() - runs.objective.min() < AGREED * self._row_weight:
-            best = self._finish(keep_highest(runs, 1), size)
+            best = self._finish(self._in_full(keep_highest(runs, 1)), size)
             if best.grade == Grade.SOUND:
                 return dataclasses.replace(best, support=max(best.support, len(runs))), len(runs)
         if size == count:
@@ -131,14 +138,21 @@ class Search:
     def _improve(self, best: Outcome, count: int, merging: bool) -> Outcome:
         """Race moves from the best optimum for as long as one leads to a better."""
         for _ in range(2 * max(latent.size for latent in self.sample.latents.values())):
-            if best.grade == Grade.COLLAPSED or self.steps > max(MOST_STEPS, MOST_WORK / work(self.sample)):
+            if best.grade == Grade.COLLAPSED or not self._has_budget(best):
                 break
             found = self._race(self.starts.moved_from(best.run, count, merging), rival=best)
             if not found.beats(best):
                 is_again = found is not best and abs(found.objective - best.objective) <= SAME_OPTIMUM
                 return dataclasses.replace(best, support=best.support + found.support * is_again)
             best = dataclasses.replace(found, starts=best.starts, runner_up=best.objective)
+            if best.grade == Grade.THIN:  # a higher spike is no better an answer
+                break
         return best
+
+    def _has_budget(self, best: Outcome) -> bool:
+        """Beside a spike the steps go to the reference pass, which takes about ten times as long."""
+        each = work(self.sample) * (1 if best.grade == Grade.SOUND else 10)
+        return self.steps <= max(MOST_STEPS, MOST_WORK / each)
 
     @property
     def _racing(self) -> Limits:
@@ -148,6 +162,12 @@ class Search:
             )
         is_loosened = self.limits.tol > 0 and not self.sample.structure.gradient
         return dataclasses.replace(self.limits, tol=max(self.limits.tol, RACING_TOL * is_loosened))
+
+    def _in_full(self, runs: Runs) -> Runs:
+        """Runs on all the rows go on to the user's tolerance."""
+        if runs.problem is self.algorithm.problem and runs.limits.tol > self.limits.tol:
+            runs.limits, runs.now.converged[:] = self.limits, False
+        return runs
 
     def _rounds(self, count: int) -> list[Round]:
         if self.sample.structure.gradient:
@@ -168,7 +188,9 @@ class Search:
                 to_beat = rival.on_sample if self.is_sampled else rival.objective
                 is_back = (runs.objective - to_beat).abs() < SAME_OPTIMUM
                 rival.support += int(is_back.sum())
-                runs = runs.keep(~is_back & (runs.objective + PATIENCE * gain + REACH * self._row_weight > to_beat))
+                runs = runs.keep(
+                    ~is_back & (runs.objective + PATIENCE * gain + REACH * self._row_weight > to_beat)
+                )
             # So early, no spike has formed yet.
             runs = keep_best(runs, kept) if turn or runs.by_gradient else keep_highest(runs, kept)
         return runs

@@ -22,12 +22,14 @@ class Conjugate:
     def __init__(self, problem: Problem, sites: list[Site]) -> None:
         self.problem, self.sites, self.has_priors = problem, sites, problem.has_priors
         self.cells = (problem.space.mask(sites) & problem.space.free).nonzero()[:, 0]
+        is_run = len(self.cells) and self.cells[-1] - self.cells[0] + 1 == len(self.cells)
+        self.span = slice(int(self.cells[0]), int(self.cells[-1]) + 1) if is_run else self.cells
+        """The same cells, as an index that needs no copy where they lie side by side."""
 
     def __call__(self, parameters: Tensor, expected: Expected) -> Tensor:
-        first, second = expected.sums(self.argument, parameters).index_select(2, self.cells).unbind(1)
+        first, second = expected.sums(self.argument, parameters)[..., self.span].unbind(1)
         estimate = self.estimate(first, second)
-        old = parameters.index_select(1, self.cells)
-        estimate = estimate.where(self.has_data(estimate, second, expected), old)
+        estimate = estimate.where(self.has_data(estimate, second, expected), parameters[:, self.span])
         if self.has_priors:
             estimate = estimate.masked_fill(self.has_no_mode(first, second), torch.nan)
         return parameters.index_copy(1, self.cells, estimate)

@@ -24,12 +24,12 @@ class Covariances(Conjugate):
 
     def __init__(self, problem: Problem, sites: list[Site]) -> None:
         super().__init__(problem, sites)
-        self.d, self.ridge = sites[0].side, 0 if problem.ridge is None else problem.ridge[self.cells]
+        self.d, self.ridge = sites[0].side, None if problem.ridge is None else problem.ridge[self.cells]
         self.shift = -(self.d + 1) * self.signs()  # from the exponent in the site's density to ν
 
     def estimate(self, scatter: Tensor, count: Tensor) -> Tensor:
         covariance = scatter / count
-        return self._symmetric(covariance) + self.ridge
+        return self._symmetric(covariance if self.ridge is None else covariance + self.ridge)
 
     def _matrices(self, x: Tensor) -> Tensor:
         return x.reshape(*x.shape[:-1], -1, self.d, self.d)

@@ -1,5 +1,7 @@
 """Choosing among models: by a criterion, by cross-validation, or by a bootstrap test."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pyro
@@ -13,6 +15,9 @@ import emzoo
 from emzoo import DataError, ModelError
 from emzoo.api import bootstrap, selection
 from emzoo.datasets import load
+from emzoo.inference.reading.simulating import observing
+from emzoo.inference.task import Options
+from emzoo.inputs import prepare
 from emzoo.models import DawidSkene, GaussianMixture, HiddenMarkov, LatentClass, PoissonMixture
 
 (COUNTS,) = ROWS["poisson"].data(200)
@@ -295,3 +300,23 @@ def test_a_failed_replicate_is_drawn_again_and_not_counted_as_no_gain(monkeypatc
         assert emzoo.likelihood_ratio_test(*POISSONS[:2], COUNTS, replicates=19, starts=2).p_value == 1
     with pytest.raises(DataError, match="no test.*collapsed"):
         emzoo.likelihood_ratio_test(*POISSONS[:2], COUNTS, replicates=19, starts=2)
+
+
+def follows_its_last_value(x):
+    """Its tables depend on what it observes."""
+    level, slope = pyro.param("level", torch.tensor(0.0)), pyro.param("slope", torch.tensor(0.0))
+    with pyro.plate("rows", len(x)):
+        first = pyro.sample("first", dist.Normal(level, 1.0), obs=x[:, 0])
+        pyro.sample("second", dist.Normal(slope * first, 1.0), obs=x[:, 1])
+
+
+@pytest.mark.parametrize("model", [GaussianMixture(1), follows_its_last_value])
+def test_a_replicate_that_shares_a_reading_fits_as_if_read_anew(model):
+    x, other = np.random.default_rng(0).normal(size=(2, 40, 2))
+    drawn = {"x": other, "first": other[:, 0], "second": other[:, 1]}
+    with prepare(model, [x])[1].read_once() as task:
+        bootstrap.maximum_likelihood(task, Options())
+        program = observing(task.program, {name: torch.tensor(each) for name, each in drawn.items()})
+        found = bootstrap.maximum_likelihood(replace(task, program=program), Options())
+    assert found == pytest.approx(emzoo.fit(model, other).log_likelihood, abs=1e-6)
+    assert task.reading.last is None

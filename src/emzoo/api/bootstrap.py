@@ -95,7 +95,11 @@ def bootstrap(
     _check_nested(smaller, larger, tasks)
     simulated: list[float] = []
     failures = 0
-    with progress_bar("bootstrap", progress, replicates, "replicates") as on_step:
+    with (
+        progress_bar("bootstrap", progress, replicates, "replicates") as on_step,
+        tasks[0].read_once() as tasks[0],
+        tasks[1].read_once() as tasks[1],
+    ):
         while len(simulated) < replicates:
             seed = options.seed + len(simulated) + failures
             drawn = simulate(tasks[0].program, tasks[0].args, smaller.values, seed)

@@ -185,8 +185,9 @@ def select(
             row, task = _described(model), None
             try:
                 binding, task = prepare(model, data, fixed, sample_weight, labels, device, **reading)
-                fit = run(binding, task, data, method, settings)
-                row |= scores_of(fit)
+                with task.read_once() as task:
+                    fit = run(binding, task, data, method, settings)
+                    row |= scores_of(fit)
                 row |= {"findings": ", ".join(finding.code for finding in fit.findings), "reason": ""}
                 fits.append(fit)
             except (DataError, ModelError) as error:
