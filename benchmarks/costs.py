@@ -77,8 +77,8 @@ def predictive_density(rows: int) -> Cost:
     return measured(partial(emzoo.fit(GaussianMixture(3), x[:1000], method="vb").predictive_log_prob, x))
 
 
-def regression(rows: int, predictors: int, k: int) -> Cost:
-    return measured(partial(emzoo.fit, RegressionMixture(k), samples.lines(rows, predictors, k)))
+def regression(rows: int, predictors: int, k: int, **options: Any) -> Cost:
+    return measured(partial(emzoo.fit, RegressionMixture(k), samples.lines(rows, predictors, k), **options))
 
 
 _FIRST_FIT = """

@@ -70,7 +70,8 @@ COSTS = {
                    lambda _: costs.predictive_density(20_000)),
     "predictors": ("`RegressionMixture(2)`, 5,000 rows, 200 predictors",
                    lambda _: costs.regression(5000, 200, 2)),
-    "most-predictors": ("the same, 10,000 rows, 999 predictors", lambda _: costs.regression(10_000, 999, 2)),
+    "most-predictors": ("the same with 999, which is the limit, for 3 iterations",
+                        lambda _: costs.regression(5000, 999, 2, max_iter=3)),
     "first": ("extra time of a process's first large fit", lambda folder: costs.first_fit(folder, 2)),
     "very-first": ("the same, with no compiled code on disk", lambda folder: costs.first_fit(folder, 1)),
 }

@@ -119,3 +119,19 @@ def voters() -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
     table = emzoo.datasets.load("election-party")
     codes = table.drop(columns="party").apply(lambda item: pd.factorize(item)[0]).replace(-1, np.nan)
     return table, table[["party"]].to_numpy(float), codes.to_numpy()
+
+
+def ratings(items: int = 200, raters: int = 12) -> pd.DataFrame:
+    """Four raters, of unequal care, put each item in one of three classes."""
+    random = np.random.default_rng(0)
+    item, rater = np.arange(items).repeat(4), np.argsort(random.random((items, raters)))[:, :4].ravel()
+    is_right = random.random(len(item)) < np.linspace(0.4, 0.9, raters)[rater]
+    rating = np.where(is_right, random.integers(3, size=items)[item], random.integers(3, size=len(item)))
+    return pd.DataFrame({"item": item, "rater": rater, "rating": rating})
+
+
+def network(nodes: int) -> pd.DataFrame:
+    """The adjacency matrix of three communities."""
+    random, block = np.random.default_rng(0), np.arange(nodes) % 3
+    links = np.triu(random.random((nodes, nodes)) < np.where(block[:, None] == block, 0.4, 0.08), 1)
+    return pd.DataFrame((links | links.T).astype(int)).add_prefix("node")

@@ -13,7 +13,7 @@ from ..core import Expected, Point
 from ..core.tensors import inverse
 from ..families.linked import Linked
 from ..problem import Problem
-from .regression import invert
+from .regression import solve
 
 DAMPING = 1e-13
 """Of each row's weight. Below it the curvature is rounding, and a separated coefficient stops growing."""
@@ -35,7 +35,7 @@ class Newton:
 
     def __call__(self, parameters: Tensor, expected: Expected) -> Tensor:
         gradient, curvature, gram = self.system(parameters, expected)
-        step = (invert(curvature + DAMPING * gram) @ gradient[..., None])[..., 0].nan_to_num(0, 0, 0)
+        step = solve(curvature + DAMPING * gram, gradient).nan_to_num(0, 0, 0)
         change = Point(torch.zeros_like(parameters).index_copy_(1, self.cells, step))
         linked = [entry.factor for entry in expected.entries.values() if isinstance(entry.factor, Linked)]
         farthest = torch.stack(

@@ -151,7 +151,7 @@ class Regressions:
     def designs(self) -> list[Tensor]:
         """Each factor's slope [state, context, 1 + design column, cell, direction]."""
         pairs = zip(self._in_slots, self.groups, strict=True)
-        return [slope @ self.basis[groups][:, :, None] for slope, groups in pairs]
+        return [(slope.flatten(2, 3) @ self.basis[groups]).view(slope.shape) for slope, groups in pairs]
 
     def system(self, moments: list[Moments], covariances: list[Tensor]) -> tuple[Tensor, Tensor]:
         """The precision [batch, group, direction, direction], and the gradient at the old values."""
@@ -161,7 +161,8 @@ class Regressions:
         factors = zip(self.designs, self.groups, moments, covariances, strict=True)
         for slope, groups, each, covariance in factors:
             gram, cross = each.normal_equations()
-            weighted = inverse(covariance)[:, :, :, None] @ slope
+            weights = inverse(covariance)[:, :, :, None]
+            weighted = weights * slope if slope.shape[3] == 1 else weights @ slope
             mixed = (gram @ weighted.flatten(-2)).unflatten(-1, slope.shape[-2:]).flatten(3, 4)
             precision.index_add_(1, groups.flatten(), (slope.flatten(2, 3).mT @ mixed).flatten(1, 2))
             gradient.index_add_(1, groups.flatten(), (weighted * cross[..., None]).sum((3, 4)).flatten(1, 2))
@@ -171,7 +172,7 @@ class Regressions:
         """[batch, cell]: the change that solves the normal equations of every group."""
         precision, gradient = self.system(moments, [each.covariance for each in moments])
         change = gradient.new_zeros(len(gradient), self.size + 1)
-        change[:, self.cells] = (self.basis @ invert(precision) @ gradient[..., None])[..., 0]
+        change[:, self.cells] = torch.einsum("gcd,bgd->bgc", self.basis, solve(precision, gradient))
         return change[:, :-1]
 
 
@@ -182,9 +183,23 @@ def _known_spread(factor: Gaussian) -> Tensor | float:
     return (covariance.multiplier + covariance.constant).diagonal(0, -2, -1).sqrt()[:, :, None, :, None]
 
 
-def invert(precision: Tensor) -> Tensor:
-    """The inverse, whatever the scales of the rows. A direction with no information gets variance 1."""
+def _balanced(precision: Tensor) -> tuple[Tensor, Tensor]:
+    """With a unit diagonal, and the scales that gave it one. A direction with no information gets 1."""
     diagonal = precision.diagonal(0, -2, -1)
     scale = diagonal.where(diagonal > 0, 1).rsqrt()
-    ridge = torch.diag_embed(torch.full_like(diagonal, 1e-14).where(diagonal > 0, 1))
-    return inverse(precision * outer(scale, scale) + ridge) * outer(scale, scale)
+    balanced = precision * outer(scale, scale)
+    balanced.diagonal(0, -2, -1).add_(torch.full_like(diagonal, 1e-14).where(diagonal > 0, 1))
+    return balanced, scale
+
+
+def invert(precision: Tensor) -> Tensor:
+    """The inverse, whatever the scales of the rows."""
+    balanced, scale = _balanced(precision)
+    return inverse(balanced) * outer(scale, scale)
+
+
+def solve(precision: Tensor, gradient: Tensor) -> Tensor:
+    """The inverse times a vector, for a seventh of the inverse's work."""
+    balanced, scale = _balanced(precision)
+    root = torch.linalg.cholesky_ex(balanced).L
+    return torch.cholesky_solve((gradient * scale)[..., None], root)[..., 0] * scale
