@@ -81,7 +81,7 @@ def table_of(name: str, is_large: bool) -> pd.DataFrame:
         return samples.network(600 if is_large else 60)
     table = SIMULATED[source]() if source in SIMULATED else emzoo.datasets.load(source)
     if source not in SIMULATED and not CASES[name][0].named_columns:
-        table = table[list(emzoo.datasets.info(source).columns)]
+        table = table[list(emzoo.datasets.describe(source).columns)]
     copies = max(1, LARGE_ROWS * is_large // len(table) // (1 + table.shape[1] // 20))
     table = pd.concat([table] * copies, ignore_index=True)
     for column in {"subject", "item"} & {*table}:
