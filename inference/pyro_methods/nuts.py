@@ -22,9 +22,11 @@ CHAINS = 4
 DRAWS_PER_CHAIN = 500
 MOST_RUNS = 5
 """Without `max_iter`, chains that have not converged go on for another run."""
-WARM_UP = 100
+TUNING_STEPS = 30
+TRIALS, TRIALS_WITHOUT_CURVATURE = (1,), (1, 1, 2, 4)
+"""The runs from which the metric is learnt, in multiples of `TUNING_STEPS`."""
 DEEPEST_TREE = 7
-ACCEPTANCES = (0.7, 0.85, 0.95)
+ACCEPTANCES = (0.65, 0.8, 0.92)
 """What the step size is tuned for. A run after one that diverged too often takes the next."""
 
 
@@ -50,7 +52,7 @@ def _chain(
         leapfrogs[-1] += 1
         return potential(position[SITE])
 
-    kernel = NUTS(potential_fn=counted, max_tree_depth=DEEPEST_TREE, **tuning)
+    kernel = NUTS(potential_fn=counted, adapt_mass_matrix=False, max_tree_depth=DEEPEST_TREE, **tuning)
     kernel.initial_params = position = {SITE: start.clone()}
     draws, times, leapfrogs = [], [], [0]
     kernel.setup(warm_up)
@@ -69,25 +71,25 @@ def _chain(
 def _runs(model: Wrapped, length: int, options: Options) -> Iterator[Run]:
     """Run after run, with whole parameter vectors as the draws. Each begins where the last one ended.
 
-    The curvature whitens the posterior at its centre, and a trial run mends that from its draws. With no
-    curvature, Pyro learns each coordinate's scale, which takes longer.
+    The curvature whitens the posterior at its centre, and each run mends that from its draws. The chains
+    share the step size that they tuned, since in lockstep the one with the least would hold up the rest.
     """
-    warm_up, wariness = max(min(WARM_UP, 2 * length), length // 5), 0
+    steps, wariness = max(min(TUNING_STEPS, length), length // 20), 0
 
-    def run_from(starts: Tensor, warm_up: int, length: int) -> Run:
-        nonlocal wariness
-        aims = {"target_accept_prob": ACCEPTANCES[wariness], "adapt_mass_matrix": model.is_local}
+    def together(warm_up: int, length: int, **tuning: Any) -> Run:
+        jobs = [partial(_chain, start, warm_up, length, options.on_step, **tuning) for start in starts]
         with model.compact.busy():
-            jobs = [partial(_chain, start, warm_up, length, options.on_step, **aims) for start in starts]
-            run = Run(*map(torch.stack, zip(*in_lockstep(jobs, partial(potential, model)), strict=True)))
-        wariness = min(wariness + run.is_biased, len(ACCEPTANCES) - 1)
-        return run
+            return Run(*map(torch.stack, zip(*in_lockstep(jobs, partial(potential, model)), strict=True)))
 
     starts = 0.5 * torch.randn(options.chains or CHAINS, model.sampled.size)
-    if not model.is_local:
-        starts = model.restandardise(run_from(starts, warm_up // 5, warm_up // 3).draws)[:, -1]
+    for multiple in TRIALS_WITHOUT_CURVATURE if model.is_local else TRIALS:
+        run = together(2 * steps // 3, multiple * steps, target_accept_prob=ACCEPTANCES[0])
+        starts = model.restandardise(run.draws)[:, -1]
     while True:
-        run = run_from(starts, 3 * warm_up if model.is_local else warm_up // 2, length)
+        wariness = min(wariness + run.is_biased, len(ACCEPTANCES) - 1)
+        tuned = together(steps, 1, target_accept_prob=ACCEPTANCES[wariness])
+        starts, step_size = tuned.draws[:, -1], float(tuned.step_size.log().mean().exp())
+        run = together(0, length, step_size=step_size, adapt_step_size=False)
         yield run._replace(draws=model.unpack(run.draws.flatten(0, 1))[0].unflatten(0, run.times.shape))
         starts = model.restandardise(run.draws)[:, -1]
 

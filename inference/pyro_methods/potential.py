@@ -17,7 +17,7 @@ MOST_DIFFERENCED = 300_000
 
 def _by_differences(model: Wrapped, v: Tensor) -> tuple[Tensor, Tensor]:
     steps = STEP * torch.eye(v.shape[1] + 1, dtype=FLOAT)[:, 1:]
-    with torch.no_grad():
+    with torch.inference_mode():
         vectors, log_jacobian = model.unpack((v[:, None] + steps).flatten(0, 1))
         energies = -(model.compact.objectives(vectors) + log_jacobian).view(len(v), -1)
     return energies[:, 0], (energies[:, 1:] - energies[:, :1]) / STEP

@@ -24,8 +24,9 @@ from ..updates.lbfgs import Basis
 
 SITE, DENSITY = "standardised parameters", "log posterior"
 CELL_COST = 50
-DRAWS_PER_COORDINATE = 5
-"""The curvature is taken to be worth so many draws."""
+"""What a parameter costs in a pass, in the units of `Problem.cost`."""
+CORRELATION_TIME = 2
+"""About how many draws of NUTS are worth an independent one, for a covariance."""
 
 
 @contextmanager
@@ -105,11 +106,15 @@ class Wrapped:
         """Whiten by these draws [chain, draw, size] too, as far as their number allows. Returns them anew."""
         size, directions = draws.shape[-1], self.frame.basis.directions
         centred = (draws - draws.mean(1, keepdim=True)).flatten(0, 1)
-        if directions.dim() == 1:  # there are too many coordinates for a matrix
-            return draws
-        trust = len(centred) / (len(centred) + DRAWS_PER_COORDINATE * size)
-        covariance = trust * centred.T @ centred / len(centred) + (1 - trust) * torch.eye(size, dtype=FLOAT)
-        root = torch.linalg.cholesky(covariance)
+        if directions.dim() == 1:  # it has no curvature to trust, and only scales
+            scales = centred.std(0).where(centred.std(0) > 0, 1)
+            self.frame = Frame(self.frame.origin, Basis(directions * scales))
+            return draws / scales
+        # As Ledoit and Wolf do, keep only so much of the departure from white as noise does not explain.
+        covariance, white = centred.T @ centred / len(centred), torch.eye(size, dtype=FLOAT)
+        noise = CORRELATION_TIME * (covariance.trace() ** 2 + covariance.square().sum()) / len(centred)
+        trust = (1 - noise / (covariance - white).square().sum()).clamp(0, 0.99)
+        root = torch.linalg.cholesky(white + trust * (covariance - white))
         self.frame = Frame(self.frame.origin, Basis(directions @ root))
         return draws @ root.inverse().T
 
