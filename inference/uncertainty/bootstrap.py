@@ -92,15 +92,16 @@ def _refits(estimate: Estimate) -> Tensor:
             "The bootstrap needs every row at once, and these are read in parts. Leave out {option:by}, or "
             "use 'sandwich'."
         )
+    estimate.check_size("The bootstrap")
     surface = Surface(problem, estimate.vector, is_density)
     basis = surface.basis(start := surface.inside(estimate.vector))
     replicates = _simulated if estimate.units < FEWEST_UNITS and estimate.clusters is None else _resampled
-    found = torch.cat(
-        [
-            Surface(each, estimate.vector, is_density).climbed(start.expand(count, -1), basis, sound=True)[0]
-            for each, count in replicates(estimate)
-        ]
-    )
+    refits = []
+    for each, count in replicates(estimate):
+        own = Surface(each, estimate.vector, is_density)
+        vectors, _ = own.climbed(start.expand(count, -1), basis)
+        refits.append(vectors[own.are_sound(vectors)])
+    found = torch.cat(refits)
     if len(found) < SLOW_REPLICATES / 2:
         raise DataError.of(
             "Most replicates of these data have no fit. Leave out {option:by}, or use a smaller model."

@@ -16,6 +16,7 @@ from ..diagnostics.information import Information
 from ..problem import Problem
 from ..queries import read_at
 from ..task import Task
+from ..updates.curvature import MOST_COORDINATES
 
 
 def normal_quantile(level: float) -> float:
@@ -56,6 +57,16 @@ class Estimate:
         if key not in self.remembered:
             self.remembered[key] = compute()
         return self.remembered[key]
+
+    def check_size(self, what: str) -> None:
+        """Refuse what needs a matrix over more parameters than that serves."""
+        if self.n_params > MOST_COORDINATES:
+            raise ModelError.of(
+                "{what} of {size:,} parameters is past the limit of {limit:,}. Leave out {option:by}.",
+                what=what,
+                size=self.n_params,
+                limit=MOST_COORDINATES,
+            )
 
     @property
     def task(self) -> Task:

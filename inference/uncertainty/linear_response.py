@@ -19,7 +19,7 @@ from ..reading.tracing import isolated
 from ..results import DRAWS
 from ..search.iteration import advance
 from ..search.runs import Limits, Runs
-from ..updates.curvature import MOST_COORDINATES, gradient_limit, local_basis
+from ..updates.curvature import gradient_limit, local_basis
 from .estimate import Estimate
 from .posterior import equal_tails, spread
 
@@ -72,13 +72,7 @@ def _stretched(estimate: Estimate) -> Tensor:
             "{option:method='vb'}.",
             method=estimate.method,
         )
-    if estimate.n_params > MOST_COORDINATES:
-        raise ModelError.of(
-            "Linear response of {size:,} parameters is past the limit of {limit:,}. Use "
-            "{option:by='posterior'}.",
-            size=estimate.n_params,
-            limit=MOST_COORDINATES,
-        )
+    estimate.check_size("Linear response")
     problem = estimate.problem
     problem.structure.poles = torch.tensor(False)  # a posterior needs no mode
     vb = (StepwiseBayes if problem.structure.gradient else VariationalBayes)(problem)

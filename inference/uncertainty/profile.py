@@ -12,13 +12,15 @@ from ..order.rotation import Rotations
 from . import wald
 from .ends import Top
 from .estimate import Estimate, normal_quantile
-from .surface import SAME_TOP, Surface
+from .rivals import find_rivals
+from .surface import Surface
 
 
 class Profile:
     """`z` is the normal quantile, or what stands for it."""
 
     def __init__(self, estimate: Estimate, z: float) -> None:
+        estimate.check_size("A profile")
         self.estimate, self.z = estimate, torch.full_like(estimate.quantities, z)
         self.surface = Surface(estimate.problem, estimate.vector, is_density=estimate.draws is not None)
         if estimate.task.weight_type == "sampling" and estimate.draws is None:
@@ -45,23 +47,14 @@ class Profile:
     def rivals(self, level: float) -> list[Top]:
         """The other optima that a joint confidence region of this level would hold."""
         reach = float(chdtri(self.surface.coordinates.size, 1 - level)) / 2
-        if not len(found := self.surface.rivals(reach)):
-            return []
-        vectors, heights = self.surface.tops(found)
-        tops, seen = [], [self.top.height]
-        for vector, height in zip(vectors, heights, strict=True):
-            if all(abs(height - x) > SAME_TOP for x in seen) and abs(height - self.top.height) < reach:
-                seen.append(height)
-                tops.append(Top(self.estimate, self.surface, vector))
-        return tops
+        return [
+            Top(self.estimate, self.surface, x) for x in find_rivals(self.surface, self.top.height, reach)
+        ]
 
     def ends(self, which: Tensor, top: Top, others: Tensor, spent: float = 0.0) -> Tensor:
         """`others`, with these quantities' ends about a top. `spent` is a fall already taken."""
-        which, z = (
-            (which & self.possible & (self.z**2 > 2 * spent)).nonzero()[:, 0],
-            (self.z**2 - 2 * spent).sqrt(),
-        )
-        if not len(which):
+        z = (self.z**2 - 2 * spent).sqrt()
+        if not len(which := (which & self.possible & (z > 0)).nonzero()[:, 0]):
             return others
         found = torch.cat([each.found() for each in top.batches(which, z)])
         return others.index_put((which,), hull(found, self.estimate.quantities[which, None].expand(-1, 2)))

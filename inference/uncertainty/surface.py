@@ -1,32 +1,21 @@
-"""The surface that a profile walks on: the log likelihood or log posterior, and its competing tops."""
+"""The surface that a profile walks on: the log likelihood or log posterior."""
 
 import math
 from functools import cached_property
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from ..core import Coordinates, Expected, Point
-from ..core.tensors import FLOAT, generator
-from ..data.sample import subsample
 from ..diagnostics.information import RUNGS
 from ..diagnostics.separation import find_separation
-from ..em import EM
-from ..order.rotation import Rotations
 from ..problem import Problem
 from ..search.degeneracy import Grade, grades
-from ..search.iteration import advance
-from ..search.judging import grade
-from ..search.runs import Limits, Runs
-from ..search.starts import Starts, has_components
 from ..updates.curvature import gradient_limit, local_basis
 from ..updates.gradient import value_and_gradient
 from ..updates.lbfgs import LBFGS, Basis
 
-STARTS, EM_STEPS, MOST_RIVALS = 24, 30, 3
 CLIMBING_STEPS, LEAST_GAIN = 40, 1e-4
-SAME_TOP = 0.02
 LIFT = 0.01
 """A parameter on a boundary feels no gradient, so it is moved inside until that costs about so many nats."""
 
@@ -68,25 +57,18 @@ class Surface:
 
     def heights(self, u: Tensor) -> Tensor:
         vectors, log_jacobian = self.coordinates.unpack(u)
-        return (self.problem.expect(Point(vectors)).objective + self.is_density * log_jacobian).nan_to_num(
-            -math.inf
-        )
+        heights = self.problem.expect(Point(vectors)).objective + self.is_density * log_jacobian
+        return heights.nan_to_num(-math.inf)
 
     def climbable(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The heights, their gradients, and the `occupancy`."""
-        with torch.enable_grad():
-            leaf = u.detach().requires_grad_()
-            vectors, log_jacobian = self.coordinates.unpack(leaf)
-            extra = (
-                torch.autograd.grad(log_jacobian.sum() + 0 * leaf.sum(), leaf)[0] if self.is_density else 0
-            )
+        with torch.set_grad_enabled(self.is_density):
+            vectors, log_jacobian = self.coordinates.unpack(leaf := u.detach().requires_grad_())
         expected = self.problem.expect(Point(vectors.detach()))
         _, gradient = value_and_gradient(self.problem, self.coordinates, expected, self.vector, u)
-        return (
-            expected.objective + self.is_density * log_jacobian.detach(),
-            gradient + extra,
-            occupancy(expected),
-        )
+        if log_jacobian.requires_grad:
+            gradient += torch.autograd.grad(log_jacobian, leaf, torch.ones_like(log_jacobian))[0]
+        return expected.objective + self.is_density * log_jacobian.detach(), gradient, occupancy(expected)
 
     def _are_free(self, u: Tensor, moves: Tensor) -> Tensor:
         heights = torch.cat([self.heights(x) for x in torch.cat([u[None], u + moves]).split(self.batch)])
@@ -118,42 +100,15 @@ class Surface:
         """Directions of one standard error each, at one point."""
         return local_basis(self.problem, self.coordinates, self.coordinates.vector(u[None])[0], None)
 
-    def climbed(self, u: Tensor, basis: Basis, sound: bool = False) -> tuple[Tensor, Tensor]:
+    def climbed(self, u: Tensor, basis: Basis) -> tuple[Tensor, Tensor]:
         """The vectors at the tops that these points lead to, and their heights."""
         search = LBFGS(lambda u: self.climbable(u)[:2], u, LEAST_GAIN, basis, self.coordinates.has_units)
-        vectors = self.coordinates.vector(search.run(CLIMBING_STEPS).u)
-        kept = self.are_sound(vectors) if sound else slice(None)
-        return vectors[kept], search.value[kept]
+        return self.coordinates.vector(search.run(CLIMBING_STEPS).u), search.value
 
     def tops(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """As `climbed`, from vectors."""
         u = torch.stack([self.inside(x) for x in vectors])
         return self.climbed(u, self.basis(u[0]))
-
-    def rivals(self, reach: float) -> Tensor:
-        """Other sound optima within `reach` nats of the estimate, with their components labelled like its."""
-        problem, none = self.problem, self.vector[None][:0]
-        is_long = problem.is_streamed or subsample(problem, generator(0)) is not problem
-        if is_long or problem.variational or not has_components(problem):
-            return none
-        starts, here = Starts(EM(problem), seed=0), problem.expect_at(self.vector).objective
-        runs = advance(Runs(EM(problem), starts.fresh(STARTS), Limits(tol=1e-3)), EM_STEPS)
-        gains = (runs.objective - here).where(grade(runs) == Grade.SOUND, -math.inf)
-        order = gains.argsort(descending=True)
-        is_new = (gains[order].diff(prepend=torch.tensor([math.inf], dtype=FLOAT)).abs() > SAME_TOP) & (
-            gains[order].abs() > SAME_TOP
-        )
-        found = runs.vectors[order[is_new & (gains[order].abs() < reach)][:MOST_RIVALS]]
-        if not len(found):
-            return none
-        guesses = {}
-        for name, x in problem.answers(Point(torch.cat([self.vector[None], found]))).marginals.items():
-            orders = [linear_sum_assignment((x[0] @ own.T).numpy(), maximize=True)[1] for own in x[1:]]
-            guesses[name] = torch.stack([own[order] for own, order in zip(x[1:], orders, strict=True)])
-        found = starts.from_guesses(guesses, starts.pooled)
-        found = advance(Runs(EM(problem), found, Limits(tol=1e-2)), EM_STEPS // 2).vectors
-        found = found[self.are_sound(found)]
-        return problem.planned(Rotations).aligned(found, self.vector) if len(found) else none
 
     def are_sound(self, vectors: Tensor) -> Tensor:
         expected = self.problem.expect(Point(vectors))

@@ -12,7 +12,7 @@ from ..errors import ModelError
 from ..inference.uncertainty.default import TOO_SLOW
 from ..models import Model
 from ..results.fitted import Fitted
-from ..results.intervals import Spreads, default_errors, named_intervals
+from ..results.intervals import Spreads, default_errors, default_kind, named_intervals
 from .document import PLUS_MINUS
 
 WORK = 2e7
@@ -119,9 +119,10 @@ def is_corrected(fit: Fitted, work: float = WORK) -> bool:
 
 def quick_intervals(fit: Fitted, work: float = WORK, level: float = 0.95) -> Spreads:
     """The default intervals, or an error if they would take long."""
+    # A pass costs about a tenth of a unit for each row, and as much again for every ten parameters.
     passes = work / (_rows(fit) * (0.1 + fit.n_params / 100)) if fit.task else math.inf
     is_known = (None, level) in fit.remembered.get("spreads", ())
-    if not is_known and (fit.draws is None or fit.method == "vb") and passes < CHECK * fit.n_params:
+    if not is_known and default_kind(fit) != "posterior" and passes < CHECK * fit.n_params:
         raise ModelError(TOO_SLOW)
     return named_intervals(fit, level, passes=passes)
 
@@ -194,4 +195,5 @@ def spreads_with_legend(fit: Fitted, work: float, by: str | None = None) -> tupl
         found = named_spreads(fit, work, by)
     except ModelError as error:
         return {}, str(error)
-    return found.values, f"± is one {ERROR_NAMES[found.by]}."
+    is_raw = fit.method == "vb" and found.by == "posterior"
+    return found.values, f"± is one {ERROR_NAMES[found.by]}{', of mean field with no correction' * is_raw}."

@@ -56,7 +56,8 @@ def _estimates(fit: Fitted, cells: Iterable[Cell], level: float, by: str | None 
     errors = ends = {}
     with suppress(ModelError):  # the method has none, or they were not saved
         errors = fit.standard_errors()
-    if errors and (fit.task or fit.draws or "bounds" in fit.remembered):
+        ends = intervals(fit, level, "posterior" if fit.draws else "wald")
+    if ends:  # a fit that has the cheapest kind has the others, or says why not
         ends = intervals(fit, level, by)
     rows = [
         (label, fit.params[site][place], errors[site][place] if errors else math.nan)

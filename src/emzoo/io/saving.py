@@ -22,8 +22,8 @@ from ..results.answers import Arrays
 from ..results.coefficients import coefficient_sites
 from ..results.fitted import Fitted
 from ..results.goodness import goodness
-from ..results.intervals import intervals
 from ..results.sampling import Argument
+from ..results.supports import bounds
 from ..version import __version__
 from . import spreads
 from .archive import FilePath, damaged, read_archive, write_archive
@@ -46,7 +46,7 @@ def save(fit: Fitted, path: FilePath) -> None:
             goodness(fit)  # the fit remembers it, as it does what follows
     with suppress(ModelError):
         if spreads_of(fit)[0]:
-            intervals(fit, by="wald")  # for the supports
+            bounds(fit)
             coefficient_sites(fit)
     described, spread_arrays = spreads.written(fit)
     groups = {"params": fit.params, "draws": fit.draws, "errors": fit.remembered.get("standard_errors")}

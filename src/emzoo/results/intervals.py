@@ -40,7 +40,7 @@ def _estimate(fit: FitRecord, cluster: Any = None) -> Estimate:
         _tensors(fit.params),
         fit.values,
         partial(derived, fit.binding, fit.task.args if fit.task else ()),
-        lambda: _tensors(fit._remember("bounds", partial(bounds, fit))),
+        lambda: _tensors(bounds(fit)),
         lambda: _tensors(standard_errors(fit)),
         None if fit.draws is None else _tensors(fit.draws),
         fit.task,
@@ -70,7 +70,7 @@ def _errors(estimate: Estimate, by: str) -> Arrays:
     return arrays(estimate.by_site(ERRORS[by](estimate)))
 
 
-def _default_kind(fit: FitRecord) -> str:
+def default_kind(fit: FitRecord) -> str:
     """Linear response has a limit on the parameters, and an old file lacks it. q's own spread then stands."""
     if fit.draws is None:
         return "sandwich" if fit.weight_type == "sampling" else "information"
@@ -81,7 +81,7 @@ def _default_kind(fit: FitRecord) -> str:
 @own_autograd()
 def default_errors(fit: FitRecord, estimate: Estimate | None = None) -> Spreads:
     """The fit's own copy. An `estimate` that is at hand saves reading the program again."""
-    estimate, by = estimate or _estimate(fit), _default_kind(fit)
+    estimate, by = estimate or _estimate(fit), default_kind(fit)
     if by == "posterior":
         return Spreads(by, _errors(estimate, by))
     if "standard_errors" not in fit.remembered:
@@ -101,7 +101,7 @@ def standard_errors(fit: FitRecord, by: str | None = None, cluster: Any = None) 
             )
         return _errors(_estimate(fit, cluster), by or "sandwich")
     known = fit.remembered.get("spreads", {})
-    if by in (None, _default_kind(fit)):
+    if by in (None, default_kind(fit)):
         found = default_errors(fit)
     else:
         found = known.get((by, None)) or Spreads(by, _errors(_estimate(fit), by))
@@ -130,9 +130,9 @@ def named_intervals(fit: FitRecord, level: float, by: str | None = None, passes:
     known, key = fit.remembered.setdefault("spreads", {}), (by, float(level))
     if key not in known:
         estimate = _estimate(fit)
-        if by is None and default_errors(fit, estimate).by == "posterior":
-            by = "posterior"
+        by = by or ("posterior" if default_kind(fit) == "posterior" else None)
         if by is None and fit.task is not None:
+            default_errors(fit, estimate)  # while the program is read
             by, ends = default.intervals(estimate, level, passes)
         else:
             by = by or _in_a_file(fit, level)

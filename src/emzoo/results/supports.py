@@ -1,6 +1,7 @@
 """The limits of each reported cell, within which its interval must stay."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints, transform_to
 
+from ..errors import DataError
 from ..inference.core.tensors import FLOAT, generator, own_autograd
 from ..inference.families.support import of_cells
 from ..inference.reading.probes import FAILURES
 from ..inference.reading.tracing import run
 from ..inference.task import Task
 from ..inputs.deterministic import derived
+from ..models import Model
 from .answers import Arrays
 from .records import FitRecord
 
@@ -45,7 +48,7 @@ def _far_from(x: Tensor, support: Any, source: torch.Generator) -> Tensor:
 
 
 @own_autograd()
-def bounds(fit: FitRecord, task: Task) -> Arrays:
+def _bounds(fit: FitRecord, task: Task) -> Arrays:
     """[..., (low, high)]. What a program derives declares no support, so it is tried at far values."""
     values, source, probes = fit.values, generator(0), []
     sites = run(task.traced(priors=False).runner.program, task.args, values, None).statements
@@ -60,3 +63,11 @@ def bounds(fit: FitRecord, task: Task) -> Arrays:
         low = np.where(is_positive, 0, np.where(is_small, -1, -np.inf))
         found[name] = np.stack([low, np.where(is_small, 1, np.inf)], -1)
     return found
+
+
+def bounds(fit: FitRecord) -> Arrays:
+    """For each of `params`. A file of format 1 lacks them, but a zoo model runs on blank rows too."""
+    if fit.task is None and isinstance(fit.model, Model) and "bounds" not in fit.remembered:
+        with suppress(DataError):  # unless it needs covariates
+            return _bounds(fit, Task(fit.binding.program, fit.model.blank(2)))
+    return fit._remember("bounds", partial(_bounds, fit))
