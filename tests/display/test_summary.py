@@ -129,7 +129,8 @@ def test_a_comparison_sets_every_method_side_by_side(comparison):
     assert re.search(r"^em +emzoo +log likelihood +-71\.0634", text, re.MULTILINE)
     assert re.search(r"^map +Pyro +log posterior", text, re.MULTILINE)
     assert "held out is" in text and all(note in " ".join(text.split()) for note in comparison.notes)
-    means = [fit.params["means"][0, 0] for fit in comparison.fits.values()]
+    columns = [fit for fit in comparison.fits.values() for _ in range(2 if fit.method == "vb" else 1)]
+    means = [fit.params["means"][0, 0] for fit in columns]  # vb's stands again beside its raw spread
     assert numbers_in(text, "means[0, y]") == pytest.approx(means, abs=0.01)
     assert comparison.estimates["vb"].columns.tolist() == ["estimate", "spread"]
     assert comparison._repr_html_().count("<table>") == 2
@@ -142,3 +143,14 @@ def test_a_selection_marks_its_choice_and_explains_a_failure():
     assert numbers_in(text, "* GaussianMixture(k=2)")[-1] == 0
     assert "GaussianMixture(k=200) was not fitted" in text
     assert '<tr class="marked"><td class="text">* GaussianMixture(k=2)' in selection._repr_html_()
+
+
+@pytest.mark.slow
+def test_a_grouped_model_counts_groups_and_slow_intervals_wait(monkeypatch):
+    model = emzoo.models.MixedModel("reaction ~ days", "subject")
+    fit = emzoo.fit(model, emzoo.datasets.load("sleepstudy"))
+    fit.standard_errors()
+    monkeypatch.setattr(summary, "NOTEBOOK_WORK", 10)
+    assert "18 groups" in fit._repr_html_() and "Call intervals()" in fit._repr_html_()
+    fit.intervals()
+    assert "95% intervals (profile)" in fit._repr_html_()
