@@ -162,13 +162,20 @@ class Rule:
                 return True
         return False
 
+    def _is_split(self, parent: str, names: list[str]) -> bool:
+        """Whether some of its cells serve only these sites, and others the data, as in a vector of scales."""
+        if self.plain.having("latent") or parent not in self.values:  # one run shows only one state's cells
+            return False
+        observed = [site.name for site in self.plain.having("observed") if not site.is_hidden]
+        return not (self.parents.cells(parent, names) & self.parents.cells(parent, observed)).any()
+
     def _is_latent(self, names: list[str], local: Collection[str]) -> bool:
         of = self.parents.of
         above = frozenset().union(*(of.get(name, ()) for name in names))
         if above & {*self.latents, *names}:
             return True
         used = frozenset().union(*(x for name, x in of.items() if name not in self.values))
-        spreads = above - used
+        spreads = (above - used) | {name for name in above & used if self._is_split(name, names)}
         if self._size(names) > 1 and (spreads or self._is_scaled(names)):
             if (chooser := self._chooser(names)) == "data":
                 return True

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core import Values
-from ..core.tensors import FLOAT
+from ..core.tensors import FLOAT, generator, uniform
 from .conditional.paths import hidden_states, opened
 from .tracing import Program, run
 
@@ -39,6 +39,7 @@ class Parents:
             }
             pieces = [piece for site in sites for piece in opened(site, states.get(site.name))]
         leaves |= states
+        self._leaves = leaves
         self._names = {id(x): name for name, x in leaves.items()}
         self._reached: dict[Any, frozenset[str]] = {None: frozenset()}
         self.products: set[tuple[str, ...]] = set()
@@ -63,6 +64,13 @@ class Parents:
                     self.products.update(itertools.product(*inputs[-2:]), itertools.product(*inputs[:-3:-1]))
         leaves = [self._names[id(x)] for x in tensors if id(x) in self._names]
         return frozenset(leaves).union(*(reached[x.grad_fn] for x in tensors))
+
+    def cells(self, parent: str, names: Collection[str]) -> Tensor:
+        """Which cells of `parent` the distributions of these sites are computed from."""
+        found, leaf = _tensors([self.trace.statements[name].distribution for name in names]), self._leaves[parent]
+        with torch.enable_grad():
+            total = sum(((x * uniform(generator(0), *x.shape)).sum() for x in found if x.requires_grad), 0 * leaf.sum())
+        return torch.autograd.grad(total, leaf, retain_graph=True)[0] != 0
 
     def multipliers(self, names: Collection[str]) -> list[str]:
         """The other sites that multiply any of these, in the program's order."""

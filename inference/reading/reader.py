@@ -182,6 +182,7 @@ class Reader:
                 self.used |= feeding
             elif not feeding:
                 del self.factors[name]
+                self.matches.pop(name, None)
         for name in set(self.fixed) & set(self.free):
             if self.space.sites[name].side > 1:
                 self.gradient.setdefault(name, "only some cells of its matrix are fixed")

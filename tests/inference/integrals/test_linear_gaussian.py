@@ -345,3 +345,18 @@ def test_the_compiled_steps_are_those_of_the_reference(name, monkeypatch):
     assert_allclose(fits[0].history, fits[1].history, rtol=1e-11)
     for key in start:
         assert_allclose(fits[0].params[key], fits[1].params[key], rtol=1e-9)
+
+
+def test_effects_whose_scales_share_a_site_with_the_noise_are_latents():
+    def crossed(a, b, y):
+        scales = pyro.param("scales", torch.ones(3), constraint=constraints.positive)
+        u = pyro.sample("u", dist.Normal(0.0, scales[0]).expand([6]).to_event(1))
+        v = pyro.sample("v", dist.Normal(0.0, scales[1]).expand([5]).to_event(1))
+        with pyro.plate("rows", len(y)):
+            pyro.sample("y", dist.Normal(u[a] + v[b], scales[2]), obs=y)
+
+    random, (a, b) = np.random.default_rng(0), np.divmod(np.arange(30), 5)
+    y = random.normal(size=6)[a] + random.normal(size=5)[b] + random.normal(size=30) / 2
+    fit = emzoo.fit(crossed, a, b, y)
+    covariance = np.stack([a[:, None] == a, b[:, None] == b, np.eye(30)], -1) @ fit.params["scales"] ** 2
+    assert fit.log_likelihood == pytest.approx(stats.multivariate_normal(cov=covariance).logpdf(y))

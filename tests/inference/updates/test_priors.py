@@ -159,3 +159,10 @@ def test_em_ignores_the_priors():
     each = CASES["hierarchical"]
     plain = Case(None, each.data, START, each.likelihood)
     assert each.fitted(method="em", starts=4).log_likelihood == pytest.approx(plain.direct[0], abs=1e-4)
+
+
+@pytest.mark.parametrize("method", ["map-em", "vb"])
+def test_every_parameter_may_be_fixed(method):
+    x, params = [-1.0, 0.5, 2.0], {"weights": [1.0], "means": [[0.0]], "covariances": [[[1.0]]]}
+    fit = emzoo.fit(emzoo.models.GaussianMixture(1), x, fixed=params, method=method)
+    assert fit.log_likelihood == pytest.approx(-5.25 / 2 - 1.5 * np.log(2 * np.pi))
