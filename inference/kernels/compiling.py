@@ -59,10 +59,15 @@ def kernel(function: Callable[..., None]) -> Any:
     return compiled
 
 
-def subroutine(function: Callable[..., Any]) -> Any:
+def subroutine(function: Callable[..., Any], forceinline: bool = False) -> Any:
     """Make `function` callable from kernels, and from nowhere else."""
-    options: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+    options: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": forceinline}
     return njit(**options)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A subroutine for an innermost loop, where a call would cost more than its work."""
+    return subroutine(function, forceinline=True)
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .compiling import kernel, subroutine
+from .compiling import inlined, kernel
 
 
 class Rows(NamedTuple):
@@ -22,37 +22,38 @@ class Rows(NamedTuple):
     slots: tuple[np.uint32, ...]  # of those last columns
 
 
-@subroutine
-def _known_residual(rows: Rows, coefficients: np.ndarray, row: int, position: int) -> float:
-    """The value less the part of its mean that no latent is in."""
-    residual, own = rows.value[row, position] - coefficients[0], np.uint32(row * (len(rows.design) > 1))
-    for j in range(rows.design.shape[2] - len(rows.slots)):
-        residual -= coefficients[1 + j] * rows.design[own, position, j]
-    return residual
+class _Cell(NamedTuple):
+    context: int
+    residual: float  # the value less the part of its mean that no latent is in
+    known: np.ndarray  # the design's columns for that part
+    columns: np.ndarray  # and those that multiply the latents
+    slopes: np.ndarray  # with their coefficients
+
+
+@inlined
+def _cell(rows: Rows, coefficients: np.ndarray, row: int, position: int) -> _Cell:
+    context = rows.contexts[np.uint32(row * (len(rows.contexts) > 1)), position]
+    beta, x = coefficients[context], rows.design[np.uint32(row * (len(rows.design) > 1)), position]
+    residual, known = rows.value[row, position] - beta[0], np.uint32(len(x) - len(rows.slots))
+    for j in range(known):
+        residual -= beta[1 + j] * x[j]
+    return _Cell(context, residual, x[:known], x[known:], beta[1 + known :])
 
 
 @kernel
 def add_precision(
     rows: Rows, coefficients: np.ndarray, precisions: np.ndarray, entries: np.ndarray, information: np.ndarray
 ) -> None:
-    value, design, contexts, cells, places, _, slots = rows
-    known = np.uint32(design.shape[2] - len(slots))
-    for run in range(len(coefficients)):
-        for row in range(len(value)):
-            own, shared = np.uint32(row * (len(design) > 1)), np.uint32(row * (len(contexts) > 1))
-            for position in range(value.shape[1]):
-                beta, x = coefficients[run, contexts[shared, position]], design[own, position]
-                residual = _known_residual(rows, beta, row, position)
-                if np.isnan(residual):
-                    continue
-                for i in range(len(slots)):
-                    weighted = (
-                        precisions[run, contexts[shared, position]] * beta[1 + known + i] * x[known + i]
-                    )
-                    information[run, cells[row, slots[i]]] += weighted * residual
-                    for j in range(len(slots)):
-                        loading = beta[1 + known + j] * x[known + j]
-                        entries[run, places[row, slots[i], slots[j]]] += weighted * loading
+    cells, places, slots = rows.cells, rows.places, rows.slots
+    for run, row, position in np.ndindex((len(coefficients),) + rows.value.shape):
+        context, residual, _, x, slopes = _cell(rows, coefficients[run], row, position)
+        if np.isnan(residual):
+            continue
+        for i in range(len(slots)):
+            weighted = precisions[run, context] * slopes[i] * x[i]
+            information[run, cells[row, slots[i]]] += weighted * residual
+            for j in range(len(slots)):
+                entries[run, places[row, slots[i], slots[j]]] += weighted * slopes[j] * x[j]
 
 
 @kernel
@@ -65,21 +66,13 @@ def add_log_density(
     totals: np.ndarray,
 ) -> None:
     """At the latents' means, to each unit's total."""
-    value, design, contexts, cells, _, units, slots = rows
-    known = np.uint32(design.shape[2] - len(slots))
-    for run in range(len(coefficients)):
-        for row in range(len(value)):
-            own, shared, cost = np.uint32(row * (len(design) > 1)), np.uint32(row * (len(contexts) > 1)), 0.0
-            for position in range(value.shape[1]):
-                context = contexts[shared, position]
-                beta, x = coefficients[run, context], design[own, position]
-                residual = _known_residual(rows, beta, row, position)
-                if np.isnan(residual):
-                    continue
-                for i in range(len(slots)):
-                    residual -= beta[1 + known + i] * x[known + i] * means[run, cells[row, slots[i]]]
-                cost += precisions[run, context] * residual * residual + log_norms[run, context]
-            totals[run, units[row]] -= cost / 2
+    for run, row, position in np.ndindex((len(coefficients),) + rows.value.shape):
+        context, residual, _, x, slopes = _cell(rows, coefficients[run], row, position)
+        if np.isnan(residual):
+            continue
+        for i in range(len(rows.slots)):
+            residual -= slopes[i] * x[i] * means[run, rows.cells[row, rows.slots[i]]]
+        totals[run, rows.units[row]] -= (precisions[run, context] * residual**2 + log_norms[run, context]) / 2
 
 
 @kernel
@@ -98,31 +91,25 @@ def add_moments(
 
     Each context takes its first row as the origin of u, which comes in as NaN, so that no digits cancel.
     """
-    value, design, contexts, cells, places, units, slots = rows
-    known, last = np.uint32(design.shape[2] - len(slots)), np.uint32(len(u) - 1)
-    for run in range(len(coefficients)):
-        for row in range(len(value)):
-            own, shared = np.uint32(row * (len(design) > 1)), np.uint32(row * (len(contexts) > 1))
-            weight = weights[run, units[row]]
-            for position in range(value.shape[1]):
-                context = contexts[shared, position]
-                beta, x = coefficients[run, context], design[own, position]
-                residual = _known_residual(rows, beta, row, position)
-                if np.isnan(residual) or weight == 0:
-                    continue
-                for j in range(known):
-                    u[1 + j] = x[j]
-                for i in range(len(slots)):
-                    u[1 + known + i] = x[known + i] * means[run, cells[row, slots[i]]]
-                    residual -= beta[1 + known + i] * u[1 + known + i]
-                    for j in range(i + 1):
-                        covariance = covariances[run, places[row, slots[i], slots[j]]]
-                        spreads[run, context, i, j] += weight * x[known + i] * x[known + j] * covariance
-                u[0], u[last] = 1.0, residual
-                if np.isnan(origins[run, context, last]):
-                    for i in range(len(u)):
-                        origins[run, context, i] = u[i] if i else 0.0
-                for i in range(len(u)):
-                    u[i] -= origins[run, context, i]
-                    for j in range(i + 1):
-                        sums[run, context, i, j] += weight * u[i] * u[j]
+    cells, places, slots, last = rows.cells, rows.places, rows.slots, np.uint32(len(u) - 1)
+    for run, row, position in np.ndindex((len(coefficients),) + rows.value.shape):
+        context, residual, known, x, slopes = _cell(rows, coefficients[run], row, position)
+        weight = weights[run, rows.units[row]]
+        if np.isnan(residual) or weight == 0:
+            continue
+        for j in range(len(known)):
+            u[1 + j] = known[j]
+        for i in range(len(slots)):
+            u[1 + len(known) + i] = column = x[i] * means[run, cells[row, slots[i]]]
+            residual -= slopes[i] * column
+            for j in range(i + 1):
+                covariance = covariances[run, places[row, slots[i], slots[j]]]
+                spreads[run, context, i, j] += weight * x[i] * x[j] * covariance
+        u[0], u[last] = 1.0, residual
+        if np.isnan(origins[run, context, last]):
+            for i in range(len(u)):
+                origins[run, context, i] = u[i] if i else 0.0
+        for i in range(len(u)):
+            u[i] -= origins[run, context, i]
+            for j in range(i + 1):
+                sums[run, context, i, j] += weight * u[i] * u[j]

@@ -30,7 +30,9 @@ def blocks(part: Part, batch: int) -> Iterator[tuple[slice, Part]]:
     """The part in blocks of rows that fit in cache; whole, if it is small or does not split."""
     width = max(x.cost for x in part.factors)
     # To add up two blocks' scatters costs as much as a few hundred rows of a wide one.
-    size = max(FEWEST_BLOCK_ROWS, min(width, 4 * FEWEST_BLOCK_ROWS), BLOCK_CELLS // (batch * part.states * width))
+    size = max(
+        FEWEST_BLOCK_ROWS, min(width, 4 * FEWEST_BLOCK_ROWS), BLOCK_CELLS // (batch * part.states * width)
+    )
     if not part.splits or part.latents.units <= 4 * size:
         yield slice(None), part
         return

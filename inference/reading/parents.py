@@ -67,9 +67,15 @@ class Parents:
 
     def cells(self, parent: str, names: Collection[str]) -> Tensor:
         """Which cells of `parent` the distributions of these sites are computed from."""
-        found, leaf = _tensors([self.trace.statements[name].distribution for name in names]), self._leaves[parent]
+        found, leaf = (
+            _tensors([self.trace.statements[name].distribution for name in names]),
+            self._leaves[parent],
+        )
         with torch.enable_grad():
-            total = sum(((x * uniform(generator(0), *x.shape)).sum() for x in found if x.requires_grad), 0 * leaf.sum())
+            total = sum(
+                ((x * uniform(generator(0), *x.shape)).sum() for x in found if x.requires_grad),
+                0 * leaf.sum(),
+            )
         return torch.autograd.grad(total, leaf, retain_graph=True)[0] != 0
 
     def multipliers(self, names: Collection[str]) -> list[str]:
