@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from scipy.special import softmax
 
-from ..display.estimates import axes_of, cells_of, spreads_of
+from ..display.estimates import axes_of, cells_of, quick_intervals, spreads_of
 from ..errors import ModelError
 from ..models import Model
 from ..results.coefficients import OF_COVARIATES, coefficient_sites
@@ -78,7 +78,8 @@ def effects(scene: Scene) -> Figure:
     """A forest plot for each site of coefficients, as odds or rate ratios where they are such."""
     fit, kinds, ends = scene.fit, coefficient_sites(scene.fit), {}
     with suppress(ModelError):
-        ends = intervals(fit) if spreads_of(fit)[0] else {}
+        ends = intervals(fit, by="wald") if spreads_of(fit)[0] else {}
+        ends = ends and quick_intervals(fit).values  # the default, unless it would take long
     cells = {site: _shown(fit, site) for site in kinds}
     counts = [min(len(own), MOST_COEFFICIENTS // len(kinds)) for own in cells.values()]
     figure = new_figure(0.7 + 1.1 * len(kinds) + 0.22 * sum(counts))
