@@ -112,3 +112,28 @@ def test_options_reach_every_method():
 def test_bad_requests(options, cause):
     with pytest.raises(ModelError, match=cause):
         emzoo.compare(PoissonMixture(2), [0, 1, 5, 7], **options)
+
+
+@pytest.mark.slow
+def test_a_default_method_that_does_not_apply_is_left_out_with_its_cause():
+    rows = [1.0, 2.0, 9.0]
+    found = emzoo.compare(emzoo.models.GaussianMixture(2), rows, max_iter=20)
+    assert list(found.fits) == ["map-em", "map", "vb", "svi", "gibbs"]
+    assert any(note.startswith("Left out em, mle:") and "distinct rows" in note for note in found.notes)
+    assert found.table.loc["gibbs", "gap"] == 0 and "from gibbs's" in str(found)
+    assert found.fits["gibbs"].n_iter >= 2000  # the cap was for the others' steps
+    with pytest.raises(emzoo.DataError, match="distinct rows"):
+        emzoo.compare(emzoo.models.GaussianMixture(2), rows, methods=["vb", "em"])
+
+
+@pytest.mark.slow
+def test_the_raw_spread_stands_beside_the_corrected_one():
+    random = np.random.default_rng(0)
+    found = emzoo.compare(
+        PoissonMixture(2), random.poisson(random.choice([3, 8], 2000)), methods=["em", "vb"]
+    )
+    weight = found.estimates.loc["weights[0]"]
+    share = weight["vb", "estimate"]
+    assert weight["vb", "raw_spread"] == pytest.approx((share * (1 - share) / 2000) ** 0.5, rel=0.05)
+    assert weight["vb", "spread"] == pytest.approx(weight["em", "spread"], rel=0.1)
+    assert "vb (raw)" in str(found)

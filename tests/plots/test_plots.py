@@ -239,7 +239,7 @@ def test_a_comparison_overlays_posteriors_with_the_interval_of_em(comparison):
     assert {"seconds", "Fitted densities", "em, with its 95% interval", "map-em"} <= set(drawn(figure))
     ax = next(ax for ax in figure.axes if ax.get_title() == "means[1, y]")
     band = ax.patches[0].get_window_extent().transformed(ax.transData.inverted()).intervalx
-    expected = stats.norm.interval(0.95, em.params["means"][1, 0], em.standard_errors()["means"][1, 0])
+    expected = em.intervals()["means"][1, 0]
     assert band == pytest.approx(expected, abs=0.01)
     x, y = curve(ax, "vb")
     assert x[y.argmax()] == pytest.approx(comparison.fits["vb"].params["means"][1, 0], abs=2)

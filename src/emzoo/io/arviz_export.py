@@ -39,7 +39,7 @@ def _draws(fit: Fitted) -> Arrays:
     if fit.draws is None:
         raise ModelError.of(
             "Method '{method}' gives a point estimate, but ArviZ and LOO need a posterior. Fit with "
-            "{option:method='vb'}, 'exact', 'svi' or 'nuts'.",
+            "{option:method='gibbs'}, 'vb', 'exact', 'svi' or 'nuts'.",
             method=fit.method,
         )
     return {name: x if fit.is_mcmc else x[:, :INDEPENDENT_DRAWS] for name, x in fit.draws.items()}

@@ -12,6 +12,7 @@ from scipy.special import softmax
 from ..display.estimates import axes_of, cells_of, quick_intervals, spreads_of
 from ..errors import ModelError
 from ..models import Model
+from ..results.answers import Arrays
 from ..results.coefficients import OF_COVARIATES, coefficient_sites
 from ..results.fitted import Fitted
 from ..results.intervals import intervals
@@ -74,12 +75,19 @@ def _scale_for_ratios(ax: Any, logs: np.ndarray) -> np.ndarray:
     return np.array([low - margin, high + margin])
 
 
+def _intervals(fit: Fitted) -> Arrays:
+    """The default ones, or Wald's if those would take long."""
+    try:
+        return quick_intervals(fit).values
+    except ModelError:
+        return intervals(fit, by="wald")
+
+
 def effects(scene: Scene) -> Figure:
     """A forest plot for each site of coefficients, as odds or rate ratios where they are such."""
     fit, kinds, ends = scene.fit, coefficient_sites(scene.fit), {}
     with suppress(ModelError):
-        ends = intervals(fit, by="wald") if spreads_of(fit)[0] else {}
-        ends = ends and quick_intervals(fit).values  # the default, unless it would take long
+        ends = _intervals(fit) if spreads_of(fit)[0] else {}
     cells = {site: _shown(fit, site) for site in kinds}
     counts = [min(len(own), MOST_COEFFICIENTS // len(kinds)) for own in cells.values()]
     figure = new_figure(0.7 + 1.1 * len(kinds) + 0.22 * sum(counts))

@@ -101,9 +101,10 @@ def items(scene: Scene) -> Figure:
     return figure
 
 
-def _times(scene: Scene, count: int) -> tuple[Any, str]:
+def step_times(scene: Scene, count: int) -> tuple[Any, str]:
     """The data's own index if it is a rising time, or else the steps' numbers; and what to call it."""
-    index = result_index(scene.fit.binding, scene.data, count) if scene.data else pd.RangeIndex(count)
+    is_in_order = scene.data and scene.fit.binding.step_rows(*scene.data) is None
+    index = result_index(scene.fit.binding, scene.data, count) if is_in_order else pd.RangeIndex(count)
     index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
     if index.dtype.kind in "iufM" and index.is_monotonic_increasing:
         return index[:MOST_STEPS], safe(index.name or ("time" if index.dtype.kind == "M" else "step"), "time")
@@ -143,7 +144,7 @@ def _moments(scene: Scene) -> tuple[str, np.ndarray, np.ndarray]:
 def level(scene: Scene) -> Figure:
     """The series, under its smoothed level."""
     figure, (_, mean, spread) = new_figure(), _moments(scene)
-    (ax,), (times, time) = panels(figure, 1, 1), _times(scene, len(mean))
+    (ax,), (times, time) = panels(figure, 1, 1), step_times(scene, len(mean))
     _draw_steps(ax, scene, times, 0)
     _draw_band(ax, times, mean[:MOST_STEPS, 0], spread[:MOST_STEPS, 0], "smoothed level")
     return _finish_path(figure, scene, len(mean), time)
@@ -153,7 +154,7 @@ def states(scene: Scene) -> Figure:
     """The first few columns with their fitted means, over the first few smoothed states."""
     (_, mean, spread), params = _moments(scene), scene.fit.params
     columns, count = min(scene.width, MOST_PATHS), min(mean.shape[1], MOST_PATHS)
-    figure, (times, time) = new_figure(1.6 + 1.4 * (columns + count)), _times(scene, len(mean))
+    figure, (times, time) = new_figure(1.6 + 1.4 * (columns + count)), step_times(scene, len(mean))
     axes = panels(figure, columns + count, 1, sharex=True)
     fitted = params["mean"] + mean[:MOST_STEPS] @ params["loadings"].T
     for j, ax in enumerate(axes[:columns]):
@@ -170,7 +171,7 @@ def scores(scene: Scene) -> Figure:
     figure, (site, mean, spread) = new_figure(), _moments(scene)
     (ax,), name = panels(figure, 1, 1), safe(site, "the latent")
     if len(scene.whole.log_prob()) == 1 and len(mean) == scene.n > 1:
-        times, time = _times(scene, len(mean))
+        times, time = step_times(scene, len(mean))
         _draw_band(ax, times, mean[:MOST_STEPS, 0], spread[:MOST_STEPS, 0], "posterior mean")
         ax.set_ylabel(name + "[0]" * (mean.shape[1] > 1))
         return _finish_path(figure, scene, len(mean), time)

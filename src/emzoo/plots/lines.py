@@ -21,6 +21,7 @@ from .canvas import (
     rows_for,
     safe_all,
 )
+from .latents import step_times
 from .scene import Scene, component_name, visible_components
 from .sequences import MOST_STEPS, paths, sequence_of_each_step
 
@@ -66,8 +67,8 @@ def regression(scene: Scene) -> Figure:
     return figure
 
 
-def _draw_series(ax: Any, scene: Scene, column: int, x: np.ndarray, path: np.ndarray) -> None:
-    steps, params = np.arange(len(x)), scene.fit.params
+def _draw_series(ax: Any, scene: Scene, column: int, steps: Any, x: np.ndarray, path: np.ndarray) -> None:
+    params = scene.fit.params
     ax.plot(steps, x, color="darkgrey", linewidth=0.6, zorder=1)
     for j in np.unique(path):
         size = np.clip(3000 / len(x), 4, 20)
@@ -99,14 +100,16 @@ def regimes(scene: Scene) -> Figure:
         for x in (scene.whole.components(None), scene.whole.probabilities(None))
     )
     count, x = min(scene.width, MOST_SERIES), scene.values(slice(MOST_STEPS))
-    figure = new_figure(3.6 + 1.3 * count)
+    figure, (times, time) = new_figure(3.6 + 1.3 * count), step_times(scene, scene.n)
+    times = np.asarray(times[: len(x)])
     *axes, below = panels(figure, count + 1, 1, sharex=True, height_ratios=[3] * count + [1 + count / 4])
     for column, ax in enumerate(axes):
-        _draw_series(ax, scene, column, x[:, column], path)
+        _draw_series(ax, scene, column, times, x[:, column], path)
     colours = [colour(j) for j in range(probs.shape[1])]
-    below.stackplot(np.arange(len(x)), probs.T, colors=colours, alpha=0.8, step="mid", linewidth=0)
-    below.set(xlabel="step", ylabel="probability", ylim=(0, 1), xmargin=0.01)
-    below.xaxis.set_major_locator(MaxNLocator(integer=True))
+    below.stackplot(times, probs.T, colors=colours, alpha=0.8, step="mid", linewidth=0)
+    below.set(xlabel=time, ylabel="probability", ylim=(0, 1), xmargin=0.01)
+    if times.dtype.kind in "iu":
+        below.xaxis.set_major_locator(MaxNLocator(integer=True))
     notes = first_of(len(x), scene.n, "steps") or first_of(count, scene.width, "columns")
     heading(figure, scene.title + notes)
     legend(figure, axes)
