@@ -30,7 +30,7 @@ from .queries import read_at
 from .reading.approximate import Bounded
 from .results import DRAWS, point_result, posterior_result, vb_result
 from .search.degeneracy import ABSURD
-from .search.multistart import RACING_TOL
+from .search.racing import RACING_TOL
 from .search.runs import History
 from .task import Options, Result, Task
 from .variational import VariationalOptimiser

@@ -25,7 +25,8 @@ from .search.degeneracy import Grade, duplicates
 from .search.infinity import outruns_the_nodes
 from .search.iteration import advance
 from .search.judging import SAME_OPTIMUM, Outcome
-from .search.multistart import RACING_TOL, Search
+from .search.multistart import Search
+from .search.racing import RACING_TOL
 from .search.runs import Limits, Runs
 from .task import Options, Task
 from .updates.covariances import with_ridge

@@ -12,7 +12,8 @@ from ..problem import Problem
 from .guesses import Neighbourhoods
 from .iteration import advance
 from .judging import Outcome, keep_best
-from .multistart import Round, Search
+from .multistart import Search
+from .racing import Round
 from .runs import Limits, Runs
 from .starts import Starts
 
@@ -65,12 +66,12 @@ class VariationalSearch(Search):
         self.sample.planned(pooled)  # the first pass plans the work
         affordable = WORK / (1 + self.sample.passes[0].work)
         count = starts or int(min(MOST_STARTS, max(FEWEST_STARTS, affordable)))
-        best = self._race(self.starts.fresh(count))
+        best = self.race(self.starts.fresh(count))
         if starts is None and affordable > 4 * FEWEST_STARTS and self.sample.parts[0].states > 2:
             best = self._improve(best, max(4, count // 4), merging=False)
         return Outcome.unopposed(advance(best.run))
 
-    def _race(self, states: torch.Tensor, rival: Outcome | None = None) -> Outcome:
+    def race(self, states: torch.Tensor, rival: Outcome | None = None) -> Outcome:
         runs = Runs(self.algorithm, states, self.limits)
         for steps, kept in (Round(3, max(1, len(states) // 4)), Round(12, 1)):
             runs = keep_best(advance(runs, steps), kept)

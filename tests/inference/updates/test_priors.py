@@ -8,6 +8,9 @@ import torch
 from scipy import special, stats
 from user_models import POSITIVE, REAL, SIMPLEX, Case, check_optimum, mix, normal, poisson
 
+import emzoo
+from emzoo.models import GaussianMixture
+
 random = np.random.default_rng(3)
 Z = random.random(60) < 0.4
 X, COUNTS = random.normal(np.where(Z, 4, -1)), random.poisson(np.where(Z, 12, 2))
@@ -164,5 +167,5 @@ def test_em_ignores_the_priors():
 @pytest.mark.parametrize("method", ["map-em", "vb"])
 def test_every_parameter_may_be_fixed(method):
     x, params = [-1.0, 0.5, 2.0], {"weights": [1.0], "means": [[0.0]], "covariances": [[[1.0]]]}
-    fit = emzoo.fit(emzoo.models.GaussianMixture(1), x, fixed=params, method=method)
+    fit = emzoo.fit(GaussianMixture(1), x, fixed=params, method=method)
     assert fit.log_likelihood == pytest.approx(-5.25 / 2 - 1.5 * np.log(2 * np.pi))

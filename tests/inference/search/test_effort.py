@@ -1,0 +1,54 @@
+"""The search's effort follows the problem, and the optimum does not suffer."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+import emzoo
+from emzoo.inference.search import starts
+from emzoo.models import GaussianMixture
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """How many starts each batch had."""
+    counts, fresh = [], starts.Starts.fresh
+    monkeypatch.setattr(starts.Starts, "fresh", lambda self, n: counts.append(n) or fresh(self, n))
+    return counts
+
+
+def groups(rows, columns, k):
+    random, labels = np.random.default_rng(0), np.arange(rows) % k
+    return 30 * random.normal(size=(k, columns))[labels] + random.normal(size=(rows, columns)), labels
+
+
+def test_clear_groups_take_only_the_pilot(drawn):
+    x, labels = groups(300, 3, 3)
+    assert adjusted_rand_score(labels, emzoo.fit(GaussianMixture(3), x).predict()) == 1
+    assert sum(drawn) <= starts.MOST_STARTS / 4
+
+
+def test_too_many_components_take_all_the_starts(drawn):
+    emzoo.fit(GaussianMixture(4), groups(300, 3, 2)[0])
+    assert sum(drawn) >= starts.MOST_STARTS
+
+
+def test_the_starts_that_are_asked_for_are_all_drawn(drawn):
+    emzoo.fit(GaussianMixture(3), groups(300, 3, 3)[0], starts=100)
+    assert drawn == [100]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_dear_starts_find_many_groups(seed, drawn, monkeypatch):
+    monkeypatch.setattr(starts, "WORK", 1)
+    x, labels = groups(3000, 8, 30)
+    assert adjusted_rand_score(labels, emzoo.fit(GaussianMixture(30, "diag"), x, seed=seed).predict()) > 0.999
+    assert drawn == [starts.FEWEST_DEAR_STARTS]
+
+
+@pytest.mark.slow
+def test_tied_values_do_not_draw_every_finalist_to_a_spike():
+    """Many of the geyser's durations were written down as 2 or 4."""
+    fit = emzoo.fit(GaussianMixture(5), emzoo.datasets.load("geyser"), seed=1)
+    assert fit.converged and np.linalg.eigvalsh(fit.params["covariances"]).min() > 1e-4
