@@ -24,6 +24,7 @@ class Offers(NamedTuple):
     """Each is the one chosen of its tries."""
 
     vectors: Tensor
+    log_weights: Tensor
     bars: Tensor
     """A chain takes the offer if its own log weight is below this."""
 
@@ -66,9 +67,8 @@ class Jumps:
     def _offers(self, count: int) -> Offers:
         vectors = self.coordinates.vector(self.origin + self.proposal.draw(count * self.tries) @ self.axes.T)
         logs = self.log_weights(vectors).nan_to_num(-math.inf).view(count, -1)
-        chosen = (logs + gumbel(logs)).argmax(1)
+        chosen = torch.arange(count), (logs + gumbel(logs)).argmax(1)
         # Accept with probability total / (total - chosen + own), and solve that for the chain's own weight.
         total = logs.logsumexp(1)
-        others = 1 - (logs[torch.arange(count), chosen] - total).exp()
-        bars = total + (1 / torch.rand_like(total) - others).log()
-        return Offers(vectors.unflatten(0, (count, -1))[torch.arange(count), chosen], bars)
+        bars = total + (1 / torch.rand_like(total) - 1 + (logs[chosen] - total).exp()).log()
+        return Offers(vectors.unflatten(0, (count, -1))[chosen], logs[chosen], bars)

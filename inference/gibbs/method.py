@@ -93,7 +93,8 @@ def fit_gibbs(task: Task, options: Options) -> Result:
             draws, log_posterior = torch.cat([draws, new], 1), torch.cat([log_posterior, logs], 1)
             aligned, count = optimiser.aligned(draws.flatten(0, 1), centre).view(draws.shape), draws.shape[1]
             result = sampler_result(optimiser, aligned, times, {"lp": log_posterior})
-            if 2 * count > most or _has_mixed(result.diagnostics):
+            is_hopeless = result.diagnostics["ess"] * most / count < LEAST_ESS
+            if 2 * count > most or is_hopeless or _has_mixed(result.diagnostics):
                 return result
 
 

@@ -24,6 +24,8 @@ class Sampler:
     on_step: Callable[[], None]
     jumps: Jumps | None = None
     hamiltonian: Hamiltonian | None = None
+    period: int = 1
+    """With jumps, one step in so many has a sweep."""
     acceptance: float = 0.0
     """The share of the last run's offers that were taken."""
 
@@ -56,10 +58,11 @@ class Sampler:
         is kept of a step depends only on the steps before it, so this is the chain that a loop would give.
         """
         first, chains = self.point.value, len(self.point)
-        offers, bars = (x.unflatten(0, (steps, chains)) for x in jumps.offers(steps * chains))
+        offers, offered, bars = (x.unflatten(0, (steps, chains)) for x in jumps.offers(steps * chains))
         # Each chain's draws and their weights, after its starting point; and where each step set out from.
         draws, starts = torch.cat([first[None], offers]), torch.full_like(offers, math.nan)
         weights = torch.cat([jumps.log_weights(first)[None], torch.full_like(bars, -math.inf)])
+        has_sweep = (torch.arange(steps)[:, None] % self.period == 0) & bool(self.swept or self.hamiltonian)
         while True:
             is_taken = weights[:-1] < bars
             wanted = offers.where(is_taken[..., None], draws[:-1])
@@ -67,8 +70,10 @@ class Sampler:
             if not is_stale.any():
                 break
             is_stale[1:] &= is_taken[1:] | ~is_stale[:-1]
-            starts[is_stale] = wanted[is_stale]
-            moved = torch.cat([self.sweep(x).value for x in jumps.problem.in_batches(starts[is_stale])])
-            draws[1:][is_stale], weights[1:][is_stale] = moved, jumps.log_weights(moved)
+            starts[is_stale] = draws[1:][is_stale] = wanted[is_stale]
+            weights[1:][is_stale] = offered.where(is_taken, weights[:-1])[is_stale]
+            if (now := is_stale & has_sweep).any():
+                moved = torch.cat([self.sweep(x).value for x in jumps.problem.in_batches(starts[now])])
+                draws[1:][now], weights[1:][now] = moved, jumps.log_weights(moved)
         self.point, self.acceptance = Point(draws[-1]), float(is_taken.double().mean())
         return draws[1:]

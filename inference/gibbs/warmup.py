@@ -32,6 +32,10 @@ MOST_RELABELLINGS = 24
 FEWEST_TRIES, FIRST_TRIES, MOST_TRIES = 3, 8, 24
 WORK = 2e6
 """The multiplications that the tries of one jump may take, where more sweeps would also do."""
+CLOSE = 1.0
+"""The proposal needs no more fitting if it nowhere falls short of the posterior by so many nats."""
+DEAR, LONG_PERIOD = 5e4, 4
+"""If a pass then takes so many multiplications, only one step in so many has a sweep."""
 WANTED_ODDS, LEAST_ACCEPTANCE = 6.0, 0.3
 """The odds at which offers should be taken; and the share below which they are not worth making."""
 LAG, SLOW = 10, 0.6
@@ -72,13 +76,17 @@ def _jumps(optimiser: Optimiser, sampler: Sampler, coordinates: Coordinates, bas
     centre, chains = coordinates.anchor, len(sampler.point)
     images = partial(_relabellings, optimiser.ordering.shared_by_the_prior(centre))
     proposal = Proposal.standard(coordinates.size)
-    affordable = WORK / sum(each.work for each in optimiser.problem.passes) if sampler.swept else math.inf
-    most = int(max(FEWEST_TRIES, min(MOST_TRIES, affordable)))
+    work = sum(each.work for each in optimiser.problem.passes)
+    most = int(max(FEWEST_TRIES, min(MOST_TRIES, WORK / work if sampler.swept else math.inf)))
     jumps = Jumps(optimiser.problem, coordinates, basis.directions, images, proposal, min(most, FIRST_TRIES))
     points = torch.cat([sampler.point.value, _other_modes(optimiser, centre, SCOUTS)])
     scouts, stages = dataclasses.replace(sampler, point=Point(points), jumps=jumps), []
     for _ in range(STAGES):
-        v, logs = jumps.proposed(scouts.run(STEPS).flatten(0, 1))
+        draws = scouts.run(STEPS).flatten(0, 1)
+        weights, (v, logs) = jumps.log_weights(draws), jumps.proposed(draws)
+        if weights.max() - weights.median() < CLOSE:  # a jump is all but an independent draw
+            sampler.period = 1 if work < DEAR else LONG_PERIOD
+            break
         stages.append(v.take_along_dim(logs.argmax(0)[None, :, None], 0)[0])
         jumps.proposal = Proposal.fitted(torch.cat(stages[-2:]))
     odds = (scouts.acceptance + 1e-3) / (1 + 1e-3 - scouts.acceptance)

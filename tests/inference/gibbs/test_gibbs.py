@@ -34,6 +34,11 @@ def test_the_draws_have_the_moments_of_a_grid(name):
     check_moments(SUMMED_OUT[name], max_iter=2000)
 
 
+def test_so_they_do_with_fewer_sweeps(monkeypatch):
+    monkeypatch.setattr(warmup, "DEAR", 0)
+    check_moments(SUMMED_OUT["chain"], max_iter=4000)
+
+
 @pytest.mark.parametrize("name", SUMMED_OUT | DRAWN_IN_TURN)
 def test_so_they_do_without_jumps(name, monkeypatch):
     """Jumps are right whatever the other moves do, and would hide a fault in them."""
