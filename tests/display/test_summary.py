@@ -132,7 +132,7 @@ def test_a_comparison_sets_every_method_side_by_side(comparison):
     columns = [fit for fit in comparison.fits.values() for _ in range(2 if fit.method == "vb" else 1)]
     means = [fit.params["means"][0, 0] for fit in columns]  # vb's stands again beside its raw spread
     assert numbers_in(text, "means[0, y]") == pytest.approx(means, abs=0.01)
-    assert comparison.estimates["vb"].columns.tolist() == ["estimate", "spread"]
+    assert comparison.estimates["vb"].columns.tolist() == ["estimate", "spread", "raw_spread"]
     assert comparison._repr_html_().count("<table>") == 2
 
 

@@ -19,6 +19,8 @@ WORK = 2e7
 """Past this many parameters times rows, standard errors and ICL are not computed unasked."""
 WIDE = 60
 """Past so many parameters, they and not the overhead set the cost of a row."""
+SWEEPS = 15
+"""Where there is only a bound, each pass is an ascent of about so many."""
 CHECK = 6
 """The passes for each parameter that it takes to check whether the likelihood is near quadratic."""
 INTERVAL_NAMES = {"wald": "Wald", **{by: by for by in ("profile", "posterior", "linear-response")}}
@@ -89,7 +91,7 @@ def is_quick(fit: Fitted, name: str, work: float) -> bool:
     """Whether asking the fit for `name` answers, or refuses, without a long wait."""
     rows, size = _rows(fit), max(1, fit.n_params)
     if name == "standard_errors" and rows:  # a pass for each parameter, each as long as there are parameters
-        rows = (rows + size) * max(1, size / WIDE)
+        rows = (rows + size) * max(1, size / WIDE) * (SWEEPS if fit.is_bound else 1)
     return name in fit.remembered or rows * size <= work
 
 

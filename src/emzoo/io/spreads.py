@@ -6,22 +6,22 @@ from typing import Any
 
 import torch
 
-from ..display.estimates import quick_intervals
+from ..display.estimates import WORK, quick_intervals
 from ..errors import ModelError
 from ..inference.algorithms.marginals import Marginal
 from ..results.answers import Arrays
 from ..results.fitted import Fitted
 from ..results.intervals import Spreads
 
-LEVELS = (0.9, 0.95, 0.99)
-"""A profile needs the data, so the default intervals at these levels are worked out before they are gone."""
+OTHER_LEVELS, THEIR_WORK = (0.9, 0.99), WORK / 200
+"""Only Wald's can be worked out without the data. So a small fit keeps its default at these levels too."""
 
 
 def written(fit: Fitted) -> tuple[dict[str, Any], Arrays]:
     """What to add to the record, and to the arrays."""
-    for level in LEVELS if fit.task else ():
-        with suppress(ModelError):
-            quick_intervals(fit, level=level)
+    with suppress(ModelError):
+        for level in OTHER_LEVELS if fit.task and quick_intervals(fit).by != "wald" else ():
+            quick_intervals(fit, THEIR_WORK, level)
     kept = fit.remembered.setdefault("spreads", {})
     record = {
         "spreads": [{"asked": asked, "level": level, "by": x.by} for (asked, level), x in kept.items()],
