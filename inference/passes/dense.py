@@ -8,6 +8,9 @@ ON_ONE_THREAD = 2**18
 """NumPy's BLAS takes a product of up to so many multiplications without waking threads of its own."""
 SAFE_TOTAL = 1e150
 """While each row's total is within this factor of 1, no term that matters overflows or underflows."""
+EMPTY = 1e-200
+"""A count below this is 0, as in `normalise`: its other sums would be denormal, and have no digits."""
+MOST_FEATURES, CACHED_CELLS = 2**21, 2**16
 
 
 def product(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -28,13 +31,14 @@ class DenseRows:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The log likelihood, and the sums [batch, state, feature]. `guesses` add to the log joint."""
         at_once = max(1, ON_ONE_THREAD // (natural.shape[1] * self.features.size))
-        at_once = at_once if at_once > 1 else max(1, 2**16 // (natural.shape[1] * len(self.weights)))
+        if at_once == 1:  # the products are torch's in any case, so take as many as stay in cache
+            at_once = max(1, CACHED_CELLS // (natural.shape[1] * len(self.weights)))
         log_likelihood, sums = np.empty(len(natural)), np.empty_like(natural)
         for some in (slice(first, first + at_once) for first in range(0, len(natural), at_once)):
             log_likelihood[some], sums[some] = self._sums(
                 natural[some], None if guesses is None else guesses[some]
             )
-        return log_likelihood, sums
+        return log_likelihood, sums * (sums[..., :1] > EMPTY)
 
     def _sums(self, natural: np.ndarray, guesses: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         starts, states, features = natural.shape

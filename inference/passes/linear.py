@@ -12,7 +12,7 @@ from ..core import EQUALS, PRESENT, PRODUCT, Entry, FeatureMap, Features, Part, 
 from ..core.latents import Wanted
 from ..core.part import only_impossible
 from ..core.tensors import FLOAT, map_tensors
-from .dense import DenseRows
+from .dense import MOST_FEATURES, DenseRows
 from .reference import ReferencePass, Sums
 
 MOST_STORED_FEATURES = {"cpu": 2**23, "cuda": 2**29}
@@ -119,7 +119,7 @@ class LinearPass(ReferencePass):
         is_plain = part.latents.has_independent_rows and not (part.labels or self.has_links)
         if not is_plain or part.latents.compiled or not self.columns.is_cpu or self.stored is None:
             return None
-        return DenseRows(self.stored, part.unit_weights)
+        return DenseRows(self.stored, part.unit_weights) if self.stored.numel() <= MOST_FEATURES else None
 
     @property
     def work(self) -> float:

@@ -68,7 +68,7 @@ class Search(Races):
         is_few = count < 2 * FEWEST_STARTS
         if count == 1 or self.sample.structure.gradient or not (may_stop or is_few):
             return self.race(self.starts.fresh(count)), 0
-        size = count if is_few else max(FEWEST_STARTS, int(PILOT_SHARE * count))
+        size = count if is_few else max(FEWEST_STARTS, int(PILOT_SHARE * count * self._scale))
         runs, needed = self.enter(self.starts.fresh(size)), max(2, math.ceil(AGREEING_SHARE * size))
         for steps in PILOT_STEPS:
             if self._agree(highest := keep_highest(self.advance(runs, steps), needed)):
@@ -83,6 +83,11 @@ class Search(Races):
             return self.finish(self.halve(runs, self.rounds(count)[-1:]), count), 0
         return self.race(torch.cat([highest.origin, self.starts.fresh(count - needed)])), 0
 
+    @property
+    def _scale(self) -> float:
+        """A Bayesian step is dearer, and mergers follow in any case, so its pilot is smaller."""
+        return 0.5 if self.algorithm.is_bayesian else 1.0
+
     def _agree(self, runs: Runs) -> bool:
         return bool(runs.objective.max() - runs.objective.min() < AGREED * self.row_weight)
 
@@ -96,7 +101,7 @@ class Search(Races):
 
     def _is_in_doubt(self, best: Outcome, agreeing: int, count: int) -> bool:
         if agreeing:  # where starts are too dear to have many, so are moves
-            return count >= FEWEST_STARTS and (self.is_sampled or agreeing < ENOUGH_AGREEING)
+            return count >= FEWEST_STARTS and (self.is_sampled or agreeing < ENOUGH_AGREEING * self._scale)
         states = math.prod(latent.size for latent in self.sample.latents.values())
         return states > 2 or self.is_sampled or best.support < ENOUGH_SUPPORT
 

@@ -97,6 +97,7 @@ def bootstrap(
     failures = 0
     with (
         progress_bar("bootstrap", progress, replicates, "replicates") as on_step,
+        tasks[0].on_its_cores(),
         tasks[0].read_once() as tasks[0],
         tasks[1].read_once() as tasks[1],
     ):

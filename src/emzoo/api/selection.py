@@ -185,7 +185,7 @@ def select(
             row, task = _described(model), None
             try:
                 binding, task = prepare(model, data, fixed, sample_weight, labels, device, **reading)
-                with task.read_once() as task:
+                with task.on_its_cores(), task.read_once() as task:
                     fit = run(binding, task, data, method, settings)
                     row |= scores_of(fit)
                 row |= {"findings": ", ".join(finding.code for finding in fit.findings), "reason": ""}
