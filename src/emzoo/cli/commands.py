@@ -138,7 +138,7 @@ def select(
     from .jobs import Job, run_select
 
     job = Job(model, data, shape, roles, file, fitting, as_json, save, report)
-    run_select(job, method, by, folds, lrt, replicates)
+    run_select(job, method, by.lower(), folds, lrt, replicates)
 
 
 @command
