@@ -188,7 +188,7 @@ def main() -> None:
         for name in [x for x in names if x in CASES] or CASES:
             with tempfile.TemporaryDirectory() as folder:
                 for call, work, beside, other in SECTIONS[section](name, folder=Path(folder)):
-                    with suppress(emzoo.ModelError):  # the model does not have this call or method
+                    with suppress(emzoo.ModelError, emzoo.DataError):  # this call or method does not serve it
                         seconds = capped(work)
                         shown = "over " * (seconds == MOST_SECONDS) + duration(seconds)
                         gaps.append((seconds - other, section, name, call, shown, beside, duration(other)))
