@@ -62,15 +62,9 @@ def read_table(
             _refuse("text", sheet=sheet)
             text, encoding = read_text(path, encoding)
             lines = Lines(text, skip_rows, separator, decimal)
-            head = lines.rows(HEAD_ROWS)
-            table = _in_bulk(lines, head, header, header_rows) if lines.has_more else None
-            rows = lines.rows() if lines.has_more and table is None else head
-            if separator is None and lines.separator == ",":
-                _check_commas_separate(rows, header)
-            table = table or _lay_out(rows, skip_rows, header, header_rows)
-            table = replace(
-                table, cells=table.cells.astype(TEXT), separator=lines.separator, encoding=encoding
-            )
+            table = _lay_out_text(lines, header, header_rows, is_separator_given=separator is not None)
+            cells = table.cells.astype(TEXT)
+            table = replace(table, cells=cells, separator=lines.separator, encoding=encoding)
         if table.cells.empty:
             raise DataError("There are no rows of data.")
         numbered = table.cells.set_axis(table.cells.index + table.first_row)
@@ -106,6 +100,17 @@ def _check_commas_separate(rows: list[list[str]], header: bool | None) -> None:
             f"{example!r} may be two columns or one number. Pass --separator , for two columns, --decimal , "
             "if the comma starts the decimals, or --separator tab --decimal . if it groups the thousands."
         )
+
+
+def _lay_out_text(
+    lines: Lines, header: bool | None, header_rows: int | None, is_separator_given: bool
+) -> Table:
+    head = lines.rows(HEAD_ROWS)
+    table = _in_bulk(lines, head, header, header_rows) if lines.has_more else None
+    rows = lines.rows() if lines.has_more and table is None else head
+    if lines.separator == "," and not is_separator_given:
+        _check_commas_separate(rows, header)
+    return table or _lay_out(rows, lines.skipped, header, header_rows)
 
 
 def _in_bulk(
