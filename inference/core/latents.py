@@ -131,6 +131,10 @@ class Latents:
         """Which units own any of these marked rows of a factor."""
         return rows
 
+    def by_unit(self, per_row: Tensor) -> Tensor:
+        """Sum [1, row or 1] over each unit's rows."""
+        return per_row
+
     def per_row(self, per_unit: Tensor, latent: str | None = None) -> Tensor:
         """Repeat a value per unit for each of a latent's rows."""
         return per_unit

@@ -1,14 +1,16 @@
-"""The kernels that keep an answer for each row: a mixture's probabilities, and Viterbi's path."""
+"""The kernels that keep an answer for each row: probabilities, log marginals and Viterbi's path."""
 
 import math
 
 import numpy as np
 
 from .blocks import PEAK, TOTAL, Block, Layout, exponentiate, read_block
-from .compiling import kernel
+from .compiling import kernel, subroutine
 from .mixture_kernel import normalise
 from .products import BLOCK, score
 from .simd import LANES, load, log, splat, store, where
+
+LEAST_PREDICTED = 1e-100
 
 
 @kernel
@@ -95,3 +97,71 @@ def fill_best_path(
                     path[np.uint64(back)], last = last, pointers[np.uint64(back), last]
                 log_joint[sequence], sequence, begin = best, sequence + 1, end
                 end = ends[min(sequence, len(ends) - 1)]
+
+
+@subroutine
+def _smooth(probabilities: np.ndarray, moves: np.ndarray, ratios: np.ndarray) -> None:
+    """Turn a sequence's filtered probabilities into smoothed ones, from its end back."""
+    for step in range(len(probabilities) - 2, -1, -1):
+        now, following = np.uint64(step), np.uint64(step + 1)
+        for state in range(len(moves)):
+            predicted = 0.0
+            for source in range(len(moves)):
+                predicted += probabilities[now, source] * moves[source, state]
+            ratios[state] = probabilities[following, state] / predicted
+        for source in range(len(moves)):
+            onward = 0.0
+            for state in range(len(moves)):
+                onward += moves[source, state] * ratios[state]
+            probabilities[now, source] *= onward
+
+
+@kernel
+def fill_smoothed(
+    data: np.ndarray,
+    ones: np.ndarray,
+    ends: np.ndarray,
+    layout: Layout,
+    natural: np.ndarray,
+    log_start: np.ndarray,
+    moves: np.ndarray,
+    block: Block,
+    messages: np.ndarray,
+    log_marginal: np.ndarray,
+    probabilities: np.ndarray,
+) -> None:
+    """Scaled forward-backward: each sequence's log marginal and, unless they are empty, the probabilities.
+
+    It gives up, and leaves NaN, if a state is ever so unlikely beforehand that scaling could lose it.
+    """
+    factors, scores, scales = block
+    states, sequence, begin, peaks, product = len(scores), 0, 0, 0.0, 1.0
+    for first in range(0, len(data), BLOCK):
+        read_block(data, ones, layout, first, LANES, 1, factors)
+        score(factors, layout.pairs, natural, scores)
+        start, later = begin, sequence
+        while later < len(ends) and start < first + BLOCK:
+            for state in range(states if start >= first else 0):
+                scores[state, start - first] += log_start[state]
+            start, later = ends[later], later + 1
+        exponentiate(scores, scales)
+        for row in range(min(BLOCK, len(data) - first)):
+            step, total = first + row, 0.0
+            for state in range(states):
+                predicted = 1.0 if step == begin else 0.0
+                for source in range(0 if step == begin else states):
+                    predicted += messages[0, source] * moves[source, state]
+                if not predicted > LEAST_PREDICTED:
+                    return
+                messages[1, state] = predicted * scores[state, row]
+                total += messages[1, state]
+            for state in range(states):
+                messages[0, state] = messages[1, state] / total
+            for state in range(states if len(probabilities) else 0):
+                probabilities[np.uint64(step), state] = messages[0, state]
+            peaks, product = peaks + scales[PEAK, row], product * total
+            if step + 1 == ends[sequence] or product < LEAST_PREDICTED:
+                peaks, product = peaks + math.log(product), 1.0
+            if step + 1 == ends[sequence]:
+                _smooth(probabilities[begin : step + 1], moves, messages[1])
+                log_marginal[sequence], peaks, sequence, begin = peaks, 0.0, sequence + 1, step + 1

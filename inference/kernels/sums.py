@@ -14,7 +14,7 @@ from .blocks import ONE, RESTART, Layout, aligned_zeros, lay_out, new_block
 from .log_kernel import fill_messages, fill_path
 from .mixture_kernel import sum_rows
 from .products import BLOCK
-from .row_kernel import fill_best_path, fill_rows
+from .row_kernel import fill_best_path, fill_rows, fill_smoothed
 from .segments import Chain, sum_chain
 from .simd import EXP_FLOOR, LANES
 from .threads import map_in_threads, split
@@ -147,28 +147,33 @@ def mixture_rows(
     return found[0], values if len(values) else probabilities
 
 
-def chain_path(
+def chain_rows(
     columns: np.ndarray,
     feature_map: FeatureMap,
     natural: np.ndarray,
     bias: np.ndarray,
     log_moves: np.ndarray,
     lengths: np.ndarray,
+    wanted: str,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For one start: the log joint [1, sequence] of Viterbi's path, and the path. At most 256 states."""
-    (_, states, features), steps = natural.shape, len(columns)
+    """As `mixture_rows`, for one start, and by sequence. The last row of `log_moves` is the first step's.
+
+    The "values" are Viterbi's path, among at most 256 states, and come with its log joint.
+    """
+    (_, states, features), steps, logs = natural.shape, len(columns), np.full(len(lengths), np.nan)
     _check_shapes(columns, feature_map, features)
-    layout, log_joint, path = (
-        lay_out(feature_map, extra=(ONE,)),
-        np.empty(len(lengths)),
-        np.empty(steps, np.int64),
-    )
-    given = _read_only(columns), _weight_column(None), lengths.cumsum(), layout
+    layout = lay_out(feature_map, extra=(ONE,))
+    coefficients, block = _coefficients(layout, natural, bias)[0], new_block(layout, states)
+    given = _read_only(columns), _weight_column(None), lengths.cumsum(), layout, coefficients
     moves, messages = (aligned_zeros(rows, states + -states % LANES) for rows in (states + 1, 4))
-    moves[:, :states] = log_moves
-    scratch = new_block(layout, states), messages, np.empty((steps, states), np.uint8)
-    fill_best_path(*given, _coefficients(layout, natural, bias)[0], moves, *scratch, log_joint, path)
-    return log_joint[None], path
+    found: np.ndarray
+    if wanted == "values":
+        moves[:, :states], found = log_moves, np.empty(steps, np.int64)
+        fill_best_path(*given, moves, block, messages, np.empty((steps, states), np.uint8), logs, found)
+    else:
+        found = np.empty((steps * (wanted == "probabilities"), states))
+        fill_smoothed(*given, log_moves[-1].copy(), np.exp(log_moves[:-1]), block, messages, logs, found)
+    return logs[None], found
 
 
 def log_messages(

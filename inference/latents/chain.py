@@ -190,14 +190,22 @@ class Chain(Latents):
         return Totals(total, weights, counts, sums, ~is_exact & is_valid)
 
     def by_row(self, arrays: Any, logs: list[Tensor], wanted: Wanted) -> tuple[Tensor, Tensor] | None:
-        from ..kernels.sums import chain_path
+        from ..kernels.sums import chain_rows
 
-        if wanted != "values" or self.states > 256 or not self.lengths.all():
-            return None
         x, features, natural, bias = arrays
-        moves = torch.cat([logs[1].view(self.states, -1), logs[0].view(1, -1)]).numpy()
-        log_joint, path = chain_path(x, features, natural, bias, moves, self.lengths.numpy())
-        return torch.from_numpy(log_joint), torch.from_numpy(path)
+        if self.states > 256 or not self.lengths.all():
+            return None
+        start, moves, lengths = (
+            logs[0].transpose(1, 2),
+            logs[1].unflatten(1, (self.states, -1))[..., 0],
+            self.lengths,
+        )
+        each = zip(natural[:, None], bias[:, None], torch.cat([moves, start], 1).numpy(), strict=True)
+        found = [
+            chain_rows(x, features, own, its_bias, steps, lengths.numpy(), wanted)
+            for own, its_bias, steps in each
+        ]
+        return torch.cat([torch.from_numpy(total) for total, _ in found]), torch.from_numpy(found[0][1])
 
     def free_energy(self, logs: list[Tensor], q: Tensor, weights: Tensor | None) -> Tensor | None:
         """A Markov q, from the joint of each step with the one before. A first step needs only its margin."""
@@ -267,6 +275,9 @@ class Chain(Latents):
 
     def units_with(self, rows: Tensor, factor: int) -> Tensor:
         return self._count(rows) > 0
+
+    def by_unit(self, per_row: Tensor) -> Tensor:
+        return torch.segment_reduce(per_row[0].expand(self.rows), "sum", lengths=self.lengths)[None]
 
     def per_row(self, per_unit: Tensor, latent: str | None = None) -> Tensor:
         return per_unit.repeat_interleave(self.lengths)

@@ -76,7 +76,7 @@ class LinearPass(ReferencePass):
         arrays = self.columns.numpy(), self.feature_map, natural.numpy(), bias.numpy()
         if found := self.part.latents.by_row(arrays, logs, wanted):
             for each in self.features if wanted == "logs" else ():
-                found[0].add_(each.factor.log_base)
+                found[0].add_(self.part.latents.by_unit(each.factor.log_base))
         return found
 
     def _natural(self, point: Point) -> tuple[list[Tensor], Tensor, Tensor, tuple[Any, ...]]:

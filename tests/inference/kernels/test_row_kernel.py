@@ -17,7 +17,7 @@ def calls(monkeypatch):
     """The kernels that have run."""
     monkeypatch.setenv("EMZOO_COMPILED", "always")
     found = []
-    for name in "fill_rows", "fill_best_path":
+    for name in "fill_rows", "fill_best_path", "fill_smoothed":
         kernel = getattr(sums, name)
         monkeypatch.setattr(sums, name, lambda *args, kernel=kernel: found.append(kernel(*args)))
     return found
@@ -67,3 +67,26 @@ def test_viterbi_on_several_sequences(calls, k):
     expected = [viterbi(start, moves, stats.norm.logpdf(x, means, spreads)) for x in sequences]
     assert (fit.predict(sequences) == np.concatenate(expected)).all()
     assert calls
+
+
+@pytest.mark.parametrize("leaving", [0.2, 0.0], ids=["scaled", "handed back"])
+def test_forward_backward_on_several_sequences(calls, leaving):
+    random, rates, start = np.random.default_rng(0), np.array([1.0, 9.0, 4.0]), np.array([0.7, 0.3, 0])
+    moves = (1 - leaving) * np.eye(3) + leaving * random.dirichlet(np.ones(3), 3)
+    sequences = [random.poisson(4, length) for length in (256, 1, 300, 2, 90)]
+    given = {"start": start, "transitions": moves, "rates": rates}
+    fit = emzoo.fit(HiddenMarkov(3, "poisson"), sequences, fixed=given)
+    totals, smoothed = [], []
+    with np.errstate(divide="ignore"):
+        for x in sequences:
+            logs, steps = stats.poisson.logpmf(x[:, None], rates), np.log(moves)
+            forward, backward = [np.log(start) + logs[0]], [np.zeros(3)]
+            for ahead, behind in zip(logs[1:], logs[:0:-1], strict=True):
+                forward.append(special.logsumexp(forward[-1][:, None] + steps, 0) + ahead)
+                backward.append(special.logsumexp(steps + behind + backward[-1], 1))
+            totals.append(special.logsumexp(forward[-1]))
+            smoothed.append(special.softmax(np.add(forward, backward[::-1]), 1))
+    calls.clear()
+    assert np.allclose(fit.log_prob(sequences), totals, 1e-11)
+    assert np.allclose(fit.predict_proba(sequences), np.concatenate(smoothed), 1e-9, 1e-12)
+    assert len(calls) == 2
