@@ -167,10 +167,15 @@ def select(
     """
     models = [models] if callable(models) else list(models)
     settings, keywords = split_options(options)
-    if by not in CRITERIA or not models or not isinstance(folds, numbers.Integral) or folds < 2:
-        raise ModelError(
-            "select needs some models, a whole number of folds from 2 up, and by as one of: "
-            f"{', '.join(CRITERIA)}."
+    if not models:
+        raise ModelError("select was given no models. Pass a list of candidates.")
+    if by not in CRITERIA:
+        raise ModelError.of(
+            "{option:by} is {by!r}. Choose one of: {names}.", by=by, names=", ".join(CRITERIA)
+        )
+    if not isinstance(folds, numbers.Integral) or folds < 2:
+        raise ModelError.of(
+            "{option:folds} is {folds!r}, but it must be a whole number from 2 up.", folds=folds
         )
     method = method or _common_method(models, "lrt" if lrt else by)
     if by == "lrt" or lrt:
