@@ -100,7 +100,9 @@ class _Recorder(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, tensors = kwargs or {}, _within((args, kwargs), Tensor) if self.is_faithful else []
-        self.is_faithful &= not any(x.requires_grad or x.layout != torch.strided for x in tensors)
+        self.is_faithful &= not any(
+            x.requires_grad or x.is_inference() or x.layout != torch.strided for x in tensors
+        )
         try:
             is_followed = self.is_faithful and any(map(self.varies, tensors))
         except RuntimeError:  # under `vmap` a tensor has no memory

@@ -136,3 +136,16 @@ def test_a_replay_repeats_writes_and_nested_arguments(function):
 
 def test_random_numbers_are_not_replayed():
     assert record(lambda args: torch.bernoulli(args[0]), [torch.ones(1)])[1] is None
+
+
+@pytest.mark.slow
+def test_a_loaded_fit_with_continuous_latents_answers_under_inference_mode(tmp_path):
+    x = emzoo.datasets.load("iris").iloc[:, :4].to_numpy()
+    emzoo.fit(emzoo.models.FactorAnalysis(1, "spherical"), x).save(tmp_path / "fit")
+    fit = emzoo.load(tmp_path / "fit")
+    values, vectors = np.linalg.eigh(np.cov(x.T, bias=True))
+    values[:3] = values[:3].mean()
+    expected = stats.multivariate_normal(x.mean(0), vectors * values @ vectors.T).logpdf(x)
+    with torch.inference_mode():
+        for first in range(0, 8, 2):
+            assert np.allclose(fit.log_prob(x[first : first + 2]), expected[first : first + 2], 1e-5)

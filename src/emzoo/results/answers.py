@@ -1,6 +1,7 @@
 """From the engine's tensors to what a fit hands out: arrays, and tables under the index of the data."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,7 +56,8 @@ class Known(NamedTuple):
     replays: Replays
 
     def ask(self, answer: Callable[..., Any], *data: Any) -> Any:
-        return answer(self, data, self.binding.encode(*data))
+        with own_autograd() if torch.is_inference_mode_enabled() else nullcontext():
+            return answer(self, data, self.binding.encode(*data))
 
     def on(self, args: Sequence[Any]) -> Given:
         values = {name: torch.tensor(x) for name, x in self.binding.sites_only(self.params).items()}
