@@ -79,7 +79,7 @@ def test_bad_data(case, method):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"method": "gibbs"}, "gibbs.*map-em"),
+        ({"method": "annealing"}, "annealing.*map-em"),
         ({"init": {"mu": [0, 1]}}, "mu.*means"),
         ({"fixed": {"mu": [0, 1]}}, "mu.*means"),
         ({"init": [0, 1]}, "init"),
