@@ -22,7 +22,7 @@ class LowRankNormal(AutoLowRankMultivariateNormal):
         self.cov_factor.data /= self.latent_dim**0.5
 
 
-GUIDES = {
+GUIDES: dict[str, Any] = {
     "mean-field": AutoDiagonalNormal,
     "full-rank": AutoMultivariateNormal,
     "low-rank": partial(LowRankNormal, rank=5),

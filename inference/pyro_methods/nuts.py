@@ -123,8 +123,9 @@ def fit_nuts(task: Task, options: Options) -> Result:
     kept: list[Run] = []
     runs = _runs(model, options.max_iter or DRAWS_PER_CHAIN, options)
     with private_pyro(options.seed):
-        for run in islice(runs, 1 if options.max_iter else MOST_RUNS):
+        for run in islice(runs, len(ACCEPTANCES) if options.max_iter else MOST_RUNS):
             kept = [*(each for each in kept if not each.is_biased), run]
-            if (result := _result(start, kept)).history.converged:
+            result = _result(start, kept)
+            if result.history.converged or (options.max_iter and not run.is_biased):
                 break
     return result

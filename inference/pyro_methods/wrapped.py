@@ -1,6 +1,5 @@
 """The user's program under one change of variables, in which every parameter has about unit spread."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -23,8 +22,6 @@ from ..updates.gradient import log_joint
 from ..updates.lbfgs import Basis
 
 SITE, DENSITY = "standardised parameters", "log posterior"
-CELL_COST = 50
-"""What a parameter costs in a pass, in the units of `Problem.cost`."""
 CORRELATION_TIME = 2
 """About how many draws of NUTS are worth an independent one, for a covariance."""
 
@@ -78,9 +75,6 @@ class Wrapped:
         self.elbo = TraceEnum_ELBO(max_plate_nesting=depth, strict_enumeration_warning=False)
         self.is_stock = not bayesian and _is_plain(problem) and self._stock_agrees()
         self.batch_limit = self.compact.batch_limit()
-        # What one more point adds to a pass. The program itself runs once for each, and an integral iterates.
-        is_by_tables = not self.compact.integrals and not any(x.requests for x in self.compact.factors)
-        self.cost_of_a_point = self.compact.cost + CELL_COST * space.size if is_by_tables else math.inf
 
     def _frame(self, coordinates: Coordinates, diagonal: bool) -> Frame:
         origin = coordinates.locate(self.start[None])

@@ -1,6 +1,5 @@
 """`compare`: one model, one starting point, several methods."""
 
-import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,10 +11,9 @@ import pandas as pd
 from scipy.special import comb
 
 from ..display.estimates import estimates_table, is_corrected
-from ..errors import DataError, InputError, Message, ModelError, option_named
+from ..errors import DataError, InputError, Message, ModelError
 from ..inference.core.tensors import own_autograd
-from ..inference.methods import METHODS, method_named, options_given, shared_start
-from ..inference.problem import CPU
+from ..inference.methods import METHODS, shared_start
 from ..inference.queries import Fixed
 from ..inference.search.judging import SAME_OPTIMUM
 from ..inference.task import Options, Task
@@ -23,6 +21,7 @@ from ..inputs import Binding, arguments_of, prepare
 from ..results.several import ComparisonRecord
 from .fitted import Fit
 from .fitting import default_method, run, split_options, warn
+from .sharing import check_honoured, for_method, is_needed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -196,31 +195,6 @@ def _leads_to(binding: Binding, task: Task, start: Fit, end: Fit) -> bool:
     return not reached.converged or abs(reached.objective[1] - end.objective[1]) < 10 * SAME_OPTIMUM
 
 
-def check_honoured(task: Task, options: Options, names: list[str]) -> None:
-    """Refuse an option that none of the methods can honour. `starts` serves the shared start."""
-    honoured = {option for name in names for option in method_named(name).options}
-    if task.partitions is not None:
-        raise ModelError("Methods are compared on data in memory. Call .compute() first, or pass some rows.")
-    if refused := options_given(task, options) - honoured - {"starts"}:
-        raise ModelError.of(
-            "None of {names} can be compared with {name}. Leave it out.",
-            names=", ".join(names),
-            name=option_named(min(refused)),
-        )
-
-
-def for_method(name: str, task: Task, options: Options, init: Mapping[str, Any]) -> tuple[Task, Options]:
-    """The task and the options, from `init` and without what this method cannot honour."""
-    refused = options_given(task, options) - METHODS[name].options - {"partitions"}
-    if "device" in refused:
-        task = dataclasses.replace(task, device=CPU)
-    defaults = {option: getattr(Options(), option) for option in refused - {"device"}}
-    has_own_start = name == "svi" and callable(options.guide)
-    return task, options.but(**defaults).but(
-        init=None if has_own_start else init, starts=None if init else options.starts
-    )
-
-
 def _start(task: Task, options: Options, names: list[str], began: float) -> tuple[Mapping[str, Any], str]:
     """Where every method starts, and a note that says so."""
     if options.init:
@@ -236,12 +210,6 @@ def _start(task: Task, options: Options, names: list[str], began: float) -> tupl
         f"Every method starts from the winning start after {iterations} iteration(s) of {by} (found in "
         f"{seconds:.1f} s)."
     )
-
-
-def _is_needed(name: str, names: list[str], task: Task, options: Options) -> bool:
-    """Whether an option was given that serves this method alone."""
-    others = {option for other in names if other != name for option in METHODS[other].options}
-    return bool(options_given(task, options) & METHODS[name].options - others)
 
 
 def compare(
@@ -299,7 +267,7 @@ def compare(
         try:
             fits[name] = fit = run(binding, its_task, data, name, its_options, progress)
         except (DataError, ModelError) as error:
-            if methods or _is_needed(name, names, task, settings):
+            if methods or is_needed(name, names, task, settings):
                 raise
             left_out[name] = error
             continue

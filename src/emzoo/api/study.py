@@ -27,8 +27,8 @@ from ..results.fitted import Fitted
 from ..results.replicates import has_covariates, replicate
 from ..results.studies import StudyRecord
 from ..results.truth import known, needs_data
-from .comparison import check_honoured, for_method
 from .fitting import default_method, run, split_options
+from .sharing import check_honoured, for_method
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

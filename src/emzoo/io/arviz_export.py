@@ -30,7 +30,7 @@ INDEPENDENT_DRAWS = 1000
 Axes = Mapping[str, Sequence[Any] | None]
 """The names and labels of an array's axes. Labels of None are 0, 1, 2, ..."""
 Group = dict[str, tuple[np.ndarray, Axes]]
-_COUNTS = {"diverging": bool, "n_steps": int}
+_COUNTS: dict[str, type] = {"diverging": bool, "n_steps": int}
 """The sampler's statistics that are no real numbers, though a saved fit holds them as such."""
 _DRAW_AXES: Axes = {"chain": None, "draw": None}
 
@@ -133,7 +133,7 @@ def _leave_out(groups: str, remedy: str) -> None:
 
 def _sampled(fit: Fitted, draws: Arrays, step: int = 1) -> dict[str, Group]:
     """The posterior and, for Markov chains, what they noted of the same draws, which are `step` apart."""
-    stats = {
+    stats: Arrays = {
         name: x[:, ::step].astype(_COUNTS.get(name, float)) for name, x in (fit.sample_stats or {}).items()
     }
     groups = {
