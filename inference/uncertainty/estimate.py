@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -57,6 +58,10 @@ class Estimate:
         if key not in self.remembered:
             self.remembered[key] = compute()
         return self.remembered[key]
+
+    def on_its_cores(self) -> AbstractContextManager[None]:
+        """As `Task.on_its_cores`."""
+        return self.saved_task.on_its_cores() if self.saved_task else nullcontext()
 
     def check_size(self, what: str) -> None:
         """Refuse what needs a matrix over more parameters than that serves."""

@@ -67,7 +67,8 @@ def _check(by: Any, kinds: Collection[str], what: str) -> None:
 
 
 def _errors(estimate: Estimate, by: str) -> Arrays:
-    return arrays(estimate.by_site(ERRORS[by](estimate)))
+    with estimate.on_its_cores():
+        return arrays(estimate.by_site(ERRORS[by](estimate)))
 
 
 def default_kind(fit: FitRecord) -> str:
@@ -131,12 +132,13 @@ def named_intervals(fit: FitRecord, level: float, by: str | None = None, passes:
     if key not in known:
         estimate = _estimate(fit)
         by = by or ("posterior" if default_kind(fit) == "posterior" else None)
-        if by is None and fit.task is not None:
-            default_errors(fit, estimate)  # while the program is read
-            by, ends = default.intervals(estimate, level, passes)
-        else:
-            by = by or _in_a_file(fit, level)
-            ends = INTERVALS[by](estimate, level)
+        with estimate.on_its_cores():
+            if by is None and fit.task is not None:
+                default_errors(fit, estimate)  # while the program is read
+                by, ends = default.intervals(estimate, level, passes)
+            else:
+                by = by or _in_a_file(fit, level)
+                ends = INTERVALS[by](estimate, level)
         found = Spreads(by, arrays(estimate.by_site(ends)))
         if by == "posterior" or key[0] == "wald":  # these take no work, so a file need not hold them
             return found
