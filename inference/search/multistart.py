@@ -19,8 +19,8 @@ from .starts import FEWEST_MOVES, FEWEST_STARTS, Starts, default_moves, default_
 
 PILOT_SHARE, AGREEING_SHARE, AGREED = 0.25, 0.25, 0.01
 """The pilot is this share of the starts. It agrees if this share of it is within so many nats of its best."""
-PILOT_STEPS = (12, 6)
-"""It is looked at after each of these."""
+PILOT_STEPS, DEAR_PILOT_STEPS = (12, 6), (2, 4, 6, 6)
+"""It is looked at after each of these. Where steps are too dear for many starts, it is looked at sooner."""
 ENOUGH_AGREEING, ENOUGH_SUPPORT = 12, 3
 """An optimum needs no moves if so many of the pilot agree on it; or with two components, so many reach it."""
 PATIENT_STEPS = 60
@@ -70,7 +70,8 @@ class Search(Races):
             return self.race(self.starts.fresh(count)), 0
         size = count if is_few else max(FEWEST_STARTS, int(PILOT_SHARE * count * self._scale))
         runs, needed = self.enter(self.starts.fresh(size)), max(2, math.ceil(AGREEING_SHARE * size))
-        for steps in PILOT_STEPS:
+        is_dear = may_stop and count < FEWEST_STARTS
+        for steps in DEAR_PILOT_STEPS if is_dear else PILOT_STEPS:
             if self._agree(highest := keep_highest(self.advance(runs, steps), needed)):
                 break
         else:  # spikes may hide that the others agree
