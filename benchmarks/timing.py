@@ -35,7 +35,8 @@ def chosen(names: Collection[str]) -> list[str]:
 
 
 def clock() -> float:
-    return time.process_time() + sum(os.times()[2:4]) if BY_CPU else time.perf_counter()
+    """The process's own clock would do, but it counts in ticks while a timer is set on it."""
+    return time.thread_time() + sum(os.times()[2:4]) if BY_CPU else time.perf_counter()
 
 
 def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
