@@ -1,5 +1,6 @@
 """`nuts`: Pyro's No-U-Turn sampler, with our marginal as its potential and the curvature as its metric."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -28,6 +29,8 @@ TRIALS, TRIALS_WITHOUT_CURVATURE = (1,), (1, 1, 2, 4)
 DEEPEST_TREE = 7
 ACCEPTANCES = (0.65, 0.8, 0.92)
 """What the step size is tuned for. A run after one that diverged too often takes the next."""
+HALF_TURN_STEP, NEARLY = math.pi / 3, 0.76
+"""On a unit normal, three such steps make the U-turn. Slightly shorter ones take seven, and gain nothing."""
 
 
 class Run(NamedTuple):
@@ -89,6 +92,8 @@ def _runs(model: Wrapped, length: int, options: Options) -> Iterator[Run]:
         wariness = min(wariness + run.is_biased, len(ACCEPTANCES) - 1)
         tuned = together(steps, 1, target_accept_prob=ACCEPTANCES[wariness])
         starts, step_size = tuned.draws[:, -1], float(tuned.step_size.log().mean().exp())
+        if not wariness and step_size > NEARLY * HALF_TURN_STEP:
+            step_size = max(step_size, HALF_TURN_STEP)
         run = together(0, length, step_size=step_size, adapt_step_size=False)
         yield run._replace(draws=model.unpack(run.draws.flatten(0, 1))[0].unflatten(0, run.times.shape))
         starts = model.restandardise(run.draws)[:, -1]
