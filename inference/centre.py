@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor
 
+from ..errors import ModelError
 from .algorithms.vb import VariationalBayes, not_conjugate
 from .core import Coordinates, Space
 from .problem import Problem
+from .reading.structure import Structure
 from .search.iteration import advance
 from .search.runs import Limits, Runs
 from .updates.lbfgs import Function
@@ -14,6 +16,22 @@ from .updates.quasi_newton import Ascent
 MARGIN = 1e-3
 ROUGH = 1e-3
 """The tolerance to which a posterior's centre is found."""
+
+
+def check_priors(structure: Structure, method: str) -> None:
+    """Refuse a program that has no posterior to sample."""
+    if not structure.active:
+        raise ModelError.of(
+            "Every parameter is fixed, so there is nothing to sample. Free one, or use {option:method='em'}."
+        )
+    for name in structure.active:
+        if not structure.space.sites[name].has_prior:
+            raise ModelError.of(
+                "'{method}' needs a prior for '{site}'. Declare it with pyro.sample, hold it by "
+                "{option:fixed}, or use {option:method='svi'}.",
+                method=method,
+                site=name,
+            )
 
 
 def off_the_boundary(space: Space, vector: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ...errors import ModelError
-from ..algorithms.vb import VariationalBayes, not_conjugate, points_of
-from ..centre import ROUGH, off_the_boundary, posterior_centre
+from ..algorithms.vb import VariationalBayes, not_conjugate
+from ..centre import ROUGH, check_priors, off_the_boundary, posterior_centre
 from ..diagnostics.mixing import LEAST_ESS, sampler_result
 from ..em import EM
 from ..kernels.choice import is_compiled
@@ -31,16 +31,7 @@ COMPILED_ROWS = 1000
 
 
 def _check(problem: Problem) -> None:
-    if points := points_of(problem.structure):
-        raise ModelError.of(
-            "'gibbs' needs a prior for '{site}'. Declare it with pyro.sample, fix it, or use "
-            "{option:method='svi'}.",
-            site=points[0],
-        )
-    if not problem.structure.active:
-        raise ModelError.of(
-            "Every parameter is fixed, so there is nothing to sample. Free one, or use {option:method='em'}."
-        )
+    check_priors(problem.structure, "gibbs")
     if problem.variational and not all(map(can_draw, problem.parts)):
         raise ModelError.of(
             "These latents must be drawn for each row, so 'gibbs' cannot weigh the rows. Repeat them, or "

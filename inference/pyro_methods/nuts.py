@@ -12,6 +12,7 @@ from pyro.infer import NUTS
 from torch import Tensor
 
 from ...errors import ModelError
+from ..centre import check_priors
 from ..diagnostics.mixing import MOST_DIVERGENT, sampler_result
 from ..task import Options, Result, Task
 from .lockstep import Potential, in_lockstep
@@ -115,16 +116,8 @@ def fit_nuts(task: Task, options: Options) -> Result:
             "For 'nuts', {option:max_iter} is the number of draws per chain. Ask for at least 4."
         )
     start = early_start(task, options, priors=True, bayesian=True)
+    check_priors(start.optimiser.rows.structure, "nuts")
     model = Wrapped(start.optimiser.rows, start.vector, bayesian=True)
-    if not model.points.size + model.sampled.size:
-        raise ModelError.of(
-            "Every parameter is fixed, so there is nothing to sample. Free one, or use {option:method='em'}."
-        )
-    if model.points.size:
-        name = next(iter(model.points.charts))
-        raise ModelError(
-            f"'nuts' needs a prior for {name!r}. Declare it with pyro.sample, fix it, or use 'svi'."
-        )
     kept: list[Run] = []
     runs = _runs(model, options.max_iter or DRAWS_PER_CHAIN, options)
     with private_pyro(options.seed):
