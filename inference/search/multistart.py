@@ -19,6 +19,8 @@ from .starts import FEWEST_MOVES, FEWEST_STARTS, Starts, default_moves, default_
 
 PILOT_SHARE, AGREEING_SHARE, AGREED = 0.25, 0.25, 0.01
 """The pilot is this share of the starts. It agrees if this share of it is within so many nats of its best."""
+PILOT_WORK = 1.5e6
+"""It grows while a step takes under so many multiplications, since a small pilot can miss a rare optimum."""
 PILOT_STEPS, DEAR_PILOT_STEPS = (12, 6), (2, 4, 6, 6)
 """It is looked at after each of these. Where steps are too dear for many starts, it is looked at sooner."""
 ENOUGH_AGREEING, ENOUGH_SUPPORT = 12, 3
@@ -68,7 +70,8 @@ class Search(Races):
         is_few = count < 2 * FEWEST_STARTS
         if count == 1 or self.sample.structure.gradient or not (may_stop or is_few):
             return self.race(self.starts.fresh(count)), 0
-        size = count if is_few else max(FEWEST_STARTS, int(PILOT_SHARE * count * self._scale))
+        wanted = max(PILOT_SHARE * count, min(count, PILOT_WORK / work(self.sample)))
+        size = count if is_few else max(FEWEST_STARTS, int(wanted * self._scale))
         runs, needed = self.enter(self.starts.fresh(size)), max(2, math.ceil(AGREEING_SHARE * size))
         is_dear = may_stop and count < FEWEST_STARTS
         for steps in DEAR_PILOT_STEPS if is_dear else PILOT_STEPS:
