@@ -71,4 +71,5 @@ def test_components_go_by_the_names_of_the_labels(run):
     ran = run("fit latent-class coded.csv -k 3 --labels stance --starts 2 --report report.html")
     texts = Page(Path("report.html").read_text(encoding="utf-8")).texts
     assert "torn" in ran.out and "component 1" not in ran.out
-    assert texts.count("torn") == 3 and "component 1" not in texts
+    # A column of the estimates and of their intervals; a row and a column of the average probabilities.
+    assert texts.count("torn") == 4 and "component 1" not in texts
