@@ -28,7 +28,7 @@ from emzoo.models import GaussianMixture
 DESIGNS = {"small": (40, 5.0), "separated": (2000, 5.0), "overlapping": (2000, 2.0)}
 SAMPLERS = ("numpyro", "gibbs", "nuts")
 CHAINS, WARM_UP, DRAWS = 4, 500, 1000
-SEEDS = 1 if "--once" in sys.argv else 3
+SEEDS = 1 if "--once" in sys.argv else 7
 clock = time.process_time if "--cpu" in sys.argv else time.perf_counter
 
 
