@@ -192,6 +192,22 @@ def of_network(a, b):
     return of_chances(a, b) + np.log(total)
 
 
+def factorial(x):
+    stays, z = chances(), [0, 0]
+    for t in pyro.markov(range(len(x))):
+        moves = [torch.stack([p, 1 - p, 1 - p, p]).view(2, 2) for p in stays]
+        z = [pyro.sample(f"{name}_{t}", dist.Categorical(moves[i][z[i]])) for i, name in enumerate("uv")]
+        pyro.sample(f"x_{t}", dist.Normal(2.0 * z[0] - z[1], 0.7), obs=x[t])
+
+
+def of_factorial(a, b):
+    paths = assignments(6)
+    stays = (np.diff(paths, prepend=0) == 0).sum(1)
+    first, second = (p[..., None] ** stays * (1 - p[..., None]) ** (6 - stays) for p in (a[:, 0], b))
+    densities = stats.norm.pdf(X[:6], 2 * paths[:, None] - paths, 0.7).prod(2)
+    return of_chances(a, b) + np.log(first @ densities @ second.T)
+
+
 WORDS = np.array([[1.0, 1, 0, 1], [0, 0, 0, 1], [1, 1, 1, 1], [0, 0, 1, 0]])
 
 
@@ -221,6 +237,7 @@ def of_topics(a, b):
 SUMMED_OUT = {
     "frequencies": Case(counts, (COUNTS,), of_counts, (UNIT, POSITIVE), {"sample_weight": WEIGHTS}),
     "chain": Case(chain, (X,), of_chain, (UNIT, UNIT)),
+    "factorial": Case(factorial, (X[:6],), of_factorial, (UNIT, UNIT)),
     "nested": Case(nested, (X.reshape(2, 4),), of_nested, (UNIT, UNIT)),
     "missing cells": Case(
         pairs(lambda means, root: dist.MultivariateNormal(means, scale_tril=root)),

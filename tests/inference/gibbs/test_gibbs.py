@@ -1,5 +1,7 @@
 """The Gibbs sampler against grids, against `exact`, and as a user meets it."""
 
+import dataclasses
+
 import arviz
 import numpy as np
 import pyro
@@ -11,6 +13,8 @@ from gibbs_cases import DRAWN_IN_TURN, SUMMED_OUT, X
 
 import emzoo
 from emzoo.inference.gibbs import warmup
+from emzoo.inference.gibbs.method import fit_gibbs
+from emzoo.inference.methods import METHODS
 from emzoo.models import GaussianMixture
 
 pytestmark = pytest.mark.slow
@@ -44,6 +48,18 @@ def test_so_they_do_without_jumps(name, monkeypatch):
     """Jumps are right whatever the other moves do, and would hide a fault in them."""
     monkeypatch.setattr(warmup, "MOST_JUMPING_COORDINATES", 0)
     check_moments((SUMMED_OUT | DRAWN_IN_TURN)[name], chains=4 if name in DRAWN_IN_TURN else 16, max_iter=400)
+
+
+def test_chains_that_are_drawn_in_turn(monkeypatch):
+    """As they are where they are too many to sum out together."""
+
+    def in_turn(task, options):
+        found = fit_gibbs(dataclasses.replace(task, mean_field=True), options)
+        assert found.diagnostics["is_bound"]
+        return found
+
+    monkeypatch.setitem(METHODS, "gibbs", METHODS["gibbs"]._replace(fit=in_turn))
+    check_moments(SUMMED_OUT["factorial"], chains=16, max_iter=400)
 
 
 @pytest.mark.parametrize("name", CASES)
