@@ -4,14 +4,12 @@ E-step   z ~ p(z | x, θ), kept only as sufficient statistics
 M-step   θ ~ p(θ | x, z), from the conjugate posteriors that variational Bayes uses
 """
 
-import torch
 from torch import Tensor
 
 from ..core import Expected, Part, Point, Rule
 from ..problem import Problem
 from ..updates import plan_conjugates
 from ..updates.means import Means
-from ..updates.regression import invert
 
 DRAW = Rule("draw")
 
@@ -25,12 +23,7 @@ def draw_parameters(problem: Problem, expected: Expected) -> Tensor:
     parameters = expected.point.value.clone()
     plan, moments = problem.planned(Means).met_by(expected)
     if plan.n_groups:
-        precision, gradient = plan.system(moments, [each.covariance for each in moments])
-        covariance, gradient = invert(precision), gradient[..., None]
-        noise = torch.linalg.cholesky_ex(covariance).L @ torch.randn_like(gradient)
-        change = torch.zeros_like(expected.point.cells)
-        change[:, plan.cells] = (plan.basis @ (covariance @ gradient + noise))[..., 0]
-        parameters += change[:, :-1]
+        parameters += plan.least_squares(moments, is_drawn=True)
     for update in problem.planned(plan_conjugates):
         sums = expected.sums(update.argument, parameters).index_select(2, update.cells)
         parameters[:, update.cells] = update.draw(*update.posterior(*sums.unbind(1)))

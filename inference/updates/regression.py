@@ -168,11 +168,15 @@ class Regressions:
             gradient.index_add_(1, groups.flatten(), (weighted * cross[..., None]).sum((3, 4)).flatten(1, 2))
         return precision, gradient
 
-    def least_squares(self, moments: list[Moments]) -> Tensor:
-        """[batch, cell]: the change that solves the normal equations of every group."""
+    def least_squares(self, moments: list[Moments], is_drawn: bool = False) -> Tensor:
+        """[batch, cell]: the change that solves the normal equations of every group; or a draw about it."""
         precision, gradient = self.system(moments, [each.covariance for each in moments])
+        step = solve(precision, gradient)
+        if is_drawn:
+            root = torch.linalg.cholesky_ex(invert(precision)).L
+            step = step + (root @ torch.randn_like(gradient)[..., None])[..., 0]
         change = gradient.new_zeros(len(gradient), self.size + 1)
-        change[:, self.cells] = torch.einsum("gcd,bgd->bgc", self.basis, solve(precision, gradient))
+        change[:, self.cells] = torch.einsum("gcd,bgd->bgc", self.basis, step)
         return change[:, :-1]
 
 

@@ -7,7 +7,6 @@ import pytest
 from covariate_rows import CHAINS, MIXTURES, ROWS
 from numpy.testing import assert_allclose
 from scipy.special import softmax
-from zoo_rows import assert_same_params
 
 import emzoo
 from emzoo.plots import kinds_for
@@ -46,16 +45,6 @@ def test_the_default_search_and_pyros_optimisers_agree_with_em(name):
     assert mle.log_likelihood == pytest.approx(best, abs=1e-3)
     assert pyros.history[-1] == pytest.approx(ours.history[-1], abs=1e-3)
     assert ours.log_likelihood > best - 1, "the priors are weak"
-
-
-@every_model
-def test_weights_equal_repeated_units(name):
-    row = ROWS[name]
-    data, counts = row.data(), np.random.default_rng(1).integers(0, 4, row.units)
-    weighted = emzoo.fit(row.model, *data, sample_weight=counts, init=row.truth)
-    repeated = emzoo.fit(row.model, *row.take(data, np.arange(row.units).repeat(counts)), init=row.truth)
-    assert_same_params(weighted.params, repeated.params, rtol=1e-2, atol=1e-3)
-    assert weighted.bic == pytest.approx(repeated.bic, abs=1e-3)
 
 
 @every_model

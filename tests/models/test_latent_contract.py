@@ -7,6 +7,7 @@ import pandas as pd
 import pyro
 import pytest
 import torch
+from covariate_rows import ROWS as COVARIATE_ROWS
 from latent_rows import LATENT_ROWS
 from numpy.testing import assert_allclose
 from pyro import poutine
@@ -92,9 +93,16 @@ def test_map_em_and_map_agree(name):
     assert fit.log_likelihood > fitted(name).log_likelihood - 1, "the priors are weak"
 
 
-@pytest.mark.parametrize("name", [name for name, row in LATENT_ROWS.items() if row.take])
-def test_weights_equal_repeated_rows(name):
-    row = LATENT_ROWS[name]
+@pytest.mark.parametrize(
+    "row",
+    [
+        pytest.param(row, id=name)
+        for rows in (LATENT_ROWS, COVARIATE_ROWS)
+        for name, row in rows.items()
+        if row.take
+    ],
+)
+def test_weights_equal_repeated_units(row):
     data, counts = row.data(), np.random.default_rng(1).integers(0, 4, row.units)
     weighted = emzoo.fit(row.model, *data, sample_weight=counts, init=row.truth)
     repeated = emzoo.fit(row.model, *row.take(data, np.arange(row.units).repeat(counts)), init=row.truth)
