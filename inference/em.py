@@ -9,9 +9,9 @@ stopping wrap `step`.
 
 from torch import Tensor
 
-from .core import Algorithm, Expected, Point
+from .core import Algorithm, Expected, Point, Rule
 from .flat import FlatStep
-from .problem import Problem
+from .problem import TEXTBOOK, Problem
 from .updates import plan_updates
 
 
@@ -34,6 +34,13 @@ class EM(Algorithm[Problem]):
         return expected.objective, self.m_step(expected)
 
     def step(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
-        """The textbook's step, which `flat.py` takes in fewer calls for a small mixture."""
-        flat = self.problem.planned(FlatStep.of) if self.is_smooth else None
-        return flat(parameters, self.textbook_step) if flat else self.textbook_step(parameters)
+        """The textbook's step, which `flat/` takes in fewer calls for a small mixture."""
+        if not (flat := self.is_smooth and self.problem.planned(FlatStep.of)):
+            return self.textbook_step(parameters)
+        found = flat(Point(parameters))
+        return found.step(parameters, flat.maximise(found), self.textbook_step)
+
+    def state_after(self, point: Point, rule: Rule = TEXTBOOK) -> Tensor:
+        if (flat := self.problem.planned(FlatStep.of)) and (found := flat.exactly(point, rule)):
+            return flat.maximise(found)
+        return self.m_step(self.problem.expect(point, rule))

@@ -28,14 +28,14 @@ def settle(
     """The vector in the documented order, unless `init` set one, and its findings."""
     if optimiser.init and not converged:
         return vector, []
-    components = describe_components(optimiser.problem, vector)
+    components, unsorted = describe_components(optimiser.problem, vector), vector
     if not optimiser.init:
         vector = optimiser.ordering.sorted(vector[None], components)[0]
     found = from_rows(optimiser, vector, components, outcome.grade if outcome else Grade.SOUND)
     if converged:
         found += (
             findings.separation(optimiser.problem, vector)
-            or _from_curvature(optimiser, vector)
+            or _from_curvature(optimiser, vector, unsorted)
             or findings.empty_components(components)
         )
     if converged and outcome:
@@ -53,7 +53,8 @@ def from_rows(
     return findings.thin_components(rows, vector, its_grade, components) or findings.stray_rows(rows, vector)
 
 
-def _from_curvature(optimiser: Optimiser, vector: Tensor) -> list[Finding]:
+def _from_curvature(optimiser: Optimiser, vector: Tensor, unsorted: Tensor) -> list[Finding]:
+    """The E-step is at hand for the `unsorted` vector, which will do where no component is named."""
     problem, n_params = optimiser.problem, optimiser.n_params
     if not optimiser.algorithm.is_smooth or problem.ridge is not None:
         return []  # neither ends where the gradient is 0
@@ -65,7 +66,7 @@ def _from_curvature(optimiser: Optimiser, vector: Tensor) -> list[Finding]:
     if is_whole and problem.integrals and not problem.structure.gradient:
         allowance = INTEGRAL_ALLOWANCE
     if not problem.is_streamed and findings.can_examine(problem, n_params, allowance):
-        return [] if attracts(problem, vector) else findings.from_information(problem, vector)
+        return [] if attracts(problem, unsorted) else findings.from_information(problem, vector)
     if not (is_whole or optimiser.init) and findings.can_examine(
         optimiser.sample, n_params, SAMPLE_ALLOWANCE
     ):

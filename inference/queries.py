@@ -46,23 +46,11 @@ def log_marginals(problem: Problem, point: Point) -> Tensor:
     return found[0] if (found := _compiled(problem, point, "logs")) else problem.answers(point).log_marginal
 
 
-class Fixed:
-    """A task with every parameter held at a value."""
+class AtPoint:
+    """A problem at one value of its parameters."""
 
-    @own_autograd()
-    def __init__(self, task: Task, params: Mapping[str, object]) -> None:
-        found = dataclasses.replace(task.given(params), fixed=params).traced(priors=False)
-        structure = found.read()
-        missing = [name for name in found.values if name not in found.fixed or name in structure.active]
-        if missing:  # one that a fit left unestimated is NaN, and no density depends on it
-            raise ModelError(
-                f"No value was given for '{missing[0]}'. Give every parameter: {', '.join(found.values)}.",
-                site=missing[0],
-            )
-        self.traced = found
-        self.problem = make_problem(structure, task.weights, task.labels, task.device)
-        self.point = Point(self.problem.structure.typical[None])
-        self.problem.refine(self.point.value[0])
+    def __init__(self, problem: Problem, vector: Tensor) -> None:
+        self.problem, self.point = problem, Point(vector[None])
 
     @property
     def _shares(self) -> Admixture | None:
@@ -171,6 +159,25 @@ class Fixed:
         for _ in range(steps):
             ahead.append(ahead[-1] @ moves.exp().view(part.states, -1))
         return torch.stack(ahead[1:], 1)
+
+
+class Fixed(AtPoint):
+    """A task with every parameter held at a value."""
+
+    @own_autograd()
+    def __init__(self, task: Task, params: Mapping[str, object]) -> None:
+        found = dataclasses.replace(task.given(params), fixed=params).traced(priors=False)
+        structure = found.read()
+        missing = [name for name in found.values if name not in found.fixed or name in structure.active]
+        if missing:  # one that a fit left unestimated is NaN, and no density depends on it
+            raise ModelError(
+                f"No value was given for '{missing[0]}'. Give every parameter: {', '.join(found.values)}.",
+                site=missing[0],
+            )
+        self.traced = found
+        problem = make_problem(structure, task.weights, task.labels, task.device)
+        super().__init__(problem, problem.structure.typical)
+        problem.refine(self.point.value[0])
 
 
 def read_at(read: Callable[..., Problem], values: Values) -> tuple[Problem, Tensor]:

@@ -23,6 +23,7 @@ from .kernels.threads import cores_for_kernels
 from .labelling import make_problem
 from .problem import CPU, Problem
 from .reading.approximate import Bounded
+from .reading.forms import Remembered, recall
 from .reading.latent_sites import BY_THE_RULE, Integration
 from .reading.rereading import LastReading
 from .reading.traced import Traced, traced
@@ -39,6 +40,10 @@ def _count_and_weight(
     parts = make_problem(traced(program, rows.args, fixed, how=how).unread(), rows.weights, rows.labels).data
     weights = torch.cat([part.unit_weights for part in parts])
     return torch.stack([weights.count_nonzero(), weights.sum()])
+
+
+def _unknown(*_: Any) -> None:
+    return None
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,8 @@ class Task:
     mean_field: bool = False
     """Whether q factorises over the discrete latents even where they can be summed out."""
     reading: LastReading = field(default_factory=LastReading)
+    identify: Callable[..., Any] = _unknown
+    """Of a program and any values: something equal whenever they are the same, or None if that is unknown."""
 
     @contextmanager
     def read_once(self) -> Iterator["Task"]:
@@ -94,9 +101,19 @@ class Task:
         """The task of a finished fit: any continuous site that is not among its parameters is a latent."""
         return dataclasses.replace(self, integration=Integration(parameters=frozenset(parameters)))
 
-    def traced(self, priors: bool) -> Traced:
-        """Run the program and check its data. With `priors`, they will count in the objective."""
-        return traced(self.program, self.args, self.fixed, priors, self.integration, self.mean_field)
+    def traced(self, priors: bool, args: Sequence[Any] | None = None) -> Traced:
+        """Run the program and check its data, or other `args`. With `priors`, the objective has them."""
+        args, fixed = self.args if args is None else args, dict(self.fixed or {})
+        kinds = [(x.dtype, x.shape[1:], x.dim()) if isinstance(x, Tensor) else x for x in args]
+        # A prior takes its scale from the data, so its form holds for no others.
+        key = (
+            None if priors or self.mean_field else self.identify(self.program, kinds, fixed, self.integration)
+        )
+        if key and (known := recall(key, self.program, args)):
+            return known
+        found = traced(self.program, args, fixed, priors, self.integration, self.mean_field)
+        is_plain = type(found) is Traced and found.fixed.keys() == fixed.keys()
+        return Remembered(**vars(found), key=key) if key and is_plain else found
 
     def problem_from(
         self, found: Traced, checkpoints: Sequence[Values] = (), any_sites: bool = False
@@ -126,16 +143,15 @@ class Task:
         """
 
         def traced_on(args: Sequence[Any]) -> Traced:
-            found = traced(self.program, args, self.fixed, priors, self.integration, self.mean_field)
+            found = self.traced(priors, args)
             if not (any_program or subsampled):
                 found.check_whole()
             return found
 
         if self.partitions is not None:
             return stream(traced_on(self.args).read(checkpoints), self.partitions, seed)
-        inputs = priors, self.mean_field, self.fixed, *self.args
-        if not checkpoints and (known := self.reading.recall(inputs, self.program)):
-            return make_problem(known, self.weights, self.labels, self.device)
+        if not checkpoints and (known := self.already_read(priors)):
+            return known
         rows, is_long = (
             Partition(self.args, self.weights, self.labels),
             count_rows(self.args) >= memory.FEWEST_ROWS,
@@ -159,8 +175,16 @@ class Task:
             return cut
         check(found := head if head and not is_long else traced_on(self.args))
         problem = self.problem_from(found, checkpoints, any_program)
-        self.reading.keep(inputs, self.program, problem.structure)
+        self.reading.keep(self._inputs(priors), self.program, problem.structure)
         return problem
+
+    def already_read(self, priors: bool) -> Problem | None:
+        """Within `read_once`: over the rows as they were given, if that has been read."""
+        known = self.reading.recall(self._inputs(priors), self.program)
+        return make_problem(known, self.weights, self.labels, self.device) if known else None
+
+    def _inputs(self, priors: bool) -> tuple[Any, ...]:
+        return priors, self.mean_field, self.fixed, *self.args
 
     def _traced_at(self, priors: bool, args: Sequence[Any], values: Values) -> Traced:
         return traced(self.program, args, values, priors, Integration(parameters=values))
@@ -182,7 +206,7 @@ class Options:
     ridge: Tensor | None = None
     """For each column, a variance to add in every M-step, as scikit-learn's `reg_covar` does."""
     on_step: Callable[[], None] = lambda: None
-    until: Callable[[list[Tensor]], Tensor | bool] = lambda objectives: False
+    until: Callable[[list[Tensor]], Tensor | bool] | None = None
     keep_path: bool = False
 
     def but(self, **changes: Any) -> "Options":

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..core import Point, Space
-from ..core.tensors import FLOAT, LOG_2PI, ratio, whitener
+from ..core.tensors import FLOAT, LOG_2PI, ratio, unbroadcast, whitener
 from ..families.gaussian.moments import Moments
 from ..updates.regression import Regressions, invert
 
@@ -24,6 +24,9 @@ class NormalPosterior:
             sides[site.cells] = site.side
         self.sides = sides[plan.owner]
         self.coupled_vectors = self.is_coupled * plan.sizes / self.sides
+        self.used_up = torch.zeros(2, space.size + 1, dtype=FLOAT)
+        """What the coupled means take from their covariances' sums: a row each."""
+        self.used_up[1].index_add_(0, plan.owner, -self.coupled_vectors)
         self.padding = torch.diag_embed((plan.cells == space.size).to(FLOAT))
 
     def roots(self, plan: Regressions, moments: list[Moments], centre: Tensor) -> Tensor:
@@ -35,8 +38,7 @@ class NormalPosterior:
 
     def correction(self, plan: Regressions, moments: list[Moments], batch: int) -> Tensor:
         """To the covariances' sums. An uncertain mean adds to the scatter; a coupled one uses up a row."""
-        sums = torch.zeros(batch, 2, self.space.size + 1, dtype=FLOAT)
-        sums[:, 1].index_add_(1, plan.owner, -self.coupled_vectors.expand(batch, -1))
+        sums = self.used_up.repeat(batch, 1, 1)
         if self.is_coupled.all():
             return sums
         spread = invert(plan.system(moments, [each.covariance for each in moments])[0])
@@ -64,7 +66,10 @@ class NormalPosterior:
         noise, owner = roots @ torch.randn(*roots.shape[:-1], 1, dtype=FLOAT), self.plan.owner
         for site in self.space.having("covariance"):
             groups = ((owner >= site.offset) & (owner < site.cells.stop)).nonzero()[:, 0]
-            scale = torch.linalg.cholesky_ex(site.matrices(drawn)).L @ whitener(site.matrices(centre))[0]
+            scale = (
+                torch.linalg.cholesky_ex(site.matrices(drawn)).L
+                @ whitener(site.matrices(unbroadcast(centre, 1)))[0]
+            )
             scale, d = scale[:, (owner[groups] - site.offset) // site.side**2], site.side
             if d == 1:
                 noise[:, groups] *= scale

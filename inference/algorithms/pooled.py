@@ -6,9 +6,10 @@ import math
 import torch
 from torch import Tensor
 
-from ..core import ALL_BUT_IMPOSSIBLE, Factor, Part, Rule
+from ..core import ALL_BUT_IMPOSSIBLE, Factor, Part, Point, Rule
 from ..core.tensors import FLOAT, has_nan
 from ..em import EM
+from ..flat import FlatStep
 from ..problem import Problem
 from .spreads import off_the_plateaus
 
@@ -20,14 +21,14 @@ def pooled(problem: Problem) -> Tensor:
     has_missing = any(factor.is_continuous and has_nan(factor.value) for factor in problem.factors)
     filled = problem.with_parts([_filled(part) for part in problem.parts]) if has_missing else problem
     vector, rule = _within_reach(problem), Rule(blind=True)
-    most_turns = 4 if has_missing else 2
+    most_turns = 4 if has_missing else 1 if problem.planned(FlatStep.of) else 2
     if problem.structure.gradient or problem.structure.newton:
         most_turns = 12
     if problem.structure.gradient and problem.integrals and all(part.states == 1 for part in problem.parts):
         most_turns = 2  # with nothing to pool, these are the fit's own steps, and L-BFGS takes them faster
     for turn in range(most_turns):
-        expected = (problem if turn else filled).expect_at(vector, rule)
-        before, vector = vector, EM(problem).m_step(expected)[0]
+        before, em = vector, EM(problem if turn else filled)
+        vector = em.state_after(Point(vector[None]), rule)[0]
         if turn and torch.allclose(before, vector, rtol=1e-2, atol=0):
             break
     return off_the_plateaus(problem, vector) if problem.integrals else vector

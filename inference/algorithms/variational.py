@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..core import Algorithm, Expected, Point
+from ..core import Algorithm, Expected, Point, Rule
 from ..em import EM
 from ..problem import Problem
 from ..search.boundary import into_support
@@ -49,6 +49,9 @@ class VariationalEM(Algorithm[Problem]):
     def state_at(self, parameters: Tensor) -> Tensor:
         self.problem.refine(parameters[0])
         return self._joined(self.inner.state_at(parameters), self.problem.expect(Point(parameters)))
+
+    def state_after(self, point: Point, rule: Rule) -> Tensor:
+        return self.m_step(self.problem.expect(point, rule))
 
     def e_step(self, state: Tensor) -> Expected:
         return self.problem.expect(self.point(state))

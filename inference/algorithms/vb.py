@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from ...errors import ModelError
-from ..core import Algorithm, Expected, Point, Uncertainty, Update
+from ..core import Algorithm, Expected, Point, Rule, Uncertainty, Update
+from ..flat import FlatStep, Found
 from ..problem import Problem
 from ..reading.structure import Structure
 from ..updates import plan_conjugates, plan_updates
@@ -55,6 +56,10 @@ def check_conjugate(structure: Structure, method: str) -> None:
         )
 
 
+def _set_posterior(update: Conjugate, sums: Tensor, centre: Tensor, strength: Tensor) -> None:
+    centre[:, update.span], strength[:, update.span] = update.posterior(*sums[..., update.span].unbind(1))
+
+
 class VariationalBayes(Algorithm[Problem]):
     """A state is each cell's centre, then its strength, then the roots of the means' covariances.
 
@@ -78,21 +83,53 @@ class VariationalBayes(Algorithm[Problem]):
             elif not isinstance(update, Means):
                 centre = update(centre, expected).clone()
         for update in self._random.planned(plan_conjugates):
-            sums = (expected.sums(update.argument, centre) + correction)[..., update.span]
-            centre[:, update.span], strength[:, update.span] = update.posterior(*sums.unbind(1))
+            _set_posterior(update, expected.sums(update.argument, centre) + correction, centre, strength)
         return torch.cat([centre, strength, self.normal.roots(plan, moments, centre).flatten(1)], 1)
 
-    def step(self, state: Tensor) -> tuple[Tensor, Tensor]:
+    def textbook_step(self, state: Tensor) -> tuple[Tensor, Tensor]:
         expected = self.e_step(state)
         return self.bound(state, expected), self.m_step(expected)
 
+    def step(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        if not self._flat:
+            return self.textbook_step(state)
+        found = self._flat(point := self.point(state))
+        found.objective[:] += self._entropy(state, point).numpy() - self.log_normaliser
+        return found.step(state, self._flat_m_step(self._flat, found), self.textbook_step)
+
+    def state_after(self, point: Point, rule: Rule) -> Tensor:
+        if self._flat and (found := self._flat.exactly(point, rule)):
+            return self._flat_m_step(self._flat, found)
+        return self.m_step(self.problem.expect(point, rule))
+
+    @cached_property
+    def _flat(self) -> FlatStep | None:
+        """It serves where every site has a prior, and each mean's goes with its covariance."""
+        if points_of(self.problem.structure) or not self.normal.is_coupled.all():
+            return None
+        return self.problem.planned(FlatStep.of)
+
+    def _flat_m_step(self, flat: FlatStep, found: Found) -> Tensor:
+        centre = torch.from_numpy(found.parameters).T
+        sums, strength = (
+            torch.from_numpy(found.sums).permute(2, 0, 1) + self.normal.used_up,
+            torch.ones_like(centre),
+        )
+        for update, _ in flat.updates:
+            _set_posterior(update, sums, centre, strength)
+        roots = flat.roots(found, self.normal.padding.shape[-1])[:, self.normal.plan.cells]
+        return torch.cat([centre, strength, roots.flatten(1)], 1)
+
     def bound(self, state: Tensor, expected: Expected) -> Tensor:
         """The ELBO, from the E-step at `state`."""
-        assert expected.point.uncertainty is not None
-        entropy = self.normal.entropy(self.split(state)[2], expected.point.uncertainty.log_gap[:, 0])
+        return expected.objective + self._entropy(state, expected.point) - self.log_normaliser
+
+    def _entropy(self, state: Tensor, point: Point) -> Tensor:
+        assert point.uncertainty is not None
+        entropy = self.normal.entropy(self.split(state)[2], point.uncertainty.log_gap[:, 0])
         for update, centre, strength in self._posteriors(state):
             entropy = entropy + update.entropy(centre, strength).where(update.is_proper(strength), torch.nan)
-        return expected.objective + entropy - self.log_normaliser
+        return entropy
 
     def point(self, state: Tensor) -> Point:
         centre, _, roots = self.split(state)
@@ -104,7 +141,7 @@ class VariationalBayes(Algorithm[Problem]):
 
     def state_at(self, parameters: Tensor) -> Tensor:
         """The posterior that follows from the responsibilities at these parameters."""
-        return self.m_step(self.problem.expect(Point(parameters)))
+        return self.state_after(Point(parameters), Rule())
 
     def mean(self, state: Tensor) -> Tensor:
         """The vector at which each site has its posterior mean."""

@@ -5,7 +5,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from torch import Tensor
 
-from .expected import Expected
+from .expected import Expected, Rule
 from .point import Point
 
 Problem = TypeVar("Problem")
@@ -28,6 +28,10 @@ class Algorithm(Generic[Problem]):
     def state_at(self, parameters: Tensor) -> Tensor:
         """The state from which to start at these parameters."""
         return parameters
+
+    def state_after(self, point: Point, rule: Rule) -> Tensor:
+        """The M-step from the responsibilities that this rule gives at the point."""
+        raise NotImplementedError
 
     def e_step(self, state: Tensor) -> Expected:
         raise NotImplementedError

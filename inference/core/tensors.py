@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import zip_longest
 from typing import Any, TypeVar
 
@@ -28,6 +29,9 @@ def unbroadcast(x: Tensor, event_dim: int = 0) -> Tensor:
 
 def broadcast(*shapes: Sequence[int]) -> torch.Size:
     """As `torch.broadcast_shapes`, which is slow enough to matter here."""
+    longest = max(shapes, key=len, default=())
+    if all(longest[len(longest) - len(shape) :] == shape for shape in shapes if shape):
+        return torch.Size(longest)
     axes = [set(sizes) - {1} or {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
     if any(len(sizes) > 1 for sizes in axes):
         raise RuntimeError(f"The shapes {', '.join(str(tuple(x)) for x in shapes if x)} do not broadcast")
@@ -136,19 +140,26 @@ def map_tensors(function: Any, record: Record, *others: Any) -> Record:
     elif isinstance(item, list | tuple):
         values = [map_tensors(function, *xs) for xs in zip(item, *others, strict=True)]
         item = type(item)(*values) if hasattr(item, "_fields") else type(item)(values)
-    elif dataclasses.is_dataclass(item) and not isinstance(item, type):
-        nests = [
-            {f.name: getattr(x, f.name) for f in dataclasses.fields(item) if f.init} for x in (item, *others)
-        ]
-        item = dataclasses.replace(item, **map_tensors(function, *nests))
+    elif names := _fields(item.__class__):
+        nests = [{name: getattr(x, name) for name in names} for x in (item, *others)]
+        item = type(item)(**map_tensors(function, *nests))
     return item
+
+
+@cache
+def _fields(kind: type) -> tuple[str, ...]:
+    """What a dataclass is made from; nothing for any other type."""
+    return tuple(x.name for x in dataclasses.fields(kind) if x.init) if dataclasses.is_dataclass(kind) else ()
 
 
 def tensors_in(record: Any) -> list[Tensor]:
     """Every tensor of such a nest."""
-    found: list[Tensor] = []
-    map_tensors(lambda x: found.append(x) or x, record)  # type: ignore[func-returns-value]
-    return found
+    if isinstance(record, Tensor):
+        return [record]
+    if not isinstance(record, list | tuple):
+        fields = _fields(record.__class__)
+        record = record.values() if isinstance(record, dict) else [getattr(record, x) for x in fields]
+    return [x for each in record for x in tensors_in(each)]
 
 
 def bytes_beside(record: Any, given: Any) -> int:

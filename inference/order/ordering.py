@@ -15,6 +15,7 @@ class Ordering:
     def __init__(self, problem: Problem, sample: Problem, labels: dict[str, Tensor]) -> None:
         self.problem, self.sample, self.labels = problem, sample, labels
         self._symmetries: list[Symmetry] | None = None
+        self._told_apart: dict[str, bool] = {}
         self.rotations = problem.planned(Rotations)
 
     def symmetries(self, vector: Tensor) -> list[Symmetry]:
@@ -23,13 +24,19 @@ class Ordering:
             self._symmetries = find_symmetries(self.sample, vector, self.labels)
         return self._symmetries
 
+    def _is_told_apart(self, symmetry: Symmetry, vector: Tensor) -> bool:
+        """By the prior. That too is asked once."""
+        if symmetry.latent not in self._told_apart:
+            self._told_apart[symmetry.latent] = prefers_an_order(self.sample, symmetry, vector)
+        return self._told_apart[symmetry.latent]
+
     def shared_by_the_prior(self, vector: Tensor) -> list[Symmetry]:
-        return [each for each in self.symmetries(vector) if not prefers_an_order(self.sample, each, vector)]
+        return [each for each in self.symmetries(vector) if not self._is_told_apart(each, vector)]
 
     def as_the_prior_prefers(self, vector: Tensor) -> Tensor:
         """The same components, in the order that has the highest prior density."""
         for symmetry in self.symmetries(vector):
-            if prefers_an_order(self.sample, symmetry, vector):
+            if self._is_told_apart(symmetry, vector):
                 order = favoured_order(self.sample, symmetry, vector, symmetry.identity)
                 vector = symmetry.permute(vector, order)
         return vector
@@ -43,7 +50,7 @@ class Ordering:
         for symmetry in self.symmetries(vectors[0]):
             components = components or describe_components(self.problem, vectors[0])
             order = symmetry.sorting(components[symmetry.latent].means)
-            if prefers_an_order(self.sample, symmetry, vectors[0]):
+            if self._is_told_apart(symmetry, vectors[0]):
                 if self.sample.has_priors:  # another order would be another posterior density
                     continue
                 order = favoured_order(self.sample, symmetry, vectors[0], order)

@@ -2,13 +2,15 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from ..core import Part
+from ..core import Part, Point, Posterior
 from ..families.densities import log_density
 from ..problem import Problem
 from ..reading.tracing import precise, run
@@ -127,13 +129,35 @@ def _is_labelled(potential: Tensor, values: list[int]) -> bool:
     return bool((allowed[values] & ~allowed.all(0)).any())
 
 
+def _swaps_the_tables(problem: Problem, generic: Tensor, moved: Tensor, latent: str, order: Tensor) -> bool:
+    """A proof that needs no rows: the states of every table trade places. False proves nothing."""
+    both = Point(torch.stack([generic, moved]))
+    for part in problem.data:
+        for number, factor in enumerate(part.factors):
+            if factor.requests or len(factor.value) > 1 or len(factor.log_base) > 1:
+                return False
+            states = _reordered_states(part, number, latent, order)
+            for before, after in (x(both) for x in factor.arguments.values()):
+                if not ((after - before[states]).abs() <= 1e-12 * after.abs()).all():
+                    return False
+    return True
+
+
 def find_symmetries(problem: Problem, vector: Tensor, labels: dict[str, Tensor]) -> list[Symmetry]:
     """Guess each swap, and keep it only if it does swap the responsibilities, at a generic point."""
-    generic = jitter(problem, vector)
-    before = problem.answers_at(generic)
+    structure, space = problem.structure, problem.space
+    is_tabled = bool(structure.probed) and not (structure.newton or problem.integrals or problem.variational)
+    probed = space.store(structure.probed) if is_tabled and space.free.all() and not labels else None
 
-    def holds(moved: Tensor, latent: str, order: Tensor) -> bool:
-        if not torch.allclose(problem.space.pin(moved), moved, rtol=1e-12, atol=1e-15):
+    @cache
+    def near_the_rows() -> tuple[Tensor, Posterior]:
+        return (generic := jitter(problem, vector)), problem.answers_at(generic)
+
+    def holds(move: Callable[[Tensor], Tensor], latent: str, order: Tensor) -> bool:
+        if probed is not None and _swaps_the_tables(problem, probed, move(probed), latent, order):
+            return True
+        generic, before = near_the_rows()
+        if not torch.allclose(space.pin(moved := move(generic)), moved, rtol=1e-12, atol=1e-15):
             return False  # it moves a fixed cell
         problem.relabel(latent, order)
         after = problem.answers_at(moved)
@@ -151,7 +175,7 @@ def find_symmetries(problem: Problem, vector: Tensor, labels: dict[str, Tensor])
         if latent in labels and _is_labelled(labels[latent], [a, b]):
             return None
         order, swaps = candidates(latent, a, b)
-        return next((swap for swap in swaps if holds(_apply(generic, swap), latent, order)), None)
+        return next((swap for swap in swaps if holds(partial(_apply, swap=swap), latent, order)), None)
 
     def all_alike(latent: str, size: int) -> Symmetry | None:
         """One swap and one rotation make every order, so two tests can stand for many."""
@@ -160,7 +184,9 @@ def find_symmetries(problem: Problem, vector: Tensor, labels: dict[str, Tensor])
         )
         orders = [1, 0, *range(2, size)], [*range(1, size), 0]
         return (
-            found if all(holds(found.permute(generic, x), latent, torch.tensor(x)) for x in orders) else None
+            found
+            if all(holds(partial(found.permute, order=x), latent, torch.tensor(x)) for x in orders)
+            else None
         )
 
     symmetries = []

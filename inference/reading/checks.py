@@ -79,7 +79,8 @@ def _form(site: Statement) -> tuple[Any, ...] | None:
 def bounds(site: Any) -> list[Any]:
     """The lower and upper ends of a site's support, with 0 for an end that it lacks."""
     support = getattr(site.support, "base_constraint", site.support)
-    return [torch.as_tensor(getattr(support, side, 0)).tolist() for side in ("lower_bound", "upper_bound")]
+    ends = getattr(support, "lower_bound", 0), getattr(support, "upper_bound", 0)
+    return [x if isinstance(x, int | float) else x.tolist() for x in ends]
 
 
 def check_same_structure(expected: dict[str, Any], trace: Trace) -> None:

@@ -55,6 +55,11 @@ class Layout:
         """The parameters that have a prior."""
         return list(self.outlines[-1].terms)
 
+    def check(self) -> None:
+        """Refuse latents that cannot be summed out in turn."""
+        for graph in (x.latents for x in self.outlines if isinstance(x.latents, Graph)):
+            graph.check()
+
     def terms(self, trace: Trace, priors: bool) -> dict[str, Term]:
         """The terms of one run, by the name of their factor."""
         terms: dict[str, Term] = {}

@@ -18,7 +18,7 @@ _PRODUCTS = ("Mul", "Div", "Mm", "Bmm", "Mv", "Dot", "Addmm", "Addmv", "Baddbmm"
 def _tensors(x: Any, depth: int = 0) -> Iterator[Tensor]:
     if isinstance(x, Tensor):
         yield x
-    elif depth < 8 and isinstance(x, list | tuple):
+    elif depth < 8 and isinstance(x, list | tuple) and not isinstance(x, torch.Size):
         yield from (found for each in x for found in _tensors(each, depth + 1))
     elif depth < 8 and hasattr(x, "__dict__") and not isinstance(x, type):
         yield from _tensors(list(vars(x).values()), depth + 1)

@@ -6,27 +6,39 @@ from typing import Any
 
 from torch import Tensor
 
-from ..core import Point, Variational
+from ..core import Factor, Match, Point, Space, Values, Variational
 from ..core.tensors import same
 from . import building
 from .adapting import Adapted
+from .probes import Runner
 from .reader import exposure_of, mismatches
 from .structure import Structure
+from .terms import Term
 from .tracing import Program
+
+Matches = dict[str, dict[str, Match]]
+
+
+def rebuilt(
+    runner: Runner, space: Space, matches: Matches, values: Values, terms: dict[str, Term]
+) -> dict[str, Factor] | None:
+    """Known tables beside the observations of a run at these values, if it shows that they still hold."""
+    point, factors = Point(space.store(values)[None]), {}
+    for name, own in matches.items():
+        factor = building.build(name, terms[name], own, space.size, name in runner.diagonal)
+        if factor is None or mismatches(runner, factor, exposure_of(own), terms[name], point):
+            return None
+        factors[name] = factor
+    return factors
 
 
 def _observing(structure: Structure, program: Program) -> Structure | None:
-    """The same tables beside this program's observations, if one run of it shows that they still hold."""
     data = [factor for part in structure.parts if part.role == "data" for factor in part.factors]
     if not all(factor.name in structure.matches for factor in data):
         return None
-    runner, space, factors = replace(structure.runner, program=program), structure.space, {}
-    terms, point = runner.terms(structure.probed, seed=5), Point(space.store(structure.probed)[None])
-    for name, matches in structure.matches.items():
-        factor = building.build(name, terms[name], matches, space.size, name in runner.diagonal)
-        if factor is None or mismatches(runner, factor, exposure_of(matches), terms[name], point):
-            return None
-        factors[name] = factor
+    runner, values = replace(structure.runner, program=program), structure.probed
+    if not (factors := rebuilt(runner, structure.space, structure.matches, values, runner.terms(values, 5))):
+        return None
     parts = [replace(x, factors=[factors.get(f.name, f) for f in x.factors]) for x in structure.parts]
     tabled = [(factors[factor.name], exposure) for factor, exposure in structure.tabled]
     return replace(structure, runner=runner, parts=parts, tabled=tabled)

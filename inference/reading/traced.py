@@ -11,7 +11,6 @@ from torch import Tensor
 from ...errors import DataError, ModelError
 from ..core import LINKS, PLAIN, Link, Site, Values
 from ..core.tensors import FLOAT, has_nan
-from ..latents.graph import Graph
 from . import checks
 from .adapting import Adapted
 from .approximate import Approximation
@@ -104,7 +103,7 @@ def traced(
     rule = Rule(program, args, plain, free)
     approximation = Approximation(program, args, plain, values, given, priors)
     if bounded := approximation.before_the_rule(rule, how, mean_field):
-        return _checked(bounded)
+        return checked(bounded)
 
     # The usual way: with the discrete latents enumerated.
     laid_out, failure, is_indexed = None, None, True
@@ -113,14 +112,13 @@ def traced(
             trace = _enumerated_run(program, args, values, plain, plain.depth)
             runner = Runner(program, args, lay_out(trace, plain.depth), checks.signature(trace), priors)
             is_indexed = False
-            for graph in (x.latents for x in runner.layout.outlines if isinstance(x.latents, Graph)):
-                graph.check()
+            runner.layout.check()
             laid_out = Traced(runner, trace, runner.layout.terms(trace, priors), given)
     except ModelError as error:
         failure = error
     latents = continuous_latents(rule, how, runner.layout.local if laid_out else (), priors)
     if is_indexed and not latents and (bounded := approximation.of_network()):
-        return _checked(bounded.in_place_of(failure))
+        return checked(bounded.in_place_of(failure))
     if laid_out:
         runner.layout.local = latents
 
@@ -150,10 +148,11 @@ def traced(
     if laid_out is None:
         assert failure is not None
         raise failure
-    return _checked(laid_out)
+    return checked(laid_out)
 
 
-def _checked(found: Traced) -> Traced:
+def checked(found: Traced) -> Traced:
+    """The same, unless its data are such as the program cannot have produced."""
     runner, trace = found.runner, found.trace
     has_missing = trace.has_missing or any(isinstance(x, Tensor) and has_nan(x) for x in runner.args)
     if has_missing:

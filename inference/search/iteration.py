@@ -38,7 +38,10 @@ def advance(runs: Runs, steps: float = math.inf) -> Runs:
             stepped, steps = ~(now.converged | now.decreased), steps - 1
             next(moves)
             runs.record(stepped)
-            now.converged = now.converged | np.asarray(limits.until([*map(from_numpy, runs.objectives[-2:])]))
+            if limits.until:
+                now.converged = now.converged | np.asarray(
+                    limits.until([*map(from_numpy, runs.objectives[-2:])])
+                )
             if limits.tol > 0 and len(runs.times) > STALL_STEPS and not runs.by_gradient:
                 gain = abs(now.objective - runs.objectives[-1 - STALL_STEPS])
                 has_stalled = gain < limits.tol / 100 + _noise(runs)

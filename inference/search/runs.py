@@ -31,7 +31,7 @@ class Limits:
     """The estimated distance to the optimum at which to stop, in each parameter's natural unit."""
     accelerate: bool = True
     on_step: Callable[[], None] = lambda: None
-    until: Callable[[list[Tensor]], Tensor | bool] = lambda objectives: False
+    until: Callable[[list[Tensor]], Tensor | bool] | None = None
     """A further rule for convergence, from the objective before and after a step."""
     keep_path: bool = False
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..algorithms.pooled import pooled
-from ..core import Algorithm, Coordinates, Point, Potentials
+from ..core import Algorithm, Coordinates, Point, Potentials, Rule
 from ..core.tensors import generator, normal
 from ..problem import Problem
 from ..updates.curvature import MOST_COORDINATES, Curvature, local_basis
@@ -79,7 +79,7 @@ class Starts:
             point = Point(anchor.expand(count, -1)[runs])
             rule = blindly(self.problem, guesses, runs)
             for _ in range(NEWTON_STEPS if self.problem.structure.newton else 1):
-                point = Point(self.algorithm.m_step(self.problem.expect(point, rule)))
+                point = Point(self.algorithm.state_after(point, rule))
             states.append(point.value)
         return torch.cat(states)
 
@@ -101,7 +101,7 @@ class Starts:
         vectors = self.pooled.repeat(count, 1)
         if problem.structure.gradient and count > 1:
             vectors[1:] = self._scattered(vectors[1:])
-        return self.algorithm.m_step(problem.expect(Point(vectors)))
+        return self.algorithm.state_after(Point(vectors), Rule())
 
     def _with_increments_opened(self) -> Tensor:
         """Pooling leaves an increment too small to feel a gradient. Set any such by the data's spread."""

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...distributions import InverseWishart
 from ..core import Expected, Site
-from ..core.tensors import FLOAT, ratio, whitener
+from ..core.tensors import FLOAT, ratio, unbroadcast, whitener
 from ..families.gaussian.factor import gaussians
 from ..problem import Problem
 from .conjugate import Conjugate
@@ -77,7 +77,8 @@ class Covariances(Conjugate):
         return (of_strength + ((nu - shift) * self._log_det_gap(nu) - shift * log_det) / 2).sum(1)
 
     def draw(self, centre: Tensor, strength: Tensor) -> Tensor:
-        return InverseWishart(self._first(strength), self._matrices(strength * centre)).sample().flatten(1)
+        nu, scale = self._first(strength), self._matrices(unbroadcast(strength, 1) * unbroadcast(centre, 1))
+        return InverseWishart(nu, scale).sample().flatten(1)
 
     def mean(self, centre: Tensor, strength: Tensor) -> Tensor:
         lowered = strength + self.shift.clamp(max=0)

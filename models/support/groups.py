@@ -35,15 +35,13 @@ class Group:
     def best_cut(self) -> tuple[float, np.ndarray, float]:
         """The gain in log likelihood, each row's place along the best direction, and where to cut."""
         x = self.residuals[:, :MOST_CUT_COLUMNS] / np.sqrt(self.variances[:MOST_CUT_COLUMNS])
-        directions = list(self.rows.T[:MOST_CUT_COLUMNS])
-        floors = list(self.rounding[:MOST_CUT_COLUMNS])
+        directions, floors = self.rows.T[:MOST_CUT_COLUMNS], self.rounding[:MOST_CUT_COLUMNS]
         if x.shape[1] > 1:
             axes = np.linalg.eigh((x.T * self.weights) @ x)[1][:, -PRINCIPAL_AXES:]
-            directions += list((x @ axes).T.round(9))  # so that equal rows stay equal
-            floors += [1e-3] * PRINCIPAL_AXES
-        cuts = [_cut(places, self.weights, floor) for places, floor in zip(directions, floors, strict=True)]
-        best = int(np.argmax([gain for gain, _ in cuts]))
-        return cuts[best][0], directions[best], cuts[best][1]
+            directions = np.vstack([directions, (x @ axes).T.round(9)])  # so that equal rows stay equal
+            floors = np.append(floors, [1e-3] * PRINCIPAL_AXES)
+        gains, edges = _cuts(directions, self.weights, floors)
+        return gains.max(), directions[gains.argmax()], edges[gains.argmax()]
 
     def halves(self) -> list["Group"]:
         """Rows that lack the column of the cut fall in neither."""
@@ -54,19 +52,21 @@ class Group:
         ]
 
 
-def _cut(places: np.ndarray, weights: np.ndarray, floor: float) -> tuple[float, float]:
-    """The cut that takes most from a direction's sum of squares: its gain, and the last value below it."""
-    seen = ~np.isnan(places)
-    values, codes = np.unique(places[seen], return_inverse=True)
-    if len(values) < 2:
-        return -np.inf, 0.0
-    weights = np.bincount(codes, weights[seen])
-    centred = values - np.average(values, weights=weights)
-    below, above = weights.cumsum()[:-1], weights[::-1].cumsum()[-2::-1]
-    between = (weights * centred).cumsum()[:-1] ** 2 * (1 / below + 1 / above)
-    total = weights @ centred**2
-    left = max(total - between.max(), floor * weights.sum(), 1e-15 * total)
-    return weights.sum() / 2 * np.log(total / left), values[between.argmax()]
+def _cuts(places: np.ndarray, weights: np.ndarray, floors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cut that takes most from each direction's sum of squares: its gain, and the last value below it."""
+    order, each = places.argsort(1), np.arange(len(places))
+    values = places[each[:, None], order]
+    is_gap, weights = np.diff(values, append=np.nan) > 0, weights[order] * (values == values)
+    below, filled = weights.cumsum(1), np.where(weights > 0, values, 0)
+    count, above = below[:, -1], np.roll(weights[:, ::-1].cumsum(1)[:, ::-1], -1, 1)
+    with np.errstate(all="ignore"):  # a direction may have one value, or none
+        centred = filled - ((weights * filled).sum(1) / count)[:, None]
+        between = np.where(is_gap, (weights * centred).cumsum(1) ** 2 * (1 / below + 1 / above), -1)
+        total = (weights * centred**2).sum(1)
+        left = np.max([total - between.max(1), floors * count, 1e-15 * total], 0)
+        return np.where(is_gap.any(1), count / 2 * np.log(total / left), -np.inf), values[
+            each, between.argmax(1)
+        ]
 
 
 def grouped(whole: Group, k: int) -> list[Group]:

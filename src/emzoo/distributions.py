@@ -101,7 +101,10 @@ class InverseWishart(dist.TorchDistribution):
         shape, d = self._extended_shape(torch.Size(sample_shape)), self.event_shape[-1]
         diagonal = dist.Chi2(self.df[..., None] - torch.arange(d)).sample(torch.Size(sample_shape)).sqrt()
         bartlett = torch.randn(shape, dtype=self.scale.dtype).tril(-1) + torch.diag_embed(diagonal)
-        root = torch.linalg.solve_triangular(bartlett, torch.linalg.cholesky(self.scale).mT, upper=False)
+        once = tuple(slice(None if stride else 1) for stride in self.scale.stride()[:-2])
+        root = torch.linalg.solve_triangular(
+            bartlett, torch.linalg.cholesky(self.scale[once]).mT, upper=False
+        )
         return root.mT @ root
 
 

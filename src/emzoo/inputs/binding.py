@@ -12,6 +12,7 @@ import pandas as pd
 from torch import Tensor
 
 from ..errors import DataError, ModelError
+from ..inference.task import Task
 from ..models import Model
 from ..models.support.formats import is_table, plain
 from ..models.support.tables import by_name, column_names
@@ -19,6 +20,7 @@ from .alignment import paired
 from .arguments import ByKeyword, as_argument, numbers_of, settings_among
 from .codes import lacks_codes
 from .missing import Cells, Codes, Digests, codes_from, refuse_codes
+from .state import identity_of
 
 Names = Sequence[str] | None
 OPTIONS = (
@@ -103,6 +105,10 @@ class Binding:
     def program(self) -> Callable[..., Any]:
         """It takes every argument by place."""
         return self.model.program if isinstance(self.model, Model) else self.by_place(self.model)
+
+    def task(self, args: Sequence[Any]) -> Task:
+        """The program on these arguments, which `encode` gives."""
+        return Task(self.program, args, identify=identity_of)
 
     def by_place(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function with the model's arguments, such as a guide, made to take them as `program` does."""

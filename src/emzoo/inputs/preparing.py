@@ -43,8 +43,8 @@ def as_device(device: Any) -> torch.device:
 def _task(binding: Binding, data: Sequence[Any], fixed: Mapping[str, Any] | None) -> Task:
     args = binding.encode(*data)
     sites = with_deterministics(binding, args, fixed).sites_only(fixed) if fixed else None
-    return Task(
-        binding.program, args, sites, columns=binding.columns, integration=Integration(binding.integrate)
+    return replace(
+        binding.task(args), fixed=sites, columns=binding.columns, integration=Integration(binding.integrate)
     )
 
 

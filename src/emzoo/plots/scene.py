@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ..errors import DataError, ModelError
 from ..inference.reading.probes import FAILURES
-from ..inference.task import Task
 from ..models import BinomialMixture, HiddenMarkov, Model, RegressionMixture
 from ..models.support.membership import Covariates
 from ..models.support.series import TimeSeries, end_to_end
@@ -134,7 +133,7 @@ class Scene:
 
     def on(self, args: Any) -> Given:
         """The model on arguments that are already encoded."""
-        return Given(Task(self.fit.binding.program, args), self.fit.values)
+        return Given(self.fit.binding.task(args), self.fit.values)
 
     @cached_property
     def whole(self) -> Given:

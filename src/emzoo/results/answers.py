@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ class Known(NamedTuple):
 
     def on(self, args: Sequence[Any]) -> Given:
         values = {name: torch.tensor(x) for name, x in self.binding.sites_only(self.params).items()}
-        return Given(Task(self.binding.program, args, device=self.device), values)
+        return Given(replace(self.binding.task(args), device=self.device), values)
 
     def answer(self, question: Callable[..., Tensor], args: Sequence[Any], *options: Any) -> Tensor:
         """One of `Fixed`'s."""

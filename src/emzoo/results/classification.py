@@ -12,7 +12,7 @@ from scipy.special import entr
 
 from ..inference.core import Partition
 from ..inference.core.tensors import own_autograd
-from ..inference.queries import Fixed
+from ..inference.queries import AtPoint, Fixed
 from ..inference.task import Task
 from .records import FitRecord
 
@@ -48,7 +48,7 @@ def class_name(fit: FitRecord, j: int, noun: str = "component") -> str:
     return str(names[j]) if j < len(names) and not isinstance(names[j], int | float) else f"{noun} {j}"
 
 
-def posteriors(model: Fixed, site: str | None) -> tuple[np.ndarray, np.ndarray]:
+def posteriors(model: AtPoint, site: str | None) -> tuple[np.ndarray, np.ndarray]:
     """[row, class], and each row's weight. A step has its sequence's weight, and a blank unit has none."""
     probs, (part, name) = model.probabilities(site), model.part_of(site)
     weights = part.unit_weights
@@ -74,7 +74,7 @@ def _of_partition(task: Task, values: dict[str, torch.Tensor], site: Any, rows: 
 
 
 def classification(
-    fit: FitRecord, task: Task, site: str | None, model: Fixed | None = None
+    fit: FitRecord, task: Task, site: str | None, model: AtPoint | None = None
 ) -> Classification:
     """Over all the fit's rows. `model` is the task at the fit's values, if it has been read already."""
     if task.partitions is None:

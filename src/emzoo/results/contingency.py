@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import ModelError
 from ..inference.families.support import unwrap
-from ..inference.queries import Fixed
+from ..inference.queries import AtPoint, Fixed
 from ..inference.reading.simulating import observing
 from ..inference.reading.statements import Statement, Trace
 from ..inference.reading.tracing import run
@@ -51,7 +51,7 @@ def _items_of(site: Statement, n: int) -> Items | None:
     return Items(site, site.value.shape.index(n), codes.long().numpy(), probs.detach().numpy())
 
 
-def _trace(fit: FitRecord, model: Fixed, **latents: Tensor) -> Trace:
+def _trace(fit: FitRecord, model: AtPoint, **latents: Tensor) -> Trace:
     runner = model.problem.structure.runner
     return run(runner.program, runner.args, fit.values | latents, None)
 
@@ -69,7 +69,7 @@ def _has_covariates(fit: FitRecord, task: Task, items: list[Items], rows: np.nda
     return not np.allclose(others[rows], logs[order[rows]], 1e-6, 1e-6)
 
 
-def table_statistics(fit: FitRecord, task: Task, model: Fixed) -> dict[str, float]:
+def table_statistics(fit: FitRecord, task: Task, model: AtPoint) -> dict[str, float]:
     """G², Pearson's χ² and their degrees of freedom, over the complete rows; nothing if there is no table."""
     if task.partitions is not None or task.labels is not None or len(model.problem.data) != 1:
         return {}

@@ -9,7 +9,7 @@ from ..inference.core import Partition, count_rows
 from ..inference.core.tensors import own_autograd
 from ..inference.data.condensing import distinct_rows
 from ..inference.data.memory import FEWEST_ROWS
-from ..inference.queries import Fixed
+from ..inference.queries import AtPoint, Fixed
 from ..inference.reading.probes import FAILURES
 from ..inference.task import Task
 from .classification import classification
@@ -17,8 +17,11 @@ from .contingency import table_statistics
 from .fitted import Fitted
 
 
-def _read(fit: Fitted, task: Task) -> tuple[Task, Fixed]:
+def _read(fit: Fitted, task: Task) -> tuple[Task, AtPoint]:
     """Long data count each repeated row once, if that leaves the likelihood as it is."""
+    problem = task.already_read(priors=False)  # for the ICL, which has tested it at these values
+    if problem and (vector := problem.space.store(fit.values)).isfinite().all():
+        return task, AtPoint(problem, vector)
     is_long = task.partitions is None and count_rows(task.args) >= FEWEST_ROWS
     is_by_row = all(len(x) == count_rows(task.args) for x in (task.weights, task.labels) if x is not None)
     if is_long and is_by_row and (found := distinct_rows(Partition(task.args, task.weights, task.labels))):

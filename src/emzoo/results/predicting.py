@@ -52,7 +52,7 @@ class Predicting(FitRecord):
         """The program on these data; with none, on the data it was fitted to."""
         if data or keywords:
             binding, data = self._called_with(data, keywords or {})
-            return Task(binding.program, binding.encode(*data))
+            return binding.task(binding.encode(*data))
         if self.task is None or self.task.partitions is not None:
             raise ModelError("This fit does not hold its data in memory. Pass the data as arguments.")
         return self.task

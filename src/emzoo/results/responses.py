@@ -24,7 +24,7 @@ class Responding(Fitted):
         binding, data = self._called_with(data, keywords)
         if any(map(is_dask, data)):
             raise DataError("This needs the data in memory. Call .compute(), or use map_partitions.")
-        return binding, data, Task(binding.program, binding.encode(*data))
+        return binding, data, binding.task(binding.encode(*data))
 
     @own_autograd()
     def impute(self, *data: Any, **keywords: Any) -> Any:
@@ -80,7 +80,7 @@ class Responding(Fitted):
         With no covariates, they are the fit's own. A category gives its probabilities [row, level], and
         several observed sites give a dict.
         """
-        model = Responses(Task(self.binding.program, self._new_rows(covariates, keywords)), self.values, True)
+        model = Responses(self.binding.task(self._new_rows(covariates, keywords)), self.values, True)
         found = model.by_site(lambda each: each.probabilities() if each.is_categorical else each.mean())
         for name, x in found.items():
             if x.isnan().any():

@@ -1,0 +1,66 @@
+"""The flat step's factors whose log density is Σ count × log θ, or × log(1 - θ), or × -θ for an exposure."""
+
+import numpy as np
+import torch
+
+from ...distributions import IMPOSSIBLE
+from ..core import Point, Uncertainty
+from ..core.tensors import FLOAT
+from ..passes.dense import product
+from ..passes.linear import LinearPass
+from ..problem import Problem
+
+
+class Counts:
+    """One matrix says which cell each count speaks of. So it gives the natural parameters, and its transpose
+    the M-step's sums. It is found by crediting one count at a time.
+    """
+
+    def __init__(
+        self, problem: Problem, its_pass: LinearPass, columns: list[slice], prior: np.ndarray
+    ) -> None:
+        space, states = problem.space, its_pass.part.states
+        pairs = [x for x in zip(its_pass.features, columns, strict=True) if not x[0].factor.is_continuous]
+        self.columns = np.concatenate([[0], *(np.arange(x.start, x.stop) for _, x in pairs)])
+        point = Point(space.pinned.nan_to_num(0.5)[None])
+        each = torch.eye(states * len(self.columns), dtype=FLOAT).unflatten(1, (states, -1))
+        counts, *own = each.split([1, *(x.stop - x.start for _, x in pairs)], 2)
+        statistics = [(x, x.statistics(point, counts)) for x in its_pass.constant]
+        natural = [sum((x.log_density(point) for x in its_pass.constant), 0 * counts[:1])]
+        for (features, _), totals in zip(pairs, own, strict=True):
+            table, _, kept = features.natural(point)
+            natural.append(table)
+            statistics.append((features.factor, features.statistics(kept, counts, totals)[0]))
+        credited = torch.zeros(len(each), 2, space.size + 1, dtype=FLOAT)
+        for factor, found in statistics:
+            for argument in factor.arguments:
+                factor.credit(argument, found, point.value, credited)
+        sums, is_rate = credited.numpy(), space.is_a["rate"].numpy()
+        is_counted = space.free.numpy() & (space.is_probability.numpy() | is_rate)
+        which, self.cells = ((sums.any(0) | (prior != 0))[:, :-1] & is_counted).nonzero()
+        self.matrix, self.prior = sums[:, which, self.cells], prior[which, self.cells]
+        self.places, self.is_second = which * (space.size + 1) + self.cells, which > 0
+        self.is_exposure = self.is_second & is_rate[self.cells]
+        self.offset = torch.cat(natural, 2).numpy().ravel()
+        self.offset = self.offset - product(self._logs(point.value.numpy()), self.matrix.T)
+
+    def _logs(self, parameters: np.ndarray) -> np.ndarray:
+        cells = parameters.take(self.cells, 1)
+        logs = np.log(np.maximum(np.where(self.is_second, 1 - cells, cells), 0))
+        return np.where(self.is_exposure, -cells, np.maximum(logs, IMPOSSIBLE))
+
+    def set_natural(
+        self, parameters: np.ndarray, uncertainty: Uncertainty | None, natural: np.ndarray
+    ) -> np.ndarray:
+        """Returns the log prior."""
+        logs = self._logs(parameters)
+        if uncertainty is not None:
+            logs += uncertainty.log_gap.numpy().reshape(len(logs), -1).take(self.places, 1)
+        natural[..., self.columns] = (product(logs, self.matrix.T) + self.offset).reshape(
+            *natural.shape[:2], -1
+        )
+        return logs @ self.prior
+
+    def credit(self, totals: np.ndarray, sums: np.ndarray) -> None:
+        own = totals.take(self.columns, 2).reshape(len(totals), -1)
+        sums[:, self.places] = product(own, self.matrix) + self.prior
