@@ -79,7 +79,8 @@ class VariationalEM(Algorithm[Problem]):
         change, bend = first - state, second - 2 * first + state
         length = change[:, :-1].norm(dim=1, keepdim=True) / bend[:, :-1].norm(dim=1, keepdim=True)
         length = length.nan_to_num(1).clamp(min=1).minimum(reach)
-        jump = into_support(self.problem.space, state + 2 * length * change + length**2 * bend, second)
+        jump = state + 2 * length * change + length**2 * bend
+        jump = torch.from_numpy(into_support(self.problem.space, jump.numpy(), second.numpy()))
         landed, third = self._plain_step(jump.where(jump.isfinite(), second))
         gains = ((landed >= to_beat) & third.isfinite().all(1))[:, None]
         following = third.where(gains, second)

@@ -32,7 +32,7 @@ class Point:
     is_drawn: bool = False  # whether statistics are those of one draw of whatever a factor integrates out
 
     def __len__(self) -> int:
-        return len(self.value)
+        return self.value.shape[0]
 
     def __getitem__(self, request: Request) -> Tensor:
         assert self.computed is not None

@@ -105,7 +105,7 @@ class Site:
     has_prior: bool
     link: Link = PLAIN
 
-    @property
+    @cached_property
     def cells(self) -> slice:
         return slice(self.offset, self.offset + self.shape.numel())
 
@@ -130,7 +130,7 @@ class Space:
     sites: dict[str, Site]
     pinned: Tensor  # the values of `fixed`, NaN where a cell is free
 
-    @property
+    @cached_property
     def size(self) -> int:
         return len(self.pinned)
 
@@ -138,9 +138,13 @@ class Space:
     def free(self) -> Tensor:
         return self.pinned.isnan()
 
+    @cached_property
+    def _fixed_sites(self) -> set[str]:
+        return {name for name, site in self.sites.items() if not self.free[site.cells].any()}
+
     def is_fixed(self, name: str) -> bool:
         """Whether the site has no free cell."""
-        return not self.free[self.sites[name].cells].any()
+        return name in self._fixed_sites
 
     def having(self, *kinds: Kind) -> list[Site]:
         """The sites that are stored as one of these kinds."""
@@ -197,12 +201,6 @@ class Space:
             site.view(rows).copy_(site.view(rows)[..., :1].clone())
         return rows
 
-    def simplex_totals(self, vector: Tensor) -> Tensor:
-        """For each cell, the sum over the free cells of its simplex."""
-        rows = self.simplex_rows
-        totals = torch.zeros_like(vector).index_add_(-1, rows, vector.where(self.free, 0))
-        return totals.gather(-1, rows.expand_as(totals))
-
     @cached_property
     def simplex_mass(self) -> Tensor:
         """For each cell, what the fixed cells of its simplex leave to the free ones."""
@@ -211,5 +209,18 @@ class Space:
 
     def pin(self, vector: Tensor) -> Tensor:
         """Put the fixed cells in, and rescale the free cells of each simplex to what those leave."""
-        rescaled = vector * self.simplex_mass / self.simplex_totals(vector).clamp(min=1e-300)
-        return rescaled.where(self.is_a["simplex"], vector).where(self.free, self.pinned)
+        cells, simplex, mass = self._free_simplices
+        own = vector.index_select(-1, cells)
+        totals = torch.zeros_like(own).index_add_(-1, simplex, own).index_select(-1, simplex)
+        vector = vector.index_copy(-1, cells, own * mass / totals.clamp(min=1e-300))
+        return vector.where(self.free, self.pinned) if self._has_fixed else vector
+
+    @cached_property
+    def _free_simplices(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Their cells; and for each, the number of its simplex and that one's mass."""
+        cells = (self.is_a["simplex"] & self.free).nonzero()[:, 0]
+        return cells, self.simplex_rows[cells].unique(return_inverse=True)[1], self.simplex_mass[cells]
+
+    @cached_property
+    def _has_fixed(self) -> bool:
+        return not self.free.all()

@@ -40,14 +40,17 @@ class Counts:
         which, self.cells = ((sums.any(0) | (prior != 0))[:, :-1] & is_counted).nonzero()
         self.matrix, self.prior = sums[:, which, self.cells], prior[which, self.cells]
         self.places, self.is_second = which * (space.size + 1) + self.cells, which > 0
-        self.is_exposure = self.is_second & is_rate[self.cells]
+        self.has_seconds, self.is_exposure = which.any(), self.is_second & is_rate[self.cells]
         self.offset = torch.cat(natural, 2).numpy().ravel()
         self.offset = self.offset - product(self._logs(point.value.numpy()), self.matrix.T)
 
     def _logs(self, parameters: np.ndarray) -> np.ndarray:
         cells = parameters.take(self.cells, 1)
-        logs = np.log(np.maximum(np.where(self.is_second, 1 - cells, cells), 0))
-        return np.where(self.is_exposure, -cells, np.maximum(logs, IMPOSSIBLE))
+        logs = np.log(
+            np.maximum(np.where(self.is_second, 1 - cells, cells) if self.has_seconds else cells, 0)
+        )
+        np.maximum(logs, IMPOSSIBLE, out=logs)
+        return np.where(self.is_exposure, -cells, logs) if self.has_seconds else logs
 
     def set_natural(
         self, parameters: np.ndarray, uncertainty: Uncertainty | None, natural: np.ndarray

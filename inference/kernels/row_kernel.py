@@ -85,7 +85,7 @@ def fill_best_path(
                     onward = load(log_moves, np.uint64(source), np.uint64(at)) + scores[source, row]
                     arrival = onward + messages[now, source]
                     winner = where(arrival > peak, source, winner)
-                    peak = where(arrival > peak, arrival, peak)
+                    peak = where(peak > arrival, peak, arrival)  # its own test, so that it is one instruction
                 store(messages, following, np.uint64(at), peak)
                 store(messages, 2 + following, np.uint64(at), winner)
             if step + 1 == end:

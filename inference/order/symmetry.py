@@ -213,7 +213,9 @@ def log_prior(problem: Problem, vector: Tensor) -> float:
     """From the program itself, since a method that ignores the priors has not read them."""
     runner, space = problem.structure.runner, problem.space
     inside = lift(space, vector, space.is_probability, 1e-6)
-    sites = run(runner.program, runner.args, space.restore(inside), None).having("parameter")
+    sites = run(runner.program, runner.args, space.restore(inside), None, until=space.sites).having(
+        "parameter"
+    )
     with precise():
         logs = [
             log_density(site.distribution, site.value)

@@ -6,16 +6,20 @@ from torch import Tensor, from_numpy
 
 ON_ONE_THREAD = 2**18
 """NumPy's BLAS takes a product of up to so many multiplications without waking threads of its own."""
-SAFE_TOTAL = 1e150
-"""While each row's total is within this factor of 1, no term that matters overflows or underflows."""
+SAFE_LOG_TOTAL = 345
+"""While the log of each row's total is within this of 0, no term that matters overflows or underflows."""
 EMPTY = 1e-200
 """A count below this is 0, as in `normalise`: its other sums would be denormal, and have no digits."""
-MOST_FEATURES, CACHED_CELLS = 2**21, 2**16
+MOST_FEATURES, CACHED_CELLS, FEWEST_AT_ONCE = 2**21, 2**15 + 2**14, 8
 
 
 def product(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """x @ y, on no more threads than torch may use."""
-    return x @ y if len(x) * y.size <= ON_ONE_THREAD else (from_numpy(x) @ from_numpy(y)).numpy()
+    """x @ y for a matrix y, on no more threads than torch may use."""
+    if x.size * y.shape[1] <= ON_ONE_THREAD:
+        return x @ y if x.ndim == 2 else (x.reshape(-1, len(y)) @ y).reshape(*x.shape[:-1], -1)
+    if x.ndim == 3 and y.size < x.shape[1] * y.size <= ON_ONE_THREAD:  # one product for each matrix of x
+        return x @ y
+    return (from_numpy(x) @ from_numpy(y)).numpy()
 
 
 class DenseRows:
@@ -23,32 +27,32 @@ class DenseRows:
 
     def __init__(self, stored: Tensor, weights: Tensor) -> None:
         self.features = torch.constant_pad_nd(stored, (0, 0, 1, 0), 1.0).numpy()
-        self.weights = weights.numpy().copy()
-        self.weighted = np.ascontiguousarray((self.features * self.weights).T)
+        self.weights, count = weights.numpy().copy(), len(self.features)
+        self.weighted = np.zeros((len(weights), count + -count % 4))  # BLAS is quicker on whole vectors
+        self.weighted[:, :count] = (self.features * self.weights).T
 
     def __call__(
         self, natural: np.ndarray, guesses: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The log likelihood, and the sums [batch, state, feature]. `guesses` add to the log joint."""
-        at_once = max(1, ON_ONE_THREAD // (natural.shape[1] * self.features.size))
-        if at_once == 1:  # the products are torch's in any case, so take as many as stay in cache
-            at_once = max(1, CACHED_CELLS // (natural.shape[1] * len(self.weights)))
+        at_once = max(1, CACHED_CELLS // (natural.shape[1] * len(self.weights)))
+        if (on_one_thread := ON_ONE_THREAD // self.weighted.size) >= FEWEST_AT_ONCE:
+            at_once = min(at_once, on_one_thread)
         log_likelihood, sums = np.empty(len(natural)), np.empty_like(natural)
         for some in (slice(first, first + at_once) for first in range(0, len(natural), at_once)):
-            log_likelihood[some], sums[some] = self._sums(
-                natural[some], None if guesses is None else guesses[some]
+            logs = product(natural[some].swapaxes(0, 1).copy(), self.features)
+            log_likelihood[some], own = self._sums(
+                logs if guesses is None else logs + guesses[some].swapaxes(0, 1)
             )
+            sums[some] = own[..., : len(self.features)].swapaxes(0, 1)
         return log_likelihood, sums * (sums[..., :1] > EMPTY)
 
-    def _sums(self, natural: np.ndarray, guesses: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        starts, states, features = natural.shape
-        logs = product(natural.reshape(-1, features), self.features).reshape(starts, states, -1)
-        logs = logs if guesses is None else logs + guesses
-        joint, peak = np.exp(logs), 0.0
-        total = joint.sum(1)
-        if np.fmin.reduce(total, None) < 1 / SAFE_TOTAL or np.fmax.reduce(total, None) > SAFE_TOTAL:
-            peak = logs.max(1)
-            total = np.exp(logs - peak[:, None], out=joint).sum(1)
-        joint *= (1 / total)[:, None]
-        sums = product(joint.reshape(starts * states, -1), self.weighted).reshape(natural.shape)
-        return np.einsum("br,r", np.log(total) + peak, self.weights), sums
+    def _sums(self, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From the log joint [state, start, row]."""
+        joint = np.exp(logs)
+        log_marginal = np.log(total := joint.sum(0))
+        if np.fmax.reduce(abs(log_marginal), None) > SAFE_LOG_TOTAL:
+            peak = logs.max(0)
+            log_marginal = peak + np.log(total := np.exp(logs - peak, out=joint).sum(0))
+        joint *= np.reciprocal(total, out=total)
+        return np.einsum("br,r", log_marginal, self.weights), product(joint, self.weighted)

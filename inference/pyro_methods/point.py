@@ -71,7 +71,8 @@ def fit_point(task: Task, options: Options, priors: bool) -> Result:
         if reached >= objective:
             best, objective = vector, reached
         # In log coordinates the gradient dies at a boundary, even one that the optimum is not on.
-        origin = lift(optimiser.space, vector, trapped(optimiser.space, vector, following[0]))
+        cells = trapped(optimiser.space, vector.numpy(), following[0].numpy())
+        origin = lift(optimiser.space, vector, torch.from_numpy(cells))
         if not is_top:
             continue
         if em.problem.refine(vector):

@@ -7,7 +7,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import pyro
@@ -142,10 +142,16 @@ def turns_of(msg: Any) -> tuple[tuple[str, int], ...]:
     return tuple((frame.name, frame.counter) for frame in msg["cond_indep_stack"] if not frame.vectorized)
 
 
+class _Enough(BaseException):
+    """Ends a run early, past any `except Exception` of the program's."""
+
+
 class _Recorder(Substitute):
-    def __init__(self, values: Mapping[str, Tensor], enumerating: bool, by_row: bool = False) -> None:
+    def __init__(
+        self, values: Mapping[str, Tensor], enumerating: bool, by_row: bool, until: Collection[str]
+    ) -> None:
         super().__init__(values)
-        self.enumerating, self.by_row = enumerating, by_row
+        self.enumerating, self.by_row, self.until = enumerating, by_row, set(until)
         self.statements: dict[str, Statement] = {}
         self.enumerated: dict[int, str] = {}
         self.unsized: set[str] = set()
@@ -214,6 +220,8 @@ class _Recorder(Substitute):
             ),
         )
         self.unsized.update(frame.name for frame in msg["cond_indep_stack"] if frame.size == -1)
+        if name in self.until and self.until <= self.statements.keys():
+            raise _Enough
 
 
 def _typical_value(distribution: Any) -> Tensor:
@@ -237,36 +245,37 @@ class _Enumerator(EnumMessenger):
 
 
 def run(
-    program: Program, args: Sequence[Any], values: Mapping[str, Tensor], depth: int | None, seed: int = 0
-) -> Trace:
-    """Run the program once. Latents are enumerated left of `depth` axes; with None each takes one value."""
-    try:
-        return _run(program, args, values, depth, seed, by_row=False)
-    except IndexError:
-        if depth is not None:
-            raise
-        return _run(program, args, values, depth, seed, by_row=True)  # as `z[group]` needs them
-
-
-def _run(
     program: Program,
     args: Sequence[Any],
     values: Mapping[str, Tensor],
     depth: int | None,
-    seed: int,
-    by_row: bool,
+    seed: int = 0,
+    until: Collection[str] = (),
 ) -> Trace:
+    """Run the program once. Latents are enumerated left of `depth` axes; with None each takes one value.
+
+    It is stopped once it has met all the sites in `until`, if any are given.
+    """
+    try:
+        return _run(program, args, _Recorder(values, depth is not None, False, until), depth, seed)
+    except IndexError:
+        if depth is not None:
+            raise
+        return _run(program, args, _Recorder(values, False, True, until), depth, seed)  # as `z[group]` needs
+
+
+def _run(program: Program, args: Sequence[Any], recorder: _Recorder, depth: int | None, seed: int) -> Trace:
     with isolated(seed) as subsampled, pyro.get_param_store().scope(), ExitStack() as handlers:
         if depth is not None:
             handlers.enter_context(_Enumerator(-1 - depth))
-        recorder = handlers.enter_context(_Recorder(values, depth is not None, by_row))
-        program(*args)
+        with recorder, suppress(_Enough):
+            program(*args)
         for plate in recorder.unsized:
             fill_plate(recorder.statements, plate)
         sites = list(recorder.statements.values())
         if depth is not None:
             sites = [opened for site in sites for opened in open_mixture(site)]
-    return Trace({site.name: site for site in sites}, subsampled, recorder.has_missing, by_row)
+    return Trace({site.name: site for site in sites}, subsampled, recorder.has_missing, recorder.by_row)
 
 
 class PriorsOnly(Messenger):

@@ -1,5 +1,6 @@
 """Keep parameters off the boundary unless they belong there: from an exact 0, EM never comes back."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,19 +23,21 @@ MOST_PULLED = 100
 RETREATS = (1e-1, 1e-2, 1e-4, 0.0)
 
 
-def into_support(space: Space, state: Tensor, safe: Tensor) -> Tensor:
+def into_support(space: Space, state: np.ndarray, safe: np.ndarray) -> np.ndarray:
     """An extrapolated state, stopped at a tenth of the way that a valid one has left to each boundary."""
-    vector, safe, kinds = state[:, : space.size], safe[:, : space.size], space.is_a
-    vector = vector.maximum(safe / 10).where(space.is_probability | kinds["rate"], vector)
-    vector = vector.minimum(1 - (1 - safe) / 10).where(kinds["probability"], vector)
-    return torch.cat([space.pin(vector), state[:, space.size :]], 1)
+    state, kinds = state.copy(), space.is_a
+    vector, safe = state[:, : space.size], safe[:, : space.size]
+    np.maximum(vector, safe / 10, out=vector, where=space.is_probability.numpy() | kinds["rate"].numpy())
+    np.minimum(vector, 1 - (1 - safe) / 10, out=vector, where=kinds["probability"].numpy())
+    vector[:] = space.pin(torch.from_numpy(vector)).numpy()
+    return state
 
 
-def trapped(space: Space, vector: Tensor, following: Tensor) -> Tensor:
+def trapped(space: Space, vector: np.ndarray, following: np.ndarray) -> np.ndarray:
     """The probabilities at a boundary that a step moves away from it, too slowly for any gain to show."""
     rises = (vector < TINY) & (vector > 0) & (following > 1.001 * vector)
     falls = (vector > 1 - TINY) & (1 - following > 1.001 * (1 - vector) + 1e-14)
-    return (rises & space.is_a["simplex"]) | ((rises | falls) & space.is_a["probability"])
+    return (rises & space.is_a["simplex"].numpy()) | ((rises | falls) & space.is_a["probability"].numpy())
 
 
 def lift(space: Space, vector: Tensor, cells: Tensor, margin: float = LIFTED) -> Tensor:

@@ -135,7 +135,7 @@ def _squarem(runs: Runs, before: np.ndarray, steps_to_go: np.ndarray) -> Iterato
 
 def _trapped(runs: Runs) -> np.ndarray:
     space = runs.problem.space
-    return trapped(space, runs.vectors, from_numpy(runs.now.following[:, : space.size])).numpy()
+    return trapped(space, runs.now.state[:, : space.size], runs.now.following[:, : space.size])
 
 
 def _revive(runs: Runs) -> Iterator[None]:

@@ -85,7 +85,8 @@ class Search(Races):
                 return dataclasses.replace(best, support=max(best.support, needed)), needed
         if is_few:
             return self.finish(self.halve(runs, self.rounds(count)[-1:]), count), 0
-        return self.race(torch.cat([highest.origin, self.starts.fresh(count - needed)])), 0
+        rest = self.starts.fresh(count - int(PILOT_SHARE * count))
+        return self.race(torch.cat([highest.origin, rest])), 0
 
     @property
     def _scale(self) -> float:

@@ -28,8 +28,8 @@ GRADIENT_ROUNDS = [Round(20, 8), Round(25, 3), Round(65, 3)]
 """In their place, with a numerical M-step."""
 FINALISTS = 6
 FINAL_STEPS = 90
-RACING_TOL = 1e-4
-"""Only the winner goes on to the user's own."""
+RACING_TOL, RACING_ERRORS = 1e-4, 0.02
+"""A run stops within this tolerance, or so many standard errors. Only the winner goes on to the user's."""
 BEFORE_SPIKES = 6
 """After so few steps no run has become a spike, so none is graded."""
 PATIENCE, REACH = 10, 3.0
@@ -66,7 +66,8 @@ class Races:
         return rival if rival and not len(runs) else self.finish(runs, len(states), rival)
 
     def enter(self, states: Tensor) -> Runs:
-        loose = dataclasses.replace(self.limits, tol=max(self.limits.tol, RACING_TOL))
+        tol = max(self.limits.tol, RACING_TOL, RACING_ERRORS / max(100, self.sample.n_observations) ** 0.5)
+        loose = dataclasses.replace(self.limits, tol=tol)
         if self.is_sampled:
             return Runs(self.on_sample, states, dataclasses.replace(loose, max_iter=Limits.max_iter))
         is_loose = self.limits.tol > 0 and not self.sample.structure.gradient

@@ -156,7 +156,7 @@ class Runs:
         return objective, following
 
     def in_support(self, jump: np.ndarray) -> np.ndarray:
-        return into_support(self.problem.space, from_numpy(jump), from_numpy(self.now.following)).numpy()
+        return into_support(self.problem.space, jump, self.now.following)
 
     def accept(
         self, accepted: np.ndarray, state: np.ndarray, objective: np.ndarray, following: np.ndarray

@@ -26,6 +26,7 @@ class Covariances(Conjugate):
         super().__init__(problem, sites)
         self.d, self.ridge = sites[0].side, None if problem.ridge is None else problem.ridge[self.cells]
         self.shift = -(self.d + 1) * self.signs()  # from the exponent in the site's density to ν
+        self.transposed = self._matrices(torch.arange(len(self.cells))).mT.flatten()
 
     def estimate(self, scatter: Tensor, count: Tensor) -> Tensor:
         covariance = scatter / count
@@ -36,7 +37,7 @@ class Covariances(Conjugate):
 
     def _symmetric(self, x: Tensor) -> Tensor:
         """As it would be but for rounding."""
-        return x if self.d == 1 else (x + self._matrices(x).mT.flatten(1)) / 2
+        return x if self.d == 1 else (x + x.index_select(1, self.transposed)).div_(2)
 
     def _first(self, x: Tensor) -> Tensor:
         """The first cell of each matrix."""

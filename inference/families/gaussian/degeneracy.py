@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...core import Degeneracy, Yardstick
-from ...core.tensors import outer, ratio, whitener
+from ...core.tensors import ratio
 from .moments import Moments
 
 THIN = 0.01
@@ -15,14 +15,17 @@ ROWS_PER_DIMENSION = 5
 """...and it rests on fewer rows than this many times (columns + 1)."""
 
 
-def _smallest_eigenvalue(matrices: Tensor) -> Tensor:
-    matrices = matrices.nan_to_num(0, 0, 0)
-    return matrices[..., 0, 0] if matrices.shape[-1] == 1 else torch.linalg.eigvalsh(matrices)[..., 0]
+def _falls_below(covariance: Tensor, bound: Tensor) -> Tensor:
+    """Whether its variance in some direction is no more than the bound's, or is no number."""
+    excess = covariance - bound
+    is_definite = (
+        excess[..., 0, 0] > 0 if excess.shape[-1] == 1 else torch.linalg.cholesky_ex(excess).info == 0
+    )
+    return ~(is_definite & excess.sum((-2, -1)).isfinite())
 
 
 def is_singular(covariance: Tensor) -> Tensor:
-    spread = covariance.diagonal(0, -2, -1).sqrt()
-    return _smallest_eigenvalue(covariance / outer(spread, spread)) < 1e-12
+    return _falls_below(covariance, torch.diag_embed(1e-12 * covariance.diagonal(0, -2, -1)))
 
 
 def degeneracy(factor: Any, moments: Moments, yardstick: Yardstick) -> Degeneracy:
@@ -34,17 +37,17 @@ def degeneracy(factor: Any, moments: Moments, yardstick: Yardstick) -> Degenerac
     is_lost_in_rounding = ~(covariance.diagonal(0, -2, -1).sqrt() > 1e-13 * size).all(-1)
     collapsed = is_lost_in_rounding | is_singular(covariance)
 
-    whiten, _ = whitener(ratio((covariance * weight).sum(1, True), weight.sum(1, True)))
+    average = ratio((covariance * weight).sum(1, True), weight.sum(1, True))
     count, is_used = moments.rows, moments.rows > 0
     if lookup := factor.closed_form("covariance"):  # which may be tied, or a constant
         owner = lookup.cells[..., 0, 0]
         count, is_used = yardstick.counts[:, owner], is_used & (owner < yardstick.counts.shape[1] - 1)
     columns = factor.value.shape[1] * moments.mean.shape[-1] if factor.contexts is None else 1
-    thin = _smallest_eigenvalue(whiten @ covariance @ whiten.mT) < THIN
+    thin = _falls_below(covariance, THIN * average)
     thin &= count / yardstick.unit_weight < ROWS_PER_DIMENSION * (columns + 1)
     if yardstick.ridge is not None and lookup:
         # A ridge holds up what would collapse. Such a component is legal, but loses to a sound one.
-        ridge = yardstick.ridge[lookup.cells].diagonal(0, -2, -1).sqrt()
-        thin |= _smallest_eigenvalue(covariance / outer(ridge, ridge)) < 1.001
+        ridge = yardstick.ridge[lookup.cells].diagonal(0, -2, -1)
+        thin |= _falls_below(covariance, torch.diag_embed(1.001 * ridge))
         collapsed = torch.zeros_like(collapsed)
     return Degeneracy((thin & is_used).any(2), (collapsed & is_used).any(2))
