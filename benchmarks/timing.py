@@ -41,11 +41,13 @@ def clock() -> float:
 
 def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
     """The shortest of a few runs, since noise only ever adds; and the first run's result."""
-    runs = []
-    for _ in range(repeats):
+    began = clock()
+    result, seconds = work(), [clock() - began]
+    for _ in range(repeats - 1):
         began = clock()
-        runs.append((work(), clock() - began))
-    return min(seconds for _, seconds in runs), runs[0][0]
+        work()  # a result that was kept would make each run touch new memory
+        seconds.append(clock() - began)
+    return min(seconds), result
 
 
 def measured(work: Callable[[], Any]) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""The kernels that keep an answer for each row: probabilities, log marginals and Viterbi's path."""
+"""The kernels that keep an answer for each row: probabilities, log marginals and likeliest values."""
 
 import math
 
@@ -8,7 +8,7 @@ from .blocks import PEAK, TOTAL, Block, Layout, exponentiate, read_block
 from .compiling import kernel, subroutine
 from .mixture_kernel import normalise
 from .products import BLOCK, score
-from .simd import LANES, load, log, splat, store, where
+from .simd import LANES, load, log, store
 
 LEAST_PREDICTED = 1e-100
 
@@ -47,56 +47,6 @@ def fill_rows(
             for row in range(rows if len(probabilities) else 0):
                 for state in range(len(scores)):
                     probabilities[np.uint64(first + row), state] = scores[state, row]
-
-
-@kernel
-def fill_best_path(
-    data: np.ndarray,
-    ones: np.ndarray,
-    ends: np.ndarray,
-    layout: Layout,
-    natural: np.ndarray,
-    log_moves: np.ndarray,
-    block: Block,
-    messages: np.ndarray,
-    pointers: np.ndarray,
-    log_joint: np.ndarray,
-    path: np.ndarray,
-) -> None:
-    """Viterbi's algorithm, on sequences that stop at `ends`. The last row of `log_moves` is the start.
-
-    A vector holds eight states. Rows 0 and 1 of `messages` take turns to hold the best arrival in each state,
-    and rows 2 and 3 its source, the lowest of equals. Unsigned indices spare numba a test for each.
-    """
-    factors, scores, _ = block
-    states, sequence, begin, end = len(scores), 0, 0, ends[0]
-    for first in range(0, len(data), BLOCK):
-        read_block(data, ones, layout, first, LANES, 1, factors)
-        score(factors, layout.pairs, natural, scores)
-        for row in range(min(BLOCK, len(data) - first)):
-            step = first + row
-            now, following = step & 1, ~step & 1
-            for state in range(states if step == begin else 0):
-                messages[now, state] = log_moves[states, state]
-            for at in range(0, states, LANES):
-                peak, winner = splat(-math.inf), splat(0.0)
-                for source in range(states):
-                    pointers[np.uint64(step), source] = np.int32(messages[2 + now, source])
-                    onward = load(log_moves, np.uint64(source), np.uint64(at)) + scores[source, row]
-                    arrival = onward + messages[now, source]
-                    winner = where(arrival > peak, source, winner)
-                    peak = where(peak > arrival, peak, arrival)  # its own test, so that it is one instruction
-                store(messages, following, np.uint64(at), peak)
-                store(messages, 2 + following, np.uint64(at), winner)
-            if step + 1 == end:
-                best, last = -math.inf, np.uint8(0)
-                for state in range(states):
-                    if messages[now, state] + scores[state, row] > best:
-                        best, last = messages[now, state] + scores[state, row], np.uint8(state)
-                for back in range(step, begin - 1, -1):
-                    path[np.uint64(back)], last = last, pointers[np.uint64(back), last]
-                log_joint[sequence], sequence, begin = best, sequence + 1, end
-                end = ends[min(sequence, len(ends) - 1)]
 
 
 @subroutine

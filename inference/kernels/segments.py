@@ -30,9 +30,9 @@ from .threads import map_in_threads, split
 # what was dropped cannot come to matter.
 _SAFE_PREDICTION = 1e-130
 
-_SHORTEST_MARGIN = 64
+SHORTEST_MARGIN = 64
 _LENGTH_PER_MARGIN = 64  # Long segments can afford a wider margin from the outset.
-_MARGIN_GROWTH = 8
+MARGIN_GROWTH = 8
 _SEAM_TOLERANCE = 1e-12
 
 
@@ -53,12 +53,12 @@ class Totals(NamedTuple):
 
 
 def sum_chain(
-    chain: Chain, natural: np.ndarray, transitions: np.ndarray, threads: int, margin: int = _SHORTEST_MARGIN
+    chain: Chain, natural: np.ndarray, transitions: np.ndarray, threads: int, margin: int = SHORTEST_MARGIN
 ) -> Totals:
     """Forward-backward for each start of the batch, with margins no shorter than `margin`."""
     starts, _, states = natural.shape
     shares = split(starts, threads)
-    plan = _plan(len(chain.data), groups=threads // len(shares), margin=margin)
+    plan = plan_segments(len(chain.data), groups=threads // len(shares), margin=margin)
     found = new_sums(len(plan), natural)
 
     def sum_share(task: tuple[int, slice]) -> None:
@@ -78,13 +78,13 @@ def sum_chain(
         )
         redo = totals.exact & ~np.isnan(totals.log_likelihood) & ~_seams_agree(found.ends)
     if redo.any() and plan[0].margin:
-        wider = sum_chain(chain, natural[redo], transitions[redo], threads, plan[0].margin * _MARGIN_GROWTH)
+        wider = sum_chain(chain, natural[redo], transitions[redo], threads, plan[0].margin * MARGIN_GROWTH)
         for array, replacement in zip(totals, wider, strict=True):
             array[redo] = replacement
     return totals
 
 
-def _plan(steps: int, groups: int, margin: int) -> list[Segments]:
+def plan_segments(steps: int, groups: int, margin: int) -> list[Segments]:
     """Up to so many groups of segments, which cover the chain."""
     if not steps:
         return []

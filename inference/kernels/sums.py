@@ -14,10 +14,11 @@ from .blocks import ONE, RESTART, Layout, aligned_zeros, lay_out, new_block
 from .log_kernel import fill_messages, fill_path
 from .mixture_kernel import sum_rows
 from .products import BLOCK
-from .row_kernel import fill_best_path, fill_rows, fill_smoothed
+from .row_kernel import fill_rows, fill_smoothed
 from .segments import Chain, sum_chain
 from .simd import EXP_FLOOR, LANES
 from .threads import map_in_threads, split
+from .viterbi import best_states
 
 # Work is counted in features, for one row and one state. Less than this does not repay starting a thread.
 _WORK_PER_THREAD = 2_000_000
@@ -96,11 +97,9 @@ def chain_sums(
     _check_shapes(columns, feature_map, features)
     if lengths.sum() != steps:
         raise ValueError(f"The sequences' lengths add up to {lengths.sum()}, but there are {steps} rows.")
-    restarts = np.zeros((steps + 1, 1), dtype=np.uint8)
-    restarts[0] = restarts[lengths.cumsum()] = 1
     step_weights = _weight_column(None if weights is None else np.repeat(weights, lengths))
     layout = lay_out(feature_map, extra=(ONE, RESTART))
-    chain = Chain(_read_only(columns), step_weights, restarts, layout)
+    chain = Chain(_read_only(columns), step_weights, _restarts(lengths), layout)
     coefficients = _coefficients(layout, natural, bias, log_start)
     transitions = np.exp(np.where(log_transitions < EXP_FLOOR, -np.inf, log_transitions), dtype=np.float64)
     transitions = np.broadcast_to(transitions, (starts, states, states)).copy()
@@ -158,21 +157,22 @@ def chain_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `mixture_rows`, for one start, and by sequence. The last row of `log_moves` is the first step's.
 
-    The "values" are Viterbi's path, among at most 256 states, and come with its log joint.
+    The "values" are Viterbi's path. They come with the log probability of its least likely step alone.
     """
-    (_, states, features), steps, logs = natural.shape, len(columns), np.full(len(lengths), np.nan)
+    (_, states, features), steps = natural.shape, len(columns)
     _check_shapes(columns, feature_map, features)
-    layout = lay_out(feature_map, extra=(ONE,))
-    coefficients, block = _coefficients(layout, natural, bias)[0], new_block(layout, states)
-    given = _read_only(columns), _weight_column(None), lengths.cumsum(), layout, coefficients
-    moves, messages = (aligned_zeros(rows, states + -states % LANES) for rows in (states + 1, 4))
-    found: np.ndarray
+    layout, data = lay_out(feature_map, extra=(ONE,)), (_read_only(columns), _weight_column(None))
+    coefficients = _coefficients(layout, natural, bias)[0]
     if wanted == "values":
-        moves[:, :states], found = log_moves, np.empty(steps, np.int64)
-        fill_best_path(*given, moves, block, messages, np.empty((steps, states), np.uint8), logs, found)
-    else:
-        found = np.empty((steps * (wanted == "probabilities"), states))
-        fill_smoothed(*given, log_moves[-1].copy(), np.exp(log_moves[:-1]), block, messages, logs, found)
+        chain = Chain(*data, _restarts(lengths), layout)
+        lowest, path = best_states(chain, coefficients, _read_only(log_moves))
+        return np.array([[lowest]]), path
+    logs, found = np.full(len(lengths), np.nan), np.empty((steps * (wanted == "probabilities"), states))
+    moves, scratch = (
+        (log_moves[-1].copy(), np.exp(log_moves[:-1])),
+        (new_block(layout, states), aligned_zeros(2, states)),
+    )
+    fill_smoothed(*data, lengths.cumsum(), layout, coefficients, *moves, *scratch, logs, found)
     return logs[None], found
 
 
@@ -214,6 +214,13 @@ def _check_shapes(columns: np.ndarray, feature_map: FeatureMap, features: int) -
     used = np.concatenate([feature_map.first, feature_map.second[feature_map.kind == PRODUCT]])
     if columns.ndim != 2 or (used < 0).any() or (used >= columns.shape[1]).any():
         raise ValueError(f"The feature map reads columns that data of shape {columns.shape} do not have.")
+
+
+def _restarts(lengths: np.ndarray) -> np.ndarray:
+    """1 at each sequence's first step, and at one past the end."""
+    restarts = np.zeros((lengths.sum() + 1, 1), dtype=np.uint8)
+    restarts[0] = restarts[lengths.cumsum()] = 1
+    return restarts
 
 
 def _read_only(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:

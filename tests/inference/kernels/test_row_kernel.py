@@ -17,9 +17,9 @@ def calls(monkeypatch):
     """The kernels that have run."""
     monkeypatch.setenv("EMZOO_COMPILED", "always")
     found = []
-    for name in "fill_rows", "fill_best_path", "fill_smoothed":
+    for name in "fill_rows", "best_states", "fill_smoothed":
         kernel = getattr(sums, name)
-        monkeypatch.setattr(sums, name, lambda *args, kernel=kernel: found.append(kernel(*args)))
+        monkeypatch.setattr(sums, name, lambda *args, kernel=kernel: found.append(kernel) or kernel(*args))
     return found
 
 
@@ -67,6 +67,29 @@ def test_viterbi_on_several_sequences(calls, k):
     expected = [viterbi(start, moves, stats.norm.logpdf(x, means, spreads)) for x in sequences]
     assert (fit.predict(sequences) == np.concatenate(expected)).all()
     assert calls
+
+
+@pytest.mark.parametrize("leaving", [0.3, 1e-3, 1e-40], ids=["forgetful", "slow", "never forgets"])
+@pytest.mark.parametrize("lengths", [[6000], [2047, 1, 3000, 952], [3] * 700], ids=["one", "few", "many"])
+def test_viterbi_across_the_seams_of_a_long_chain(calls, leaving, lengths):
+    random, k = np.random.default_rng(1), 5
+    sequences = [random.normal(size=(length, 1)) for length in lengths]
+    start, means = random.dirichlet(np.ones(k)), np.linspace(-0.2, 0.2, k)
+    moves = (1 - leaving) * np.eye(k) + leaving * random.dirichlet(np.ones(k), k)
+    given = {"means": means[:, None], "covariances": np.ones((k, 1, 1))}
+    fit = emzoo.fit(HiddenMarkov(k), sequences, fixed=given | {"start": start, "transitions": moves})
+    expected = [viterbi(start, moves, stats.norm.logpdf(x, means)) for x in sequences]
+    calls.clear()
+    assert (fit.predict(sequences) == np.concatenate(expected)).all()
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("step", [0, 1700, 2999])
+def test_viterbi_refuses_an_impossible_step_in_any_segment(calls, step):
+    given = {"start": [0.5, 0.5], "transitions": [[0.9, 0.1], [0.2, 0.8]], "rates": [0.0, 0.0]}
+    fit = emzoo.fit(HiddenMarkov(2, "poisson"), np.zeros(50), fixed=given)
+    with pytest.raises(DataError, match="probability 0"):
+        fit.predict(1.0 * (np.arange(3000) == step))
 
 
 @pytest.mark.parametrize("leaving", [0.2, 0.0], ids=["scaled", "handed back"])
