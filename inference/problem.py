@@ -1,5 +1,6 @@
 """A structure together with the rows to fit it to, and the E-step over them."""
 
+import copy
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -54,11 +55,13 @@ class Problem:
     compiled: bool | None = None  # None: decide by each part's size
     ridge: Tensor | None = None  # added to the covariances after each M-step
     first_row: int = 0  # of a partition
+    _rule: Rule = field(default=TEXTBOOK, init=False)
     _plans: dict[Any, Any] = field(default_factory=dict, init=False)
     _last: Expected | None = field(default=None, init=False)
 
-    def expect(self, point: Point, rule: Rule = TEXTBOOK) -> Expected:
+    def expect(self, point: Point, rule: Rule | None = None) -> Expected:
         """The E-step, for a batch of starts."""
+        rule = rule or self._rule
         if rule.mode == "draw":
             return self._expect(dataclasses.replace(point, is_drawn=True), rule)
         if len(point) > 1 or point.uncertainty or point.computed or rule.guesses or point.beliefs is not None:
@@ -105,7 +108,7 @@ class Problem:
             return point
         return dataclasses.replace(point, computed=self.structure.compute(point.value, self._requests))
 
-    def expect_at(self, vector: Tensor, rule: Rule = TEXTBOOK) -> Expected:
+    def expect_at(self, vector: Tensor, rule: Rule | None = None) -> Expected:
         """The E-step at one parameter vector, as a batch of one."""
         return self.expect(Point(vector[None]), rule)
 
@@ -162,6 +165,12 @@ class Problem:
 
     def with_parts(self, parts: list[Part]) -> "Problem":
         return Problem(self.structure, parts, self.device, self.compiled, self.ridge, self.first_row)
+
+    def under(self, rule: Rule) -> "Problem":
+        """With this rule wherever none is given, so that its objective is that rule's."""
+        found = copy.copy(self)
+        found._rule, found.passes = rule, self.passes
+        return found
 
     def with_mean_field(self) -> "Problem":
         """With q factorised over the sites and plates of the continuous latents, which gives a bound."""

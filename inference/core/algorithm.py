@@ -21,6 +21,10 @@ class Algorithm(Generic[Problem]):
     """Whether the step is differentiable, so that it can be extrapolated and ends at a zero gradient."""
     is_bayesian: ClassVar[bool] = False
 
+    def surface(self) -> Problem | None:
+        """The problem on whose objective a run may jump ahead; None if it takes only plain steps."""
+        return self.problem if self.is_smooth else None
+
     def point(self, state: Tensor) -> Point:
         """What the E-step needs of a state."""
         return Point(state)

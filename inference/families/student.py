@@ -20,6 +20,8 @@ from .gaussian.moments import Moments
 
 LARGEST_SHAPE = 1e7
 """Past this, the log-gamma differences in a shape parameter are rounding noise, which an optimiser chases."""
+LARGE = 1e3
+"""From here on, Stirling's series is exact to rounding."""
 
 
 def log_density_at(df: Tensor, d: Tensor | int, log_det: Tensor, distance: Tensor) -> Tensor:
@@ -27,13 +29,23 @@ def log_density_at(df: Tensor, d: Tensor | int, log_det: Tensor, distance: Tenso
     x, a = df / 2, d / 2
     # log Γ(x + a) - log Γ(x) - a log x, by Stirling's series where the difference would lose its digits.
     series = a * (a - 1) * (1 / 2 - (2 * a - 1) / (12 * x) + a * (a - 1) / (12 * x**2)) / x
-    ratio = series.where(x > 1e3 * a, (x + a).lgamma() - x.lgamma() - a * x.log())
+    ratio = series.where(x > LARGE * a, (x + a).lgamma() - x.lgamma() - a * x.log())
     return ratio - a * LOG_2PI - log_det / 2 - (x + a) * (distance / df).log1p()
+
+
+def _log_gap(a: Tensor) -> Tensor:
+    """ψ(a) - log a. The gradient in a large ν multiplies it by ν, so a series keeps its digits there."""
+    return (-(6 + 1 / a) / (12 * a)).where(a > LARGE, a.digamma() - a.log())
+
+
+def _log_normaliser(a: Tensor) -> Tensor:
+    """a log a - a - log Γ(a), whose derivative is minus `_log_gap`."""
+    return ((a.log() - LOG_2PI) / 2 - 1 / (12 * a)).where(a > LARGE, a * a.log() - a - a.lgamma())
 
 
 @dataclass
 class ScaledMoments(Moments):
-    """The moments are weighted by E w too. `rows` are not, and `log_precision` is the sum of E[log w - w]."""
+    """The moments are weighted by E w too. `rows` are not, and `log_precision` sums E[log w - w + 1]."""
 
     own_rows: Tensor
     log_precision: Tensor
@@ -66,10 +78,12 @@ class Student(Gaussian):
     def statistics(self, point: Point, weights: Tensor) -> ScaledMoments:
         (distance, _, d), df = self.distances(point), self.spread(self._df(point))
         precision, weights = (df + d) / (df + distance), self.per_cell(weights) * (d > 0)
-        log_precision = ((df + d) / 2).digamma() - ((df + distance) / 2).log() - precision
+        excess = (d - distance) / (df + distance)
+        logs = excess.log1p().where(excess > -0.5, precision.log())
+        log_precision = _log_gap((df + d) / 2) + (logs - excess)
         if point.is_drawn:
             precision = Gamma((df + d) / 2, (df + distance) / 2, validate_args=False).sample()
-            log_precision = precision.log() - precision
+            log_precision = precision.log() - precision + 1
         rows, logs = (
             self.collect(x, self.n_contexts) for x in (weights.expand_as(precision), weights * log_precision)
         )
@@ -79,9 +93,7 @@ class Student(Gaussian):
 
     def expected_log_density(self, point: Point, statistics: Any) -> Tensor:
         half = self._df(point) / 2
-        of_precisions = (
-            statistics.rows * (half * half.log() - half.lgamma()) + half * statistics.log_precision
-        )
+        of_precisions = statistics.rows * _log_normaliser(half) + half * statistics.log_precision
         return super().expected_log_density(point, statistics) + of_precisions.sum((1, 2))
 
     def features(self, pseudo_statistics: Tensor | None) -> None:

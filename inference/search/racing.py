@@ -75,7 +75,7 @@ class Races:
 
     def in_full(self, runs: Runs) -> Runs:
         """Runs on all the rows go on to the user's tolerance."""
-        if runs.problem is self.algorithm.problem and runs.limits.tol > self.limits.tol:
+        if runs.algorithm.problem is self.algorithm.problem and runs.limits.tol > self.limits.tol:
             runs.limits, runs.now.converged[:] = self.limits, False
         return runs
 

@@ -78,8 +78,8 @@ class Runs:
     """A run goes on until it converges, its objective decreases, or it has none and so is dead."""
 
     def __init__(self, algorithm: Algorithm[Problem], origin: Tensor, limits: Limits) -> None:
-        self.algorithm, self.problem, self.limits, self.origin = algorithm, algorithm.problem, limits, origin
-        self.is_accelerated = limits.accelerate and algorithm.is_smooth
+        self.algorithm, self.limits, self.origin, surface = algorithm, limits, origin, algorithm.surface()
+        self.problem, self.is_accelerated = surface or algorithm.problem, limits.accelerate and bool(surface)
         self.by_gradient = self.is_accelerated and bool(self.problem.structure.gradient)
         self.batch_limit = self.problem.batch_limit(meets_rows=False)
         """A step holds many copies of the parameters, so the runs of a large model go a few at a time."""

@@ -75,7 +75,8 @@ def jitter(problem: Problem, vector: Tensor) -> Tensor:
     space, random = problem.space, generator(0)
     coordinates = Coordinates(space, vector)
     u = coordinates.locate(vector[None])
-    shaken = u.clamp(-300, 300) + JITTER * normal(random, coordinates.size)
+    # Toward 0, since a shape that has run off may be as large as it can be.
+    shaken = u.clamp(-300, 300) - JITTER * normal(random, coordinates.size).abs().copysign(u)
     moved = coordinates.vector(u.where(coordinates.has_units, shaken))
     is_real = space.mask([site for site in space.having("location", "other") if site.domain == "real"])
     units = problem.planned(Units).at(moved)

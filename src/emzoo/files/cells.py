@@ -53,6 +53,8 @@ def matches(text: pd.Series, pattern: str) -> pd.Series:
     >>> matches(pd.Series(["a", None], dtype=TEXT), "a|b").tolist()
     [True, False]
     """
+    if text.empty:  # as the words among numbers are, in each of thousands of columns
+        return pd.Series(False, text.index)
     return text.str.fullmatch(f"(?:{pattern})").fillna(False).astype(bool)
 
 

@@ -1,5 +1,6 @@
 """Choose the columns and rows of a table that a fit should see, and say what was left out."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -119,15 +120,17 @@ def choose_columns(
 
 def find_columns(table: Table, wanted: Sequence[str]) -> dict[str, str]:
     """The table's name for each wanted column, mapped to the caller's spelling."""
-    names, found = list(table.cells), {}
-    headings = [tidy(heading) for heading in table.headings]
+    names, found, by_folding = list(table.cells), {}, defaultdict(list)
+    headings = Counter(map(tidy, table.headings))
+    for name in names:
+        by_folding[name.casefold()].append(name)
     for spelling in map(tidy, wanted):
-        alike = [name for name in names if name.casefold() == spelling.casefold()]
+        alike = by_folding[spelling.casefold()]
         candidates = [spelling] if spelling in alike else alike
         if not candidates:
             read_as = f" The file was read as {table.encoding}; see --encoding." if table.encoding else ""
             raise DataError(f"There is no column {spelling!r}. The columns are: {', '.join(names)}.{read_as}")
-        if len(candidates) > 1 or headings.count(candidates[0]) > 1:
+        if len(candidates) > 1 or headings[candidates[0]] > 1:
             raise DataError(f"Several columns are named {spelling!r}. Give them different names.")
         if candidates[0] in found:
             raise DataError(f"Column {spelling!r} is named twice.")

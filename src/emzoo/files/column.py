@@ -119,6 +119,8 @@ class Column:
     @property
     def failures(self) -> pd.Series:
         """The cells in which a spreadsheet's formula gave no value."""
+        if self.words.empty:
+            return self.words
         words = self.words[matches(self.words, f"{EXCEL_ERROR}|=(?s:.*)")]
         cells = self.table.cells.loc[words.index, self.name]
         return words.loc[[at for at, x in cells.items() if isinstance(x, Uncalculated) or "=" not in x]]
@@ -215,4 +217,5 @@ def _others(words: pd.Series) -> str:
 
 
 def _integers_if_whole(numbers: pd.Series) -> pd.Series:
-    return numbers.astype("int64") if ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all() else numbers
+    x = numbers.to_numpy()
+    return numbers.astype("int64") if ((x.round() == x) & (abs(x) < 2**53)).all() else numbers

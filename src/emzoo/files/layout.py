@@ -117,12 +117,12 @@ def _columns(rows: list[Row]) -> list[tuple[Any, list[Any]]]:
 
 def _without_unit(top: Any, below: list[Any]) -> tuple[Any, list[Any]]:
     """Amounts count as numbers. A top cell such as 50% is one only above its like."""
-    parts = [split_unit(str(cell).strip()) for cell in below]
-    units = {part[1] for part in parts if part} - {""}
-    if len(units) != 1 or not all(parts):
+    parts = {text: split_unit(text.strip()) for text in {*map(str, below)}}
+    units = {part[1] for part in parts.values() if part} - {""}
+    if len(units) != 1 or not all(parts.values()):
         return top, below
     own = split_unit(str(top).strip())
-    return own[0] if own and own[1] in units else top, [part[0] for part in parts if part]
+    return own[0] if own and own[1] in units else top, [x[0] for cell in below if (x := parts[str(cell)])]
 
 
 def _mostly_numbers(cells: list[Any]) -> bool:

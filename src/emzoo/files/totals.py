@@ -46,7 +46,8 @@ def may_end_in_total(numbers: pd.DataFrame) -> bool:
 
 def _labelled_rows(text: pd.Series, numbers: pd.DataFrame) -> dict[int, str]:
     """A label alone proves little, since "Total" and "Average" are also answers and names."""
-    words = text[numbers[text.name].isna()]
+    if (words := text[numbers[text.name].isna()]).empty:
+        return {}
     is_subtotal = matches(words, SUBTOTAL)
     labels = words[is_subtotal | matches(words, SUMMARY)]
     counts = labels.value_counts()
