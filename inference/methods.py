@@ -44,16 +44,16 @@ def fit_em(task: Task, options: Options, priors: bool, algorithm: type[EM] = EM)
         problem = task.problem(priors, options.seed, checkpoints, check=check)
         optimiser = Optimiser(task, problem, algorithm, options)
         outcome = optimiser.run()
+        log_likelihood = None if priors or not algorithm.is_smooth else outcome.objective
+        result = point_result(optimiser, outcome.vector, outcome, outcome.run.history(), log_likelihood)
         # A closed form that the probes passed but the answer refutes is dropped, and the fit is redone.
-        checkpoints.append(optimiser.space.restore(outcome.vector))
-        if optimiser.rows.structure.holds_at(checkpoints[-1]):
-            break
+        checkpoints.append(problem.structure.completed(result.params))
+        if problem.structure.holds_at(checkpoints[-1]):
+            return result
         if len(checkpoints) > len(optimiser.space.sites):
             raise ModelError(
                 "The program's densities differ from run to run. Remove any randomness or hidden state."
             )
-    log_likelihood = None if priors or not algorithm.is_smooth else outcome.objective
-    return point_result(optimiser, outcome.vector, outcome, outcome.run.history(), log_likelihood)
 
 
 def fit_vem(task: Task, options: Options) -> Result:

@@ -183,8 +183,7 @@ class Fixed(AtPoint):
 def read_at(read: Callable[..., Problem], values: Values) -> tuple[Problem, Tensor]:
     """The problem, read so that its tables hold at the first of the values; and their vectors."""
     problem = read(checkpoints=())
-    typical = problem.space.restore(problem.structure.typical)
-    values = {name: x.where(~x.isnan(), typical[name]) for name, x in values.items() if name in typical}
+    values = problem.structure.completed(values)
     vectors = problem.space.store(values)
     first = problem.space.restore(vectors.flatten(0, -2)[0] if vectors.dim() > 1 else vectors)
     if not problem.structure.holds_at(first):

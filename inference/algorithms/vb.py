@@ -115,7 +115,7 @@ class VariationalBayes(Algorithm[Problem]):
             torch.from_numpy(found.sums).permute(2, 0, 1) + self.normal.used_up,
             torch.ones_like(centre),
         )
-        for update, _ in flat.updates:
+        for update in self.problem.planned(plan_conjugates):
             _set_posterior(update, sums, centre, strength)
         roots = flat.roots(found, self.normal.padding.shape[-1])[:, self.normal.plan.cells]
         return torch.cat([centre, strength, roots.flatten(1)], 1)

@@ -1,6 +1,7 @@
 """A mean that is affine in real parameters: `means[z]`, `intercepts[z] + X @ slopes`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -17,8 +18,17 @@ class Affine(Argument):
     offset: Tensor
 
     def __call__(self, point: Point) -> Tensor:
+        if self._is_identity:
+            return point.cells[:, self.cells].unsqueeze(3) + self.offset
         moves = self.matrix.flatten(2, 3) @ point.cells.T[self.cells]
         return moves.movedim(3, 0).unflatten(3, self.matrix.shape[2:4]) + self.offset
+
+    @cached_property
+    def _is_identity(self) -> bool:
+        *_, columns, cells, slots = self.matrix.shape
+        return (
+            columns == 1 and cells == slots and bool((self.matrix == torch.eye(slots).to(self.matrix)).all())
+        )
 
     def sources(self, size: int) -> Tensor:
         return self.cells.where(self.cells < size, 2 * size)

@@ -88,7 +88,11 @@ class Normals:
         triangle = features.triangle.numpy()[..., None, None]
         own = columns.start - 1 + triangle + len(self.upper) * np.arange(positions)
         self.totals = np.where(triangle > 0, own, 0) * states + np.arange(states)[:, None]
-        self.places = from_numpy(np.stack([cells[1:, 1:], cells[1:, 1:] + size + 1]).flatten())
+        places = np.stack([cells[1:, 1:], cells[1:, 1:] + size + 1]).ravel()
+        self.places, uses = np.unique(places, return_counts=True)
+        # [place, use]: the credits to each place. Where one has fewer, a credit of 0 stands for the rest.
+        self.credited = np.full((len(uses), uses.max()), len(places))
+        self.credited[np.arange(uses.max()) < uses[:, None]] = places.argsort(kind="stable")
         self.prior_totals: np.ndarray | None = None
 
     def add_priors(self, rows: PseudoRows, shares: np.ndarray) -> None:
@@ -135,9 +139,10 @@ class Normals:
         scatter = raw[1:, 1:] - raw[1:, :1] * mean
         moved = self.origin[0, 1:] + self.unit[0, 1:] * mean
         parameters[means] = np.where(weight > 0, moved, parameters.take(means, 0))
-        credits = np.empty((2, *scatter.shape))
-        credits[0], credits[1] = scatter * self.unit[1:, 1:], count
-        from_numpy(sums).index_add_(0, self.places, from_numpy(credits.reshape(len(self.places), -1)))
+        credits = np.zeros((2 * scatter[..., 0].size + 1, sums.shape[1]))
+        first, second = credits[:-1].reshape(2, *scatter.shape)
+        first[:], second[:] = scatter * self.unit[1:, 1:], count
+        sums[self.places] += credits.take(self.credited.T, 0).sum(0)
         return weight, ((scatter * FARTHEST - raw[1:, 1:]).diagonal().min(-1) < 0) & (weight > 1e-6)
 
     def set_roots(self, parameters: np.ndarray, weight: np.ndarray, roots: np.ndarray) -> None:

@@ -63,7 +63,7 @@ class FlatStep:
         self.counts = Counts(problem, its_pass, columns, prior)
         pairs = zip(its_pass.features, columns, strict=True)
         self.normals = [Normals(x, own, self.size) for x, own in pairs if isinstance(x, GaussianFeatures)]
-        self.updates = [(x, x.cells.numpy()) for x in problem.planned(plan_conjugates)]
+        self.updates = [x.in_numpy() for x in problem.planned(plan_conjugates)]
 
     @classmethod
     def of(cls, problem: Problem) -> "FlatStep | None":
@@ -125,15 +125,16 @@ class FlatStep:
 
     def maximise(self, found: Found) -> Tensor:
         """The rest of EM's M-step."""
-        parameters = found.parameters
-        for update, cells in self.updates:
-            first, second = (from_numpy(x.T) for x in found.sums.take(cells, 1))
-            estimate = update.estimate(first, second).numpy().T
-            estimate = np.where(np.isfinite(estimate), estimate, parameters.take(cells, 0))
+        parameters, (firsts, seconds) = found.parameters.T.copy(), found.sums
+        for update in self.updates:
+            first, second = firsts[update.span].T, seconds[update.span].T
+            with np.errstate(all="ignore"):
+                estimate = update.estimate(first, second)
+            estimate = np.where(np.isfinite(estimate), estimate, parameters[:, update.span])
             if self.has_priors:
-                estimate[update.has_no_mode(first, second).numpy().T] = np.nan
-            parameters[cells] = estimate
-        return from_numpy(parameters.T.copy())
+                estimate[update.has_no_mode(first, second)] = np.nan
+            parameters[:, update.span] = estimate
+        return from_numpy(parameters)
 
     def roots(self, found: Found, directions: int) -> Tensor:
         """As `Uncertainty.roots`, for the means at the covariances that `found` now holds."""

@@ -41,7 +41,7 @@ def _observing(structure: Structure, program: Program) -> Structure | None:
         return None
     parts = [replace(x, factors=[factors.get(f.name, f) for f in x.factors]) for x in structure.parts]
     tabled = [(factors[factor.name], exposure) for factor, exposure in structure.tabled]
-    return replace(structure, runner=runner, parts=parts, tabled=tabled)
+    return replace(structure, runner=runner, parts=parts, tabled=tabled, held_at=None)
 
 
 def _are_alike(x: Any, y: Any) -> bool:

@@ -42,6 +42,8 @@ class Structure:
     matches: dict[str, dict[str, Match]] = field(default_factory=dict)
     """What the tabled factors were built from, at the generic values `probed`."""
     probed: Values = field(default_factory=dict)
+    held_at: Tensor | None = None
+    """The last vector at which they were found to hold."""
 
     @cached_property
     def active(self) -> list[str]:
@@ -85,9 +87,17 @@ class Structure:
     def compute(self) -> Evaluator:
         return Evaluator(self.runner, self.space, self.typical)
 
+    def completed(self, values: Values) -> Values:
+        """With the typical value in each cell that is NaN, as a fit leaves those that it did not estimate."""
+        typical = self.space.restore(self.typical)
+        return {name: x.where(~x.isnan(), typical[name]) for name, x in values.items() if name in typical}
+
     def holds_at(self, values: Values) -> bool:
         """Whether the tables agree with the program itself at these values."""
-        terms, point = self.runner.terms(values, seed=5), Point(self.space.store(values)[None])
-        return not any(
-            mismatches(self.runner, x, exposure, terms[x.name], point) for x, exposure in self.tabled
-        )
+        vector = self.space.store(values)
+        if self.held_at is None or not self.held_at.equal(vector):
+            terms, point = self.runner.terms(values, seed=5), Point(vector[None])
+            if any(mismatches(self.runner, x, exposure, terms[x.name], point) for x, exposure in self.tabled):
+                return False
+        self.held_at = vector
+        return True

@@ -163,6 +163,9 @@ class Runs:
     ) -> None:
         """Move these runs to `state`."""
         now, accepted = self.now, accepted & self.moving
+        if accepted.all():
+            now.state, now.following, now.objective = state, following, objective
+            return
         now.state = np.where(accepted[:, None], state, now.state)
         now.following = np.where(accepted[:, None], following, now.following)
         now.objective = np.where(accepted, objective, now.objective)

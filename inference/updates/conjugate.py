@@ -1,6 +1,7 @@
 """What the updates of probabilities, rates and covariances share: each is a ratio of two sums."""
 
-from typing import ClassVar
+import copy
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -37,6 +38,12 @@ class Conjugate:
     def estimate(self, first: Tensor, second: Tensor) -> Tensor:
         """The maximum, from the two sums of `Expected.sums`."""
         raise NotImplementedError
+
+    def in_numpy(self) -> Any:
+        """A copy whose `estimate` and `has_no_mode` take NumPy's arrays, for the flat step."""
+        found = copy.copy(self)
+        vars(found).update({name: x.numpy() for name, x in vars(self).items() if isinstance(x, Tensor)})
+        return found
 
     def has_data(self, estimate: Tensor, second: Tensor, expected: Expected) -> Tensor:
         """A cell that no row speaks of keeps its value."""

@@ -37,7 +37,7 @@ class Covariances(Conjugate):
 
     def _symmetric(self, x: Tensor) -> Tensor:
         """As it would be but for rounding."""
-        return x if self.d == 1 else (x + x.index_select(1, self.transposed)).div_(2)
+        return x if self.d == 1 else (x + x[:, self.transposed]) / 2
 
     def _first(self, x: Tensor) -> Tensor:
         """The first cell of each matrix."""

@@ -1,5 +1,6 @@
 """The M-step for mixing weights, transitions and other probabilities: expected counts over their total."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +22,7 @@ class Simplices(Conjugate):
     def __init__(self, problem: Problem, sites: list[Site]) -> None:
         super().__init__(problem, sites)
         self.simplex = problem.space.simplex_rows[self.cells].unique(return_inverse=True)[1]
+        self.firsts = self.simplex.diff(prepend=torch.tensor([-1])).nonzero()[:, 0]
         self.left = problem.space.simplex_mass[self.cells]  # 1, less any fixed cells of the same simplex
 
     def estimate(self, counts: Tensor, _: Tensor) -> Tensor:
@@ -29,6 +31,8 @@ class Simplices(Conjugate):
 
     def _total(self, counts: Tensor) -> Tensor:
         """For each cell, the sum over its simplex."""
+        if isinstance(counts, np.ndarray):
+            return np.add.reduceat(counts, self.firsts, 1)[:, self.simplex]
         return torch.zeros_like(counts).index_add_(1, self.simplex, counts).index_select(1, self.simplex)
 
     def posterior(self, counts: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:

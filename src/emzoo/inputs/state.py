@@ -101,6 +101,9 @@ def state_of(*roots: Any) -> list[Any] | None:
 
 def identity_of(program: Any, *more: Any) -> list[Any] | None:
     """As `state_of`, but a model is the same whichever data it was bound to."""
-    if isinstance(program, types.MethodType) and isinstance(program.__self__, Model):
-        return state_of(program.__func__, program.__self__.unbound(), *more)
+    if isinstance(program, types.MethodType) and isinstance(model := program.__self__, Model):
+        given = {
+            name: x for name, x in model.settings.items() if name not in (*(model.learnt or ()), "learnt")
+        }
+        return state_of(program.__func__, type(model), *given.values(), model.learnt, *more)
     return state_of(program, *more)

@@ -75,6 +75,8 @@ def table_statistics(fit: FitRecord, task: Task, model: AtPoint) -> dict[str, fl
         return {}
     if model.problem.variational is not None:  # its rows are not independent, or have only a bound
         return {}
+    if any(factor.is_continuous for factor in model.problem.factors):
+        return {}
     weights = model.problem.data[0].unit_weights.numpy()
     found = _observed(_trace(fit, model), len(weights))
     if not (items := [x for x in found if x]) or len(items) < len(found):
