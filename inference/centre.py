@@ -5,12 +5,11 @@ from torch import Tensor
 
 from ..errors import ModelError
 from .algorithms.vb import VariationalBayes, not_conjugate
-from .core import Coordinates, Space
+from .core import Space
 from .problem import Problem
 from .reading.structure import Structure
 from .search.iteration import advance
 from .search.runs import Limits, Runs
-from .updates.lbfgs import Function
 from .updates.quasi_newton import Ascent
 
 MARGIN = 1e-3
@@ -41,17 +40,6 @@ def off_the_boundary(space: Space, vector: Tensor) -> Tensor:
     return space.pin(vector.where(is_clear, vector + MARGIN))
 
 
-def _with_jacobian(coordinates: Coordinates, function: Function) -> Function:
-    def density(u: Tensor) -> tuple[Tensor, Tensor]:
-        value, gradient = function(u)
-        with torch.enable_grad():
-            u = u.clone().requires_grad_()
-            log_jacobian = coordinates.unpack(u)[1] + 0 * u.sum()
-            return value + log_jacobian.detach(), gradient + torch.autograd.grad(log_jacobian.sum(), u)[0]
-
-    return density
-
-
 def posterior_centre(problem: Problem, start: Tensor) -> Tensor:
     """By variational Bayes, which for spare components is far from any mode. If the model is not conjugate,
     the mode in unconstrained coordinates, where the curvature describes the posterior best.
@@ -59,7 +47,7 @@ def posterior_centre(problem: Problem, start: Tensor) -> Tensor:
     start, structure = off_the_boundary(problem.space, start)[None], problem.structure
     if not_conjugate(structure):
         sampled = [name for name in structure.active if problem.space.sites[name].has_prior]
-        ascent = Ascent(problem, start, sampled, torch.tensor(0), None, ROUGH, _with_jacobian)
+        ascent = Ascent(problem, start, sampled, torch.tensor(0), None, ROUGH, is_density=True)
         return ascent.run(most_steps=100).vectors[0]
     vb = VariationalBayes(problem)
     return advance(Runs(vb, vb.state_at(start), Limits(max_iter=300, tol=ROUGH))).vectors[0]

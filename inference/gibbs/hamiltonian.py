@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..core import Coordinates, Expected
 from ..problem import Problem
-from ..updates.gradient import log_joint
+from ..updates.gradient import value_and_gradient
 from ..updates.lbfgs import Basis
 
 ACCEPTANCE = 0.8
@@ -31,23 +31,24 @@ class Hamiltonian:
         """On the posterior given these latents; with None, on the marginal one."""
         origin = self.coordinates.locate(vectors)
 
-        def log_density(v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            with torch.enable_grad():
-                v = v.detach().requires_grad_()
-                moved, log_jacobian = self.coordinates.unpack(origin + self.basis(v), vectors)
-                value = log_joint(self.problem, moved, given) + log_jacobian
-                return value.detach(), torch.autograd.grad(value.sum(), v)[0], moved.detach()
+        def log_density(v: Tensor) -> tuple[Tensor, Tensor]:
+            u = origin + self.basis(v)
+            value, gradient = value_and_gradient(
+                self.problem, self.coordinates, given, vectors, u, is_density=True
+            )
+            return value, self.basis.along(gradient)
 
         v, momentum = torch.zeros_like(origin), torch.randn_like(origin)
         step = self.step_size * (0.5 + torch.rand_like(origin[:, :1]))  # so that no orbit closes
-        value, gradient, moved = log_density(v)
+        value, gradient = log_density(v)
         before = value - momentum.square().sum(1) / 2
         for _ in range(min(MOST_LEAPS, math.ceil(PATH / self.step_size))):
             momentum = momentum + step / 2 * gradient
             v = v + step * momentum
-            value, gradient, moved = log_density(v)
+            value, gradient = log_density(v)
             momentum = momentum + step / 2 * gradient
         acceptance = (value - momentum.square().sum(1) / 2 - before).exp().nan_to_num(0, 0).clamp(max=1)
         if self.adapts:
             self.step_size = min(PATH, self.step_size * math.exp(float(acceptance.mean()) - ACCEPTANCE))
+        moved = self.coordinates.vector(origin + self.basis(v), vectors)
         return moved.where((torch.rand_like(acceptance) < acceptance)[:, None], vectors)

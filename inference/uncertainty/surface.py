@@ -62,13 +62,12 @@ class Surface:
 
     def climbable(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The heights, their gradients, and the `occupancy`."""
-        with torch.set_grad_enabled(self.is_density):
-            vectors, log_jacobian = self.coordinates.unpack(leaf := u.detach().requires_grad_())
-        expected = self.problem.expect(Point(vectors.detach()))
-        _, gradient = value_and_gradient(self.problem, self.coordinates, expected, self.vector, u)
-        if log_jacobian.requires_grad:
-            gradient += torch.autograd.grad(log_jacobian, leaf, torch.ones_like(log_jacobian))[0]
-        return expected.objective + self.is_density * log_jacobian.detach(), gradient, occupancy(expected)
+        vectors, log_jacobian = self.coordinates.unpack(u)
+        expected = self.problem.expect(Point(vectors))
+        _, gradient = value_and_gradient(
+            self.problem, self.coordinates, expected, self.vector, u, self.is_density
+        )
+        return expected.objective + self.is_density * log_jacobian, gradient, occupancy(expected)
 
     def _are_free(self, u: Tensor, moves: Tensor) -> Tensor:
         heights = torch.cat([self.heights(x) for x in torch.cat([u[None], u + moves]).split(self.batch)])

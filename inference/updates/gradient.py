@@ -25,27 +25,41 @@ def log_joint(problem: Problem, vectors: Tensor, expected: Expected | None = Non
 
 
 def value_and_gradient(
-    problem: Problem, coordinates: Coordinates, expected: Expected | None, rest: Tensor, u: Tensor
+    problem: Problem,
+    coordinates: Coordinates,
+    expected: Expected | None,
+    rest: Tensor,
+    u: Tensor,
+    is_density: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`log_joint` at the coordinates `u`, with the other sites as in `rest`."""
+    """`log_joint` at the coordinates `u`, with the other sites as in `rest`.
+
+    With `is_density` the log Jacobian is added, which makes it a density of the coordinates.
+    """
     if problem.lacks_responsibilities:
         anchor = None if expected is None else (expected.point.value, expected.rule)
         share = partial(_share_of_a_partition, coordinates, anchor, rest.expand(len(u), -1), u)
-        total = sum(problem.each(share), share(problem.without_data))
+        total = sum(problem.each(share), share(problem.without_data, is_density))
         return total[:, 0], total[:, 1:]
     with torch.enable_grad():
-        u = u.detach().requires_grad_()
-        value = log_joint(problem, coordinates.vector(u, rest), expected) + 0 * u.sum(1)
+        vectors, log_jacobian = coordinates.unpack(u := u.detach().requires_grad_(), rest)
+        value = log_joint(problem, vectors, expected) + 0 * u.sum(1)
+        value = value + log_jacobian if is_density else value
         return value.detach(), torch.autograd.grad(value.sum(), u)[0]
 
 
 def _share_of_a_partition(
-    coordinates: Coordinates, anchor: tuple[Tensor, Rule] | None, rest: Tensor, u: Tensor, problem: Problem
+    coordinates: Coordinates,
+    anchor: tuple[Tensor, Rule] | None,
+    rest: Tensor,
+    u: Tensor,
+    problem: Problem,
+    is_density: bool = False,
 ) -> Tensor:
     """The value [batch, 1], followed by the gradient. No responsibilities were kept, so they are redone."""
     found = []
     for starts in torch.arange(len(u)).split(problem.batch_limit()):
         expected = anchor and problem.expect(Point(anchor[0][starts % len(anchor[0])]), anchor[1])
-        pair = value_and_gradient(problem, coordinates, expected, rest[starts], u[starts])
+        pair = value_and_gradient(problem, coordinates, expected, rest[starts], u[starts], is_density)
         found.append(torch.column_stack(pair))
     return torch.cat(found)

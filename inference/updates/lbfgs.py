@@ -28,9 +28,13 @@ class Basis(NamedTuple):
     def __call__(self, v: Tensor) -> Tensor:
         return v @ self.directions.T if self.directions.dim() == 2 else v * self.directions
 
+    def along(self, gradient: Tensor) -> Tensor:
+        """A gradient's component along each direction."""
+        return gradient @ self.directions if self.directions.dim() == 2 else gradient * self.directions
+
     def newton(self, gradient: Tensor) -> Tensor:
         """Newton's step, under the curvature that this basis whitens."""
-        return self(gradient @ self.directions if self.directions.dim() == 2 else gradient * self.directions)
+        return self(self.along(gradient))
 
 
 def _dot(x: Tensor, y: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The numerical M-step: L-BFGS on the expected log joint, for the sites that have no closed form."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +10,7 @@ from ..core import Coordinates, Expected
 from ..problem import Problem
 from .curvature import local_basis
 from .gradient import value_and_gradient
-from .lbfgs import LBFGS, Function
+from .lbfgs import LBFGS
 
 MOST_STEPS = 12
 LEAST_GAIN = 1e-13
@@ -33,14 +33,16 @@ class Ascent(LBFGS):
         leader: Tensor,
         expected: Expected | None,
         least_gain: float,
-        adjust: Callable[[Coordinates, Function], Function] = lambda _, function: function,
+        is_density: bool = False,
     ) -> None:
         self.coordinates, self.rest = Coordinates(problem.space, vectors[leader], names), vectors
         at_leader = expected.take(leader[None]) if expected else problem.expect_at(vectors[leader])
         basis = local_basis(problem, self.coordinates, vectors[leader], at_leader)
-        function = partial(value_and_gradient, problem, self.coordinates, expected, vectors)
+        function = partial(
+            value_and_gradient, problem, self.coordinates, expected, vectors, is_density=is_density
+        )
         u, has_units = self.coordinates.locate(vectors), self.coordinates.has_units
-        super().__init__(adjust(self.coordinates, function), u, least_gain, basis, has_units)
+        super().__init__(function, u, least_gain, basis, has_units)
 
     @property
     def vectors(self) -> Tensor:

@@ -47,3 +47,28 @@ def test_a_robust_regression_has_closed_forms():
     )
     assert set(emzoo.explain(program, *X.T, show=False).updates.values()) == {"closed-form"}
     assert emzoo.fit(program, *X.T).log_likelihood == pytest.approx(-best.fun, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_normal_tails_are_no_saddle(seed):
+    """One component of these data has its optimum at infinite degrees of freedom."""
+    fit = emzoo.fit(StudentMixture(2), emzoo.datasets.load("faithful"), seed=seed)
+    assert not fit.findings
+    assert fit.params["degrees_of_freedom"][1] > 1e5
+    assert np.isfinite(fit.standard_errors()["means"]).all()
+
+
+def test_hard_em_ends_at_the_maximum_for_its_own_labels():
+    fit = emzoo.fit(StudentMixture(2), X, method="hard-em")
+    labels, expected = fit.predict(), 0
+    for rows in X[labels == 0], X[labels == 1]:
+
+        def loss(v, rows=rows):
+            root = np.array([[np.exp(v[2]), 0], [v[3], np.exp(v[4])]])
+            return -stats.multivariate_t(v[:2], root @ root.T, np.exp(v[5])).logpdf(rows).sum()
+
+        best = optimize.minimize(loss, [*rows.mean(0), 0, 0, 0, 1])
+        expected += len(rows) * np.log(len(rows) / len(X)) - best.fun
+    assert fit.converged
+    assert fit.n_iter < 200
+    assert fit.history[-1] == pytest.approx(expected, abs=1e-5)
