@@ -18,6 +18,7 @@ from timing import python
 
 import emzoo
 from emzoo import models
+from emzoo.inference.reading.forms import forget
 
 CONVERGED = {"tol": 1e-8, "max_iter": 10_000}
 TEN_STARTS = CONVERGED | {"n_init": 10}
@@ -37,6 +38,16 @@ def gaussian(x: np.ndarray, k: int, covariance: str = "full", starts: int | None
         partial(mixture.GaussianMixture(k, covariance_type=covariance, random_state=0, **peer).fit, x),
         lambda peer: peer.score(x) * len(x),
     )
+
+
+def anew(race: Race) -> Race:
+    """With each program read in full, as in a process's first fit of it."""
+
+    def ours() -> Any:
+        forget()
+        return race.ours()
+
+    return race._replace(ours=ours)
 
 
 def selection(x: np.ndarray) -> Race:

@@ -58,6 +58,10 @@ class Factor:
         """[batch, state, row or 1], summed over positions."""
         raise NotImplementedError
 
+    def log_support(self, point: Point) -> Tensor:
+        """Anything that broadcasts to `log_density`, and is impossible just where that is."""
+        return self.log_density(point)
+
     def statistics(self, point: Point, weights: Tensor) -> Any:
         """Sufficient statistics under responsibilities [batch, state, row]. Two blocks' add with `+`."""
         raise NotImplementedError

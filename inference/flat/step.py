@@ -72,7 +72,12 @@ class FlatStep:
         if problem.is_streamed or structure.gradient or roles not in (["data"], ["data", "prior"]):
             return None
         its_pass, part = problem.passes[0], problem.parts[0]
-        if type(its_pass) is not LinearPass or structure.newton or not its_pass.dense:
+        if (
+            type(its_pass) is not LinearPass
+            or structure.newton
+            or problem.compiles(part)
+            or not its_pass.dense
+        ):
             return None
         counted = sum(len(x.kind) for x in its_pass.features if not x.factor.is_continuous)
         if part.states * (1 + counted) > MOST_COUNTS or any(x.requests for x in part.factors):

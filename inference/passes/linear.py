@@ -114,10 +114,10 @@ class LinearPass(ReferencePass):
 
     @cached_property
     def dense(self) -> DenseRows | None:
-        """For independent rows on the CPU that no kernel takes."""
+        """For independent rows on the CPU, in the calls that no kernel takes."""
         part = self.part
         is_plain = part.latents.has_independent_rows and not (part.labels or self.has_links)
-        if not is_plain or part.latents.compiled or not self.columns.is_cpu or self.stored is None:
+        if not is_plain or not self.columns.is_cpu or self.stored is None:
             return None
         return DenseRows(self.stored, part.unit_weights) if self.stored.numel() <= MOST_FEATURES else None
 
@@ -141,11 +141,11 @@ class LinearPass(ReferencePass):
         """T as [feature, row], if it is small enough to keep."""
         if len(self.columns) * sum(self.sizes) > MOST_STORED_FEATURES[self.columns.device.type]:
             return None
-        x = self.columns.T
+        x = self.columns.T.contiguous()
         arrays = vars(self.feature_map).values()
         centre, scale, kind, first, second = (torch.from_numpy(array).to(x.device) for array in arrays)
         v = ((x - centre[:, None]) / scale[:, None]).nan_to_num()
-        table = v[first].contiguous()
+        table = v.index_select(0, first)
         table[kind == PRODUCT] *= v[second[kind == PRODUCT]]
         table[kind == PRESENT] = (~x[first[kind == PRESENT]].isnan()).to(FLOAT)
         table[kind == EQUALS] = (x[first[kind == EQUALS]] == second[kind == EQUALS, None]).to(FLOAT)

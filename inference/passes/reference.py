@@ -53,7 +53,9 @@ class ReferencePass:
         return reduce(Sums.plus, found)
 
     def _sums(self, block: Part, point: Point, rule: Rule, rows: slice) -> Sums:
-        log_marginal, responsibilities, _ = block.infer(block.logs(point), rule, rows)
+        is_blind = rule.blind and block.splits
+        logs = [x.log_support(point) for x in block.factors] if is_blind else block.logs(point)
+        log_marginal, responsibilities, _ = block.infer(logs, rule, rows)
         counts = {id(x): x for x in responsibilities}  # a mixture's factors share one tensor, summed once
         counts = {key: x.sum(2) for key, x in counts.items()}
         entries = [

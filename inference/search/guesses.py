@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from ..core import Part, Potentials, Rule
 from ..core.tensors import FLOAT, normal, uniform
 from ..data.embedding import Standardiser, embed
 from ..problem import Problem
+from .k_means import lloyd, mended
 
-MOST_FEATURES = 256
+MOST_FEATURES, MOST_SORTED_ROWS = 256, 6000
 FEW_STARTS = 12
 """Where there are no more than so many, half of them are made with care, by k-means."""
-K_MEANS_TRIALS, K_MEANS_STEPS, CLUSTERED_ROWS, CLUSTERED_ROWS_EACH = 4, 8, 2000, 100
+K_MEANS_TRIALS, FEW_CLUSTERS, CLUSTERED_ROWS, CLUSTERED_ROWS_EACH = 4, 4, 2000, 100
 SMOOTHING_STEPS = 9
 TRACE, FAINT_TRACE = 0.03, 1e-20
 """How many rows' worth of all the data a guess leaves in every component."""
@@ -25,7 +27,8 @@ TRACE, FAINT_TRACE = 0.03, 1e-20
 
 def _bimodality(x: Tensor) -> Tensor:
     """For each column, its variance over what is left of that after the best cut in two: 2.75 if normal."""
-    x = (x - x.mean(0)).sort(0).values
+    x = x[:: 1 + len(x) // MOST_SORTED_ROWS]
+    x = torch.from_numpy(np.sort((x - x.mean(0)).numpy(), 0))
     below = torch.arange(1, len(x) + 1, dtype=FLOAT)[:, None]
     between = (x.cumsum(0).square() * len(x) / (below * (len(x) - below).clamp(min=1))).amax(0)
     return 1 / (1 - between / x.square().sum(0).clamp(min=1e-300)).clamp(min=0.05)
@@ -108,24 +111,30 @@ class Neighbourhoods:
                 seeds[:, k], nearest = candidates[each, best], trials[each, best]
         return seeds
 
+    @cached_property
+    def _thinned(self) -> tuple["Neighbourhoods", int]:
+        """Enough rows to place the centres, and their stride."""
+        some, stride = (
+            copy.copy(self),
+            1 + len(self.weights) // max(CLUSTERED_ROWS, CLUSTERED_ROWS_EACH * self.size),
+        )
+        some.views, some.weights = [x[::stride].contiguous() for x in self.views], self.weights[::stride]
+        return some, stride
+
     def k_means(self, count: int, trials: int = K_MEANS_TRIALS) -> Tensor:
-        """Squared distances [start, value, row] from centres. Each start has the best of so many trials."""
-        stride = 1 + len(self.weights) // max(CLUSTERED_ROWS, CLUSTERED_ROWS_EACH * self.size)
-        some = copy.copy(self)
-        some.views, some.weights = [self.views[0][::stride].contiguous()], self.weights[::stride]
-        x = torch.constant_pad_nd(some.views[0], (0, 1), 1.0)
-        centres, weighted = x[some._seeds(0, count * trials, spread_out=True), :-1], x * some.weights[:, None]
-        first, before = torch.arange(len(centres))[:, None] * self.size, None
-        for _ in range(K_MEANS_STEPS):
-            nearest, labels = (x @ torch.cat([-2 * centres, centres.square().sum(2, True)], 2).mT).min(2)
-            if before is not None and labels.equal(before):
-                break
-            sums = x.new_zeros(len(centres) * self.size, x.shape[1])
-            sums.index_add_(0, (first + labels).flatten(), weighted.repeat(len(centres), 1))
-            totals, counts = sums.view(len(centres), self.size, -1).tensor_split([-1], 2)
-            centres, before = (totals / counts).where(counts > 0, centres), labels
-        best = (nearest @ some.weights).view(count, trials).argmin(1) + trials * torch.arange(count)
-        return torch.cdist(centres[best], self.views[0]).square_()
+        """Squared distances [start, value, row] from centres.
+
+        Among few clusters each start has the best of so many trials, and among many it mends a single one.
+        """
+        some, _ = self._thinned
+        x, weights = some.views[0], some.weights
+        if self.size > FEW_CLUSTERS:
+            seeds = x[some._seeds(0, count, spread_out=True)]
+            centres = torch.stack([mended(x, weights, each, self.random) for each in seeds])
+        else:
+            found = lloyd(x, weights, x[some._seeds(0, count * trials, spread_out=True)])
+            centres = found.centres[found.cost.view(count, trials).argmin(1) + trials * torch.arange(count)]
+        return torch.cdist(centres, self.views[0]).square_()
 
     def _around(self, view: int, distances: Tensor, is_sharp: bool = False) -> Tensor:
         count = len(distances)
@@ -165,10 +174,13 @@ class Neighbourhoods:
         if is_few:
             found.append(self._around(0, self.k_means(-(-count // 2)), is_sharp=True))
             count //= 2
+        some, stride = self._thinned if is_few else (self, 1)
         kinds = [(view, spread_out) for spread_out in (True, False) for view in range(len(self.views))]
         for turn, (view, spread_out) in enumerate(kinds[:count]):
             share = len(range(turn, count, len(kinds)))  # the starts are dealt out among the kinds
-            found.append(self._around(view, self.distances(view, self._seeds(view, share, spread_out))))
+            found.append(
+                self._around(view, self.distances(view, stride * some._seeds(view, share, spread_out)))
+            )
         return torch.cat(found)
 
 

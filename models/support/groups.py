@@ -24,23 +24,26 @@ class Group:
 
     @cached_property
     def residuals(self) -> np.ndarray:
-        means = self.weights @ np.nan_to_num(self.rows) / self.counts.clip(min=1e-300)
-        return np.nan_to_num(self.rows - means)
+        is_seen = self.rows == self.rows
+        means = self.weights @ np.where(is_seen, self.rows, 0) / self.counts.clip(min=1e-300)
+        return np.where(is_seen, self.rows - means, 0)
 
-    @property
+    @cached_property
     def variances(self) -> np.ndarray:
         return np.maximum(self.weights @ self.residuals**2 / self.counts.clip(min=1e-300), self.rounding)
 
     @cached_property
     def best_cut(self) -> tuple[float, np.ndarray, float]:
         """The gain in log likelihood, each row's place along the best direction, and where to cut."""
+        if len(self.rows) < 2:
+            return -np.inf, self.rows[:, 0], 0.0
         x = self.residuals[:, :MOST_CUT_COLUMNS] / np.sqrt(self.variances[:MOST_CUT_COLUMNS])
         directions, floors = self.rows.T[:MOST_CUT_COLUMNS], self.rounding[:MOST_CUT_COLUMNS]
         if x.shape[1] > 1:
             axes = np.linalg.eigh((x.T * self.weights) @ x)[1][:, -PRINCIPAL_AXES:]
             directions = np.vstack([directions, (x @ axes).T.round(9)])  # so that equal rows stay equal
             floors = np.append(floors, [1e-3] * PRINCIPAL_AXES)
-        gains, edges = _cuts(directions, self.weights, floors)
+        gains, edges = _cuts(np.ascontiguousarray(directions), self.weights, floors)
         return gains.max(), directions[gains.argmax()], edges[gains.argmax()]
 
     def halves(self) -> list["Group"]:
@@ -54,19 +57,20 @@ class Group:
 
 def _cuts(places: np.ndarray, weights: np.ndarray, floors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The cut that takes most from each direction's sum of squares: its gain, and the last value below it."""
-    order, each = places.argsort(1), np.arange(len(places))
-    values = places[each[:, None], order]
-    is_gap, weights = np.diff(values, append=np.nan) > 0, weights[order] * (values == values)
-    below, filled = weights.cumsum(1), np.where(weights > 0, values, 0)
-    count, above = below[:, -1], np.roll(weights[:, ::-1].cumsum(1)[:, ::-1], -1, 1)
+    values = np.sort(places, 1)
+    weights = weights[places.argsort(1)] if np.ptp(weights) else weights[None]
+    if np.isnan(values[:, -1]).any():
+        weights = weights * (values == values)
+    is_gap, below = values[:, 1:] > values[:, :-1], weights.cumsum(1)
+    count, above = below[:, -1], weights[:, ::-1].cumsum(1)[:, -2::-1]
     with np.errstate(all="ignore"):  # a direction may have one value, or none
-        centred = filled - ((weights * filled).sum(1) / count)[:, None]
-        between = np.where(is_gap, (weights * centred).cumsum(1) ** 2 * (1 / below + 1 / above), -1)
-        total = (weights * centred**2).sum(1)
+        centred = np.where(weights > 0, values, 0)
+        centred -= ((weights * centred).sum(1) / count)[:, None]
+        total = np.einsum("ij,ij->i", weighted := weights * centred, centred)
+        between = np.where(is_gap, weighted.cumsum(1)[:, :-1] ** 2 * (1 / below[:, :-1] + 1 / above), -1)
         left = np.max([total - between.max(1), floors * count, 1e-15 * total], 0)
-        return np.where(is_gap.any(1), count / 2 * np.log(total / left), -np.inf), values[
-            each, between.argmax(1)
-        ]
+        gains = np.where(is_gap.any(1), count / 2 * np.log(total / left), -np.inf)
+    return gains, values[np.arange(len(values)), between.argmax(1)]
 
 
 def grouped(whole: Group, k: int) -> list[Group]:

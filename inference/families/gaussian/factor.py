@@ -37,6 +37,9 @@ class Gaussian(Factor):
             return -0.5 * (distance + log_det + d * LOG_2PI).where(d > 0, 0).sum(2) + self.log_base
         return -0.5 * ((distance + log_det).sum(2) + distance.shape[2] * d * LOG_2PI) + self.log_base
 
+    def log_support(self, point: Point) -> Tensor:
+        return self.log_base.expand(len(point), -1, -1)
+
     def distances(self, point: Point) -> tuple[Tensor, Tensor, Any]:
         """[batch, state, position, row]: each squared Mahalanobis distance, log det Σ, and the cells seen."""
         covariance, residuals = self.covariance(point), self.residuals(point)

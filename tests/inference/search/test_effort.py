@@ -48,6 +48,16 @@ def test_a_few_dear_starts_find_many_groups(seed, drawn, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_dear_starts_find_groups_that_noise_brings_near_each_other(seed, monkeypatch):
+    """Rows of two groups are only twice as far apart, in squares, as rows of one: seeding misses groups."""
+    monkeypatch.setattr(starts, "WORK", 1)
+    random, labels = np.random.default_rng(seed), np.arange(3000) % 30
+    x = random.normal(size=(30, 40))[labels] + random.normal(size=(3000, 40))
+    assert adjusted_rand_score(labels, emzoo.fit(GaussianMixture(30, "diag"), x, seed=seed).predict()) > 0.99
+
+
+@pytest.mark.slow
 def test_tied_values_do_not_draw_every_finalist_to_a_spike():
     """Many of the geyser's durations were written down as 2 or 4."""
     fit = emzoo.fit(GaussianMixture(5), emzoo.datasets.load("geyser"), seed=1)
