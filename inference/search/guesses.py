@@ -112,14 +112,13 @@ class Neighbourhoods:
         return seeds
 
     @cached_property
-    def _thinned(self) -> tuple["Neighbourhoods", int]:
-        """Enough rows to place the centres, and their stride."""
-        some, stride = (
-            copy.copy(self),
-            1 + len(self.weights) // max(CLUSTERED_ROWS, CLUSTERED_ROWS_EACH * self.size),
-        )
-        some.views, some.weights = [x[::stride].contiguous() for x in self.views], self.weights[::stride]
-        return some, stride
+    def _thinned(self) -> tuple["Neighbourhoods", Tensor]:
+        """Enough rows to place the centres, and their numbers. A stride could miss groups that take turns."""
+        some, rows = copy.copy(self), torch.arange(len(self.weights))
+        if len(rows) > (most := max(CLUSTERED_ROWS, CLUSTERED_ROWS_EACH * self.size)):
+            rows = torch.randperm(len(rows), generator=self.random)[:most]
+        some.views, some.weights = [x[rows] for x in self.views], self.weights[rows]
+        return some, rows
 
     def k_means(self, count: int, trials: int = K_MEANS_TRIALS) -> Tensor:
         """Squared distances [start, value, row] from centres.
@@ -174,13 +173,11 @@ class Neighbourhoods:
         if is_few:
             found.append(self._around(0, self.k_means(-(-count // 2)), is_sharp=True))
             count //= 2
-        some, stride = self._thinned if is_few else (self, 1)
+        some, rows = self._thinned if is_few else (self, torch.arange(len(self.weights)))
         kinds = [(view, spread_out) for spread_out in (True, False) for view in range(len(self.views))]
         for turn, (view, spread_out) in enumerate(kinds[:count]):
             share = len(range(turn, count, len(kinds)))  # the starts are dealt out among the kinds
-            found.append(
-                self._around(view, self.distances(view, stride * some._seeds(view, share, spread_out)))
-            )
+            found.append(self._around(view, self.distances(view, rows[some._seeds(view, share, spread_out)])))
         return torch.cat(found)
 
 

@@ -8,7 +8,7 @@ clustered without the redundant columns, and with each value blurred by the step
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from ..inference.diagnostics.findings import Finding
 from ..inference.methods import infer
 from ..inference.queries import Fixed
 from ..inference.task import Options, Task
+from ..inputs.state import identity_of
 from ..models.base import ENUMERATE
 from ..models.support.components import normal
 from ..models.support.spread import spread
@@ -62,6 +63,22 @@ def covariance_shape(covariance_type: str, k: int, d: int) -> tuple[int, ...]:
     return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[covariance_type]
 
 
+def program(k: int, covariance_type: str, x: Tensor) -> None:
+    """The zoo's Gaussian mixture without its prior, and so without its demands on the data."""
+    d = x.shape[1]
+    ones = torch.ones(covariance_shape(covariance_type, k, d))
+    weights = pyro.param("weights", torch.ones(k) / k, constraints.simplex)
+    means = pyro.param("means", torch.zeros(k, d))
+    if covariance_type in ("full", "tied"):
+        covariances = pyro.param("covariances", ones * torch.eye(d), constraints.positive_definite)
+        covariances = covariances.expand(k, d, d)
+    else:
+        covariances = pyro.param("covariances", ones, constraints.positive).view(k, -1).expand(k, d)
+    with pyro.plate("rows", len(x)):
+        z = pyro.sample("z", dist.Categorical(weights), infer=ENUMERATE)
+        pyro.sample("x", normal(means[z], covariances[z]), obs=x)
+
+
 @dataclass(frozen=True)
 class Mixture:
     """The rows, and the mixture that is to be fitted to them."""
@@ -74,24 +91,11 @@ class Mixture:
     def has_matrices(self) -> bool:
         return self.covariance_type in ("full", "tied")
 
-    def program(self, x: Tensor) -> None:
-        """The zoo's Gaussian mixture without its prior, and so without its demands on the data."""
-        k, d = self.k, x.shape[1]
-        ones = torch.ones(covariance_shape(self.covariance_type, k, d))
-        weights = pyro.param("weights", torch.ones(k) / k, constraints.simplex)
-        means = pyro.param("means", torch.zeros(k, d))
-        if self.has_matrices:
-            covariances = pyro.param("covariances", ones * torch.eye(d), constraints.positive_definite)
-            covariances = covariances.expand(k, d, d)
-        else:
-            covariances = pyro.param("covariances", ones, constraints.positive).view(k, -1).expand(k, d)
-        with pyro.plate("rows", len(x)):
-            z = pyro.sample("z", dist.Categorical(weights), infer=ENUMERATE)
-            pyro.sample("x", normal(means[z], covariances[z]), obs=x)
-
     @cached_property
     def task(self) -> Task:
-        return Task(self.program, (shared_tensor(self.x),))
+        return Task(
+            partial(program, self.k, self.covariance_type), (shared_tensor(self.x),), identify=identity_of
+        )
 
     @cached_property
     def columns(self) -> Columns:

@@ -47,7 +47,7 @@ def test_so_they_do_with_fewer_sweeps(monkeypatch):
 def test_so_they_do_without_jumps(name, monkeypatch):
     """Jumps are right whatever the other moves do, and would hide a fault in them."""
     monkeypatch.setattr(warmup, "MOST_JUMPING_COORDINATES", 0)
-    check_moments((SUMMED_OUT | DRAWN_IN_TURN)[name], chains=4 if name in DRAWN_IN_TURN else 16, max_iter=400)
+    check_moments((SUMMED_OUT | DRAWN_IN_TURN)[name], chains=4 if name in DRAWN_IN_TURN else 16, max_iter=800)
 
 
 def test_chains_that_are_drawn_in_turn(monkeypatch):

@@ -13,7 +13,7 @@ START = {"weights": [0.5, 0.5], "means": [[-1], [4]], "covariances": [[[2]], [[2
 FAULTS = {
     "twice the scatter": (Covariances, lambda self, scatter, count: 2 * scatter / count),
     "half the scatter": (Covariances, lambda self, scatter, count: scatter / count / 2),
-    "squared counts": (Simplices, lambda self, counts, _: counts**2 / (counts**2).sum(1, keepdim=True)),
+    "squared counts": (Simplices, lambda self, counts, _: counts**2 / (counts**2).sum(1)[:, None]),
 }
 
 
