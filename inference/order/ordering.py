@@ -21,7 +21,8 @@ class Ordering:
     def symmetries(self, vector: Tensor) -> list[Symmetry]:
         """They belong to the model, so they are looked for once, near the first vector given."""
         if self._symmetries is None:
-            self._symmetries = find_symmetries(self.sample, vector, self.labels)
+            may_move = self.sample.structure.active or self.sample.variational
+            self._symmetries = find_symmetries(self.sample, vector, self.labels) if may_move else []
         return self._symmetries
 
     def _is_told_apart(self, symmetry: Symmetry, vector: Tensor) -> bool:

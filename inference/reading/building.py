@@ -11,6 +11,7 @@ from ..families.support import is_discrete, n_categories
 from .terms import Term
 
 MOST_CONTEXTS = 20_000
+TOLERANCE, ROUNDING = 1e-10, 1e-14
 
 
 def is_diagonal(arguments: Arguments) -> bool:
@@ -76,14 +77,18 @@ def build(name: str, term: Term, matches: dict[str, Match], size: int, diagonal:
     return kind.build(factor, next(iter(term.arguments().values())).shape[-1], by_row)
 
 
-def mismatches(factor: Factor, exposure: Tensor | float, point: Point, arguments: Arguments) -> list[str]:
-    """The arguments that the factor's tables get wrong at a point."""
+def mismatches(
+    factor: Factor, exposure: Tensor | float, point: Point, arguments: Arguments, is_strict: bool = False
+) -> list[str]:
+    """The arguments that the factor's tables get wrong at a point.
+
+    Tables that were read on other rows must be strict: far from 0, the least change in a mean can matter.
+    """
     if "value" in arguments:
         arguments = {**arguments, "mean": arguments["value"] - arguments["mean"]}
-    return [
-        name
-        for name, (x, scale) in factor.arguments_by_row(point).items()
-        if not ((arguments[name] - x[0] * exposure).abs() <= 1e-10 * scale[0] * exposure)
-        .logical_or(scale[0].isinf())
-        .all()
-    ]
+    wrong = []
+    for name, (x, scale) in factor.arguments_by_row(point).items():
+        slack = (ROUNDING * (name != "mean") if is_strict else TOLERANCE) * scale[0] * exposure
+        if not (((arguments[name] - x[0] * exposure).abs() <= slack) | scale[0].isinf()).all():
+            wrong.append(name)
+    return wrong

@@ -1,7 +1,7 @@
 """What a reading finds that holds for any rows. It is kept, so that a program is probed only once.
 
-On other rows the program then runs twice: at its typical values, where the data are checked as ever, and at
-the low end of each domain, where a floor would show. Unless the tables hold at both, it is read afresh.
+On other rows the program runs at its typical values, where the data are checked as ever. If any parameter is
+free, it also runs at both ends of each domain. Unless the tables hold everywhere, it is read afresh.
 """
 
 from collections import deque
@@ -63,7 +63,7 @@ class Form:
         is_alike = _outline(find_sites(trace)) == _outline(space.sites)
         if not is_alike or found.terms.keys() != self.matches.keys() or (layout.local and not self.fixed):
             return None
-        if not (factors := rebuilt(runner, space, self.matches, found.values, found.terms)):
+        if not (factors := rebuilt(runner, space, self.matches, found.values, found.terms, is_strict=True)):
             return None
         typical, parts = space.pin(space.store(found.values)), parts_of(layout, factors, found.terms)
         tabled = [(factor, 1.0) for factor in factors.values()]
@@ -72,14 +72,18 @@ class Form:
         return Recalled(**vars(found), structure=structure) if self.fixed or self._holds(structure) else None
 
     def _holds(self, structure: Structure) -> bool:
-        with suppress(*FAILURES):  # the program may not run so far out
-            return structure.holds_at(self.lowest)
-        return structure.holds_at(self.probed)
+        """As in the reading, a point is passed over if the program does not run so far out."""
+        tested = 0
+        for values in self.far_points:
+            with suppress(*FAILURES):
+                if not structure.holds_at(values):
+                    return False
+                tested += 1
+        return bool(tested) or structure.holds_at(self.probed)
 
     @cached_property
-    def lowest(self) -> Values:
-        *_, vector = wide_points(self.space, self.space.store(self.probed))
-        return self.space.restore(vector)
+    def far_points(self) -> list[Values]:
+        return [*map(self.space.restore, wide_points(self.space, self.space.store(self.probed)))]
 
 
 _FORMS: deque[Form] = deque(maxlen=MOST_FORMS)

@@ -224,12 +224,17 @@ def exposure_of(matches: dict[str, Match]) -> Tensor | float:
 
 
 def mismatches(
-    runner: Runner, factor: Factor, exposure: Tensor | float, term: Term, point: Point
+    runner: Runner,
+    factor: Factor,
+    exposure: Tensor | float,
+    term: Term,
+    point: Point,
+    is_strict: bool = False,
 ) -> list[str]:
     """The arguments of a term that its factor's tables get wrong at a point."""
     if factor.name in runner.diagonal and not building.is_diagonal(term.arguments()):
         return ["covariance"]
-    return building.mismatches(factor, exposure, point, runner.arguments(factor.name, term))
+    return building.mismatches(factor, exposure, point, runner.arguments(factor.name, term), is_strict)
 
 
 def _reason(name: str, term: Term, argument: str | None) -> str:

@@ -20,13 +20,18 @@ Matches = dict[str, dict[str, Match]]
 
 
 def rebuilt(
-    runner: Runner, space: Space, matches: Matches, values: Values, terms: dict[str, Term]
+    runner: Runner,
+    space: Space,
+    matches: Matches,
+    values: Values,
+    terms: dict[str, Term],
+    is_strict: bool = False,
 ) -> dict[str, Factor] | None:
     """Known tables beside the observations of a run at these values, if it shows that they still hold."""
     point, factors = Point(space.store(values)[None]), {}
     for name, own in matches.items():
         factor = building.build(name, terms[name], own, space.size, name in runner.diagonal)
-        if factor is None or mismatches(runner, factor, exposure_of(own), terms[name], point):
+        if factor is None or mismatches(runner, factor, exposure_of(own), terms[name], point, is_strict):
             return None
         factors[name] = factor
     return factors

@@ -39,6 +39,8 @@ def has_components(problem: Problem) -> bool:
 
 def default_starts(problem: Problem) -> int:
     """As many starts as the budgets of work and memory allow."""
+    if not problem.structure.active:
+        return 1
     if not has_components(problem):
         return FEWEST_GRADIENT_STARTS if problem.structure.gradient and not problem.integrals else 1
     if problem.structure.gradient:

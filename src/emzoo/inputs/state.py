@@ -13,7 +13,7 @@ from torch import Tensor
 from ..models import Model
 
 MOST_CELLS = 2**15
-"""With more, the arithmetic takes longer than reading the program does."""
+"""With more numbers than this, reading the program again costs less than comparing or replaying."""
 MOST_REACHED = 500
 LIBRARIES = {"abc", "builtins", "emzoo", "functools", "math", "numpy", "operator", "pyro", "torch"}
 REACH_FURTHER = {"__import__", "eval", "exec", "globals", "open"}

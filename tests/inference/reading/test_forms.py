@@ -114,6 +114,28 @@ def test_a_constant_that_comes_from_the_data_is_read_again(readings):
         assert_allclose(emzoo.fit(shifted, x, 0 * x + shift).params["mean"], 3 - shift)
 
 
+def test_a_small_change_in_a_large_constant_is_noticed(readings):
+    def jitter(times):
+        scale = pyro.param("scale", torch.tensor(1.0), dist.constraints.positive)
+        pyro.sample("times", dist.Normal(times.mean(), scale).expand([len(times)]), obs=times)
+
+    times = 1.7e9 + 1e-3 * np.random.default_rng(0).normal(size=60)
+    for x in times, times + 0.1:
+        fit = emzoo.fit(jitter, x)
+        assert_allclose(fit.params["scale"], x.std(), 1e-3)
+        assert_allclose(fit.log_prob(x + 0.1), stats.norm.logpdf(x, x.mean(), x.std()), atol=0.01)
+
+
+def test_a_ceiling_that_appears_later_is_found(readings):
+    def capped(x, ceilings):
+        scale = pyro.param("scale", torch.tensor(1.0), dist.constraints.positive)
+        pyro.sample("x", dist.Normal(0.0, scale.minimum(ceilings[0])).expand([len(x)]), obs=x)
+
+    x = np.array([1.0, -2, 3])
+    updates = [emzoo.explain(capped, x, 0 * x + top, show=False).updates["scale"] for top in (1e30, 9)]
+    assert updates == ["closed-form", "gradient"]
+
+
 def test_fits_that_differ_only_in_a_tiny_probability_keep_their_own_answers(readings):
     def coin(x):
         p = pyro.sample("p", dist.Beta(1.0, 1.0))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import emzoo
@@ -62,3 +63,14 @@ def test_tied_values_do_not_draw_every_finalist_to_a_spike():
     """Many of the geyser's durations were written down as 2 or 4."""
     fit = emzoo.fit(GaussianMixture(5), emzoo.datasets.load("geyser"), seed=1)
     assert fit.converged and np.linalg.eigvalsh(fit.params["covariances"]).min() > 1e-4
+
+
+def test_nothing_is_searched_for_when_every_parameter_is_fixed(drawn):
+    x, given = (
+        groups(40, 1, 2)[0],
+        {"weights": 1 / 60, "means": np.arange(60.0)[::-1, None], "covariances": 1.0},
+    )
+    fit = emzoo.fit(GaussianMixture(60), x, fixed=given)
+    assert drawn == [1]
+    assert fit.log_likelihood == pytest.approx(np.log(stats.norm.pdf(x, np.arange(60)).mean(1)).sum())
+    assert (fit.params["means"] == given["means"]).all()
