@@ -6,9 +6,7 @@ Usage: jobs.py [--cpu] [name ...]
 import logging
 import tempfile
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import costs
 import races
@@ -16,6 +14,9 @@ import samples
 from races import CONVERGED, TEN_STARTS, Race
 from samples import blobs, specimens
 from timing import chosen, duration, heading, on_threads, row, timed
+
+TURNS, LONG = 4, 6
+"""A race that takes under so many seconds is run so many more times."""
 
 # fmt: off
 RACES = {
@@ -86,14 +87,14 @@ COSTS = {
 # fmt: on
 
 
-def best_time(work: Callable[[], Any]) -> tuple[float, Any]:
-    """The shortest of at least two runs, and of more if they are quick; and the result."""
-    first, result = timed(work, 1)
-    return min(first, timed(work, max(1, min(9, int(2 / first))))[0]), result
-
-
 def run_race(race: Race) -> list[str]:
-    (ours, found), (theirs, other) = best_time(race.ours), best_time(race.theirs)
+    """The shortest time of each side. They take turns, so that a slow spell of the machine falls on both."""
+    (ours, found), (theirs, other) = timed(race.ours, 1), timed(race.theirs, 1)
+    for _ in range(TURNS if ours + theirs < LONG else 1):
+        ours, theirs = (
+            min(best, timed(work, max(1, min(5, int(1 / best))))[0])
+            for best, work in ((ours, race.ours), (theirs, race.theirs))
+        )
     heights = race.our_height(found), race.their_height(other)
     return [duration(ours), duration(theirs), f"{theirs / ours:.3g}", *(f"{x:,.2f}" for x in heights)]
 

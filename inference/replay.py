@@ -209,3 +209,10 @@ def record(
     again = replay([x.clone() for x in args])
     is_same = again is not None and again.dtype == answer.dtype and again.allclose(answer, 1e-13, 0, True)
     return answer, replay if is_same else None
+
+
+def looks_at_values(function: Callable[[], Any], args: Sequence[Any]) -> bool:
+    """Whether a call does anything with the tensors among `args` but take their shapes, and views of them."""
+    with _Recorder([x for x in args if isinstance(x, Tensor)]) as recorder:
+        function()
+    return bool(recorder.steps) or not recorder.is_faithful

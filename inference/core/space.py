@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import constraints
@@ -209,18 +210,23 @@ class Space:
 
     def pin(self, vector: Tensor) -> Tensor:
         """Put the fixed cells in, and rescale the free cells of each simplex to what those leave."""
-        cells, simplex, mass = self._free_simplices
-        own = vector.index_select(-1, cells)
-        totals = torch.zeros_like(own).index_add_(-1, simplex, own).index_select(-1, simplex)
-        vector = vector.index_copy(-1, cells, own * mass / totals.clamp(min=1e-300))
-        return vector.where(self.free, self.pinned) if self._has_fixed else vector
+        self.pin_in_place(found := vector.numpy().copy())
+        return torch.from_numpy(found)
+
+    def pin_in_place(self, vector: np.ndarray) -> None:
+        cells, firsts, simplex, mass = self._free_simplices
+        own = vector[..., cells]
+        with np.errstate(all="ignore"):  # a start that has failed holds NaNs
+            vector[..., cells] = (
+                own * mass / np.maximum(np.add.reduceat(own, firsts, -1), 1e-300)[..., simplex]
+            )
+        np.copyto(vector, self.pinned.numpy(), where=~self.free.numpy())
 
     @cached_property
-    def _free_simplices(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Their cells; and for each, the number of its simplex and that one's mass."""
-        cells = (self.is_a["simplex"] & self.free).nonzero()[:, 0]
-        return cells, self.simplex_rows[cells].unique(return_inverse=True)[1], self.simplex_mass[cells]
-
-    @cached_property
-    def _has_fixed(self) -> bool:
-        return not self.free.all()
+    def _free_simplices(self) -> tuple[np.ndarray, ...]:
+        """Their cells, and where each simplex begins among those; each cell's simplex, and its mass."""
+        (cells,) = (self.is_a["simplex"] & self.free).numpy().nonzero()
+        _, firsts, simplex = np.unique(
+            self.simplex_rows.numpy()[cells], return_index=True, return_inverse=True
+        )
+        return cells, firsts, simplex, self.simplex_mass.numpy()[cells]

@@ -218,7 +218,7 @@ def log_prior(problem: Problem, vector: Tensor) -> float:
     )
     with precise():
         logs = [
-            log_density(site.distribution, site.value)
+            log_density(site.distribution, site.value, complete=True)
             for site in sites
             if not site.is_hidden and site.name in space.sites
         ]

@@ -1,19 +1,21 @@
 """What a reading finds that holds for any rows. It is kept, so that a program is probed only once.
 
-On other rows the program runs at its typical values, where the data are checked as ever. If any parameter is
-free, it also runs at both ends of each domain. Unless the tables hold everywhere, it is read afresh.
+On other rows the program runs at its typical values, where the data are checked as ever. If it computes with
+the data, they could set a floor or a ceiling, so it also runs at both ends of each domain. Unless the tables
+hold everywhere, it is read afresh.
 """
 
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ...errors import InputError
 from ..core import Link, Match, Site, Space, Values
 from ..core.tensors import tensors_in
+from ..replay import looks_at_values
 from . import checks
 from .adapting import Adapted
 from .laid_out import Traced, parts_of
@@ -51,6 +53,7 @@ class Form:
     used: set[str]
     matches: Matches
     probed: Values
+    computes_with_data: bool | None = None
 
     def on(self, program: Program, args: Sequence[Any]) -> "Recalled | None":
         program, space = Adapted(program) if self.is_adapted else program, self.space
@@ -73,6 +76,11 @@ class Form:
 
     def _holds(self, structure: Structure) -> bool:
         """As in the reading, a point is passed over if the program does not run so far out."""
+        if self.computes_with_data is None:
+            runner = structure.runner
+            self.computes_with_data = looks_at_values(partial(runner.trace, self.probed), runner.args)
+        if not self.computes_with_data:
+            return True
         tested = 0
         for values in self.far_points:
             with suppress(*FAILURES):

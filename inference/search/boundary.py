@@ -29,7 +29,7 @@ def into_support(space: Space, state: np.ndarray, safe: np.ndarray) -> np.ndarra
     vector, safe = state[:, : space.size], safe[:, : space.size]
     np.maximum(vector, safe / 10, out=vector, where=space.is_probability.numpy() | kinds["rate"].numpy())
     np.minimum(vector, 1 - (1 - safe) / 10, out=vector, where=kinds["probability"].numpy())
-    vector[:] = space.pin(torch.from_numpy(vector)).numpy()
+    space.pin_in_place(vector)
     return state
 
 

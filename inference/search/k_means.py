@@ -22,7 +22,9 @@ class Clustering(NamedTuple):
 
 
 def _sums(x: Tensor, labels: Tensor, clusters: int) -> Tensor:
-    return torch.stack([x.new_zeros(clusters, x.shape[1]).index_add_(0, own, x) for own in labels])
+    places = (labels + clusters * torch.arange(len(labels))[:, None]).flatten()
+    sums = x.new_zeros(len(labels) * clusters, x.shape[1]).index_add_(0, places, x.repeat(len(labels), 1))
+    return sums.view(len(labels), clusters, -1)
 
 
 def lloyd(x: Tensor, weights: Tensor, centres: Tensor, steps: int = STEPS) -> Clustering:

@@ -104,9 +104,10 @@ def refuse_extreme(column: np.ndarray, name: str, least: float = 1 / WIDEST) -> 
 def _one_column(column: np.ndarray, weights: np.ndarray) -> tuple[float, float, float] | None:
     """The mean, the variance, and the variance that rounding to the column's finest step would give."""
     seen = ~np.isnan(column) & (weights > 0)
-    values = np.unique(column[seen])
+    column, weights = column[seen], weights[seen]
+    values = np.unique(column)
     if len(values) < 2:
         return (values[0], 1.0, 1.0) if len(values) else None
-    mean = np.average(column[seen], weights=weights[seen])
-    variance = np.average((column[seen] - mean) ** 2, weights=weights[seen])
+    mean = (column * weights).sum() / weights.sum()
+    variance = ((column - mean) ** 2 * weights).sum() / weights.sum()
     return mean, variance, min(variance, np.diff(values).min() ** 2 / 12)

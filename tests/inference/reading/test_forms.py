@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from unittest.mock import patch
 
 import numpy as np
 import pyro
@@ -13,6 +14,7 @@ from scipy import stats
 
 import emzoo
 from emzoo.errors import DataError
+from emzoo.inference.reading import tracing
 from emzoo.inference.reading.forms import forget
 from emzoo.inference.reading.reader import Reader
 from emzoo.inputs import prepare
@@ -144,6 +146,19 @@ def test_fits_that_differ_only_in_a_tiny_probability_keep_their_own_answers(read
 
     for p in 1e-18, 1e-24:
         assert_allclose(emzoo.fit(coin, [0, 0], fixed={"p": p}).log_prob([1, 0])[0], np.log(p))
+
+
+def test_a_program_that_only_observes_its_data_runs_once_to_be_confirmed(readings):
+    runs = []
+
+    def plain(x):
+        pyro.sample("x", dist.Normal(pyro.param("mean", torch.tensor(0.0)), 1.0).expand([len(x)]), obs=x)
+
+    for _ in range(2):
+        prepare(plain, [np.arange(5.0)])[1].problem(priors=False)
+    with patch.object(tracing, "_run", lambda *args, run=tracing._run: runs.append(1) or run(*args)):
+        prepare(plain, [np.arange(9.0)])[1].problem(priors=False)
+    assert len(runs) == len(readings) == 1
 
 
 def test_bad_rows_are_refused_in_the_same_words(readings):
