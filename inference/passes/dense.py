@@ -10,7 +10,7 @@ SAFE_LOG_TOTAL = 345
 """While the log of each row's total is within this of 0, no term that matters overflows or underflows."""
 EMPTY = 1e-200
 """A count below this is 0, as in `normalise`: its other sums would be denormal, and have no digits."""
-MOST_FEATURES, CACHED_CELLS, FEWEST_AT_ONCE = 2**21, 2**15 + 2**14, 8
+MOST_FEATURES, CACHED_CELLS, FEWEST_AT_ONCE = 2**21, 2**16, 8
 
 
 def product(x: np.ndarray, y: np.ndarray) -> np.ndarray:
