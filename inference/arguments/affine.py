@@ -18,13 +18,14 @@ class Affine(Argument):
     offset: Tensor
 
     def __call__(self, point: Point) -> Tensor:
-        if self._is_identity:
+        if self.is_identity:
             return point.cells[:, self.cells].unsqueeze(3) + self.offset
         moves = self.matrix.flatten(2, 3) @ point.cells.T[self.cells]
         return moves.movedim(3, 0).unflatten(3, self.matrix.shape[2:4]) + self.offset
 
     @cached_property
-    def _is_identity(self) -> bool:
+    def is_identity(self) -> bool:
+        """Whether each mean is some parameters plus a constant."""
         *_, columns, cells, slots = self.matrix.shape
         return (
             columns == 1 and cells == slots and bool((self.matrix == torch.eye(slots).to(self.matrix)).all())

@@ -19,9 +19,7 @@ def is_plain(factor: Factor) -> bool:
     """Whether it is Gaussian, each mean is some parameters plus a constant, and no covariance is constant."""
     if type(factor) is not Gaussian or factor.has_missing or factor.requests:
         return False
-    matrix, eye = factor.closed_form("mean").matrix.numpy(), np.eye(factor.value.shape[-1])
-    are_cells = matrix.shape[2:] == (1, *eye.shape) and (matrix == eye).all()
-    return bool(are_cells and factor.closed_form("covariance").multiplier.all())
+    return factor.closed_form("mean").is_identity and bool(factor.closed_form("covariance").multiplier.all())
 
 
 class PseudoRows(NamedTuple):

@@ -1,8 +1,8 @@
 """What a reading finds that holds for any rows. It is kept, so that a program is probed only once.
 
-On other rows the program runs at its typical values, where the data are checked as ever. If it computes with
-the data, they could set a floor or a ceiling, so it also runs at both ends of each domain. Unless the tables
-hold everywhere, it is read afresh.
+On other rows the program runs at its typical values, where the data are checked as ever. If their values or
+their number could reach an argument, as a factor or a floor, it also runs at both ends of each domain. Unless
+the tables hold everywhere, it is read afresh.
 """
 
 from collections import deque
@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
+
+from torch import Tensor
 
 from ...errors import InputError
 from ..core import Link, Match, Site, Space, Values
@@ -40,6 +42,10 @@ def _outline(sites: dict[str, Site]) -> list[Any]:
     return [(x.name, x.shape, x.domain, x.has_prior, checks.bounds(x)) for x in sites.values()]
 
 
+def _shapes(args: Sequence[Any]) -> list[Any]:
+    return [x.shape for x in args if isinstance(x, Tensor)]
+
+
 @dataclass
 class Form:
     """It holds no rows."""
@@ -53,6 +59,8 @@ class Form:
     used: set[str]
     matches: Matches
     probed: Values
+    shapes: list[Any]
+    """Of the arguments that it was read on."""
     computes_with_data: bool | None = None
 
     def on(self, program: Program, args: Sequence[Any]) -> "Recalled | None":
@@ -76,11 +84,12 @@ class Form:
 
     def _holds(self, structure: Structure) -> bool:
         """As in the reading, a point is passed over if the program does not run so far out."""
-        if self.computes_with_data is None:
-            runner = structure.runner
-            self.computes_with_data = looks_at_values(partial(runner.trace, self.probed), runner.args)
-        if not self.computes_with_data:
-            return True
+        runner = structure.runner
+        if _shapes(runner.args) == self.shapes:
+            if self.computes_with_data is None:
+                self.computes_with_data = looks_at_values(partial(runner.trace, self.probed), runner.args)
+            if not self.computes_with_data:
+                return True
         tested = 0
         for values in self.far_points:
             with suppress(*FAILURES):
@@ -127,7 +136,16 @@ class Remembered(Traced):
         if is_tabled and has_rows and is_whole and space.size <= MOST_CELLS and not (checkpoints or links):
             how = isinstance(runner.program, Adapted), runner.layout.depth, set(runner.diagonal)
             _FORMS.appendleft(
-                Form(self.key, *how, space, self.fixed, found.used, found.matches, found.probed)
+                Form(
+                    self.key,
+                    *how,
+                    space,
+                    self.fixed,
+                    found.used,
+                    found.matches,
+                    found.probed,
+                    _shapes(runner.args),
+                )
             )
         return found
 

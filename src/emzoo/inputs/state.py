@@ -100,10 +100,11 @@ def state_of(*roots: Any) -> list[Any] | None:
 
 
 def identity_of(program: Any, *more: Any) -> list[Any] | None:
-    """As `state_of`, but a model is the same whichever data it was bound to."""
-    if isinstance(program, types.MethodType) and isinstance(model := program.__self__, Model):
-        given = {
-            name: x for name, x in model.settings.items() if name not in (*(model.learnt or ()), "learnt")
-        }
-        return state_of(program.__func__, type(model), *given.values(), model.learnt, *more)
+    """As `state_of`, but a zoo model is the same whichever data it was bound to. They set only its priors
+    and its sites, which a kept form compares for itself.
+    """
+    model = getattr(program, "__self__", None)
+    if isinstance(model, Model) and _is_library(type(model).__module__):
+        given = [x for name, x in model.settings.items() if name not in (model.learnt or ())]
+        return state_of(program.__func__, type(model), *given, *more)
     return state_of(program, *more)

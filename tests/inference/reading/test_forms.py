@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from dataclasses import dataclass
 from unittest.mock import patch
 
 import numpy as np
@@ -19,6 +20,7 @@ from emzoo.inference.reading.forms import forget
 from emzoo.inference.reading.reader import Reader
 from emzoo.inputs import prepare
 from emzoo.models import GaussianMixture, HiddenMarkov, LatentClass, PoissonMixture
+from emzoo.models.base import Model
 
 FLOOR = torch.tensor(0.0)
 
@@ -116,6 +118,31 @@ def test_a_constant_that_comes_from_the_data_is_read_again(readings):
         assert_allclose(emzoo.fit(shifted, x, 0 * x + shift).params["mean"], 3 - shift)
 
 
+def per_row(x):
+    total = pyro.param("total", torch.tensor(0.0))
+    pyro.sample("x", dist.Normal(total / len(x), 1.0).expand([len(x)]), obs=x)
+
+
+@dataclass(frozen=True, repr=False)
+class InItsOwnUnit(Model):
+    unit: float | None = None
+
+    def learn(self, x, sample_weight):
+        return {"unit": float(len(np.unique(x)))}
+
+    def program(self, x):
+        total = pyro.param("total", torch.tensor(0.0))
+        pyro.sample("x", dist.Normal(total / self.unit, 1.0).expand([len(x)]), obs=x)
+
+
+@pytest.mark.parametrize(("model", "last"), [(per_row, [1, 2, 3, 6]), (InItsOwnUnit(), [3, 3, 6])])
+def test_a_factor_that_comes_from_the_rows_is_read_again(readings, model, last):
+    """Under `mle`, since `em` would also notice at its answer."""
+    for x in [1, 2, 6], [1, 2, 7], last:
+        found = emzoo.fit(model, np.array(x, float), method="mle")
+        assert_allclose(found.params["total"], np.mean(x) * len(set(x)), 1e-6)
+
+
 def test_a_small_change_in_a_large_constant_is_noticed(readings):
     def jitter(times):
         scale = pyro.param("scale", torch.tensor(1.0), dist.constraints.positive)
@@ -157,7 +184,7 @@ def test_a_program_that_only_observes_its_data_runs_once_to_be_confirmed(reading
     for _ in range(2):
         prepare(plain, [np.arange(5.0)])[1].problem(priors=False)
     with patch.object(tracing, "_run", lambda *args, run=tracing._run: runs.append(1) or run(*args)):
-        prepare(plain, [np.arange(9.0)])[1].problem(priors=False)
+        prepare(plain, [np.arange(5.0) + 9])[1].problem(priors=False)
     assert len(runs) == len(readings) == 1
 
 
