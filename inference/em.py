@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .core import Algorithm, Expected, Point, Rule
 from .flat import FlatStep
-from .problem import TEXTBOOK, Problem
+from .problem import Problem
 from .updates import plan_updates
 
 
@@ -40,7 +40,7 @@ class EM(Algorithm[Problem]):
         found = flat(Point(parameters))
         return found.step(parameters, flat.maximise(found), self.textbook_step)
 
-    def state_after(self, point: Point, rule: Rule = TEXTBOOK) -> Tensor:
+    def state_after(self, point: Point, rule: Rule) -> Tensor:
         if (flat := self.problem.planned(FlatStep.of)) and (found := flat.exactly(point, rule)):
             return flat.maximise(found)
         return self.m_step(self.problem.expect(point, rule))

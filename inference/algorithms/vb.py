@@ -14,7 +14,7 @@ from torch import Tensor
 from ...errors import ModelError
 from ..core import Algorithm, Expected, Point, Rule, Uncertainty, Update
 from ..flat import FlatStep, Found
-from ..problem import Problem
+from ..problem import TEXTBOOK, Problem
 from ..reading.structure import Structure
 from ..updates import plan_conjugates, plan_updates
 from ..updates.conjugate import Conjugate
@@ -111,10 +111,8 @@ class VariationalBayes(Algorithm[Problem]):
 
     def _flat_m_step(self, flat: FlatStep, found: Found) -> Tensor:
         centre = torch.from_numpy(found.parameters).T
-        sums, strength = (
-            torch.from_numpy(found.sums).permute(2, 0, 1) + self.normal.used_up,
-            torch.ones_like(centre),
-        )
+        sums = torch.from_numpy(found.sums).permute(2, 0, 1) + self.normal.used_up
+        strength = torch.ones_like(centre)
         for update in self.problem.planned(plan_conjugates):
             _set_posterior(update, sums, centre, strength)
         roots = flat.roots(found, self.normal.padding.shape[-1])[:, self.normal.plan.cells]
@@ -141,7 +139,7 @@ class VariationalBayes(Algorithm[Problem]):
 
     def state_at(self, parameters: Tensor) -> Tensor:
         """The posterior that follows from the responsibilities at these parameters."""
-        return self.state_after(Point(parameters), Rule())
+        return self.state_after(Point(parameters), TEXTBOOK)
 
     def mean(self, state: Tensor) -> Tensor:
         """The vector at which each site has its posterior mean."""

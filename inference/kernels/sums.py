@@ -168,10 +168,8 @@ def chain_rows(
         lowest, path = best_states(chain, coefficients, _read_only(log_moves))
         return np.array([[lowest]]), path
     logs, found = np.full(len(lengths), np.nan), np.empty((steps * (wanted == "probabilities"), states))
-    moves, scratch = (
-        (log_moves[-1].copy(), np.exp(log_moves[:-1])),
-        (new_block(layout, states), aligned_zeros(2, states)),
-    )
+    moves = log_moves[-1].copy(), np.exp(log_moves[:-1])
+    scratch = new_block(layout, states), aligned_zeros(2, states)
     fill_smoothed(*data, lengths.cumsum(), layout, coefficients, *moves, *scratch, logs, found)
     return logs[None], found
 

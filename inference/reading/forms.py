@@ -78,8 +78,18 @@ class Form:
             return None
         typical, parts = space.pin(space.store(found.values)), parts_of(layout, factors, found.terms)
         tabled = [(factor, 1.0) for factor in factors.values()]
-        how: Any = {"matches": self.matches, "probed": self.probed}
-        structure = Structure(runner, space, typical, parts, {}, self.used, None, tabled, **how)
+        structure = Structure(
+            runner,
+            space,
+            typical,
+            parts,
+            {},
+            self.used,
+            None,
+            tabled,
+            matches=self.matches,
+            probed=self.probed,
+        )
         return Recalled(**vars(found), structure=structure) if self.fixed or self._holds(structure) else None
 
     def _holds(self, structure: Structure) -> bool:
@@ -134,19 +144,19 @@ class Remembered(Traced):
         has_rows = all(part.rows > 1 for part in found.parts) and not runner.layout.local
         is_whole = not space.free.any() if self.fixed else not found.gradient
         if is_tabled and has_rows and is_whole and space.size <= MOST_CELLS and not (checkpoints or links):
-            how = isinstance(runner.program, Adapted), runner.layout.depth, set(runner.diagonal)
-            _FORMS.appendleft(
-                Form(
-                    self.key,
-                    *how,
-                    space,
-                    self.fixed,
-                    found.used,
-                    found.matches,
-                    found.probed,
-                    _shapes(runner.args),
-                )
+            form = Form(
+                key=self.key,
+                is_adapted=isinstance(runner.program, Adapted),
+                depth=runner.layout.depth,
+                diagonal=set(runner.diagonal),
+                space=space,
+                fixed=self.fixed,
+                used=found.used,
+                matches=found.matches,
+                probed=found.probed,
+                shapes=_shapes(runner.args),
             )
+            _FORMS.appendleft(form)
         return found
 
 

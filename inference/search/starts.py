@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ..algorithms.pooled import pooled
-from ..core import Algorithm, Coordinates, Point, Potentials, Rule
+from ..core import Algorithm, Coordinates, Point, Potentials
 from ..core.tensors import generator, normal
-from ..problem import Problem
+from ..problem import TEXTBOOK, Problem
 from ..updates.curvature import MOST_COORDINATES, Curvature, local_basis
 from .guesses import Neighbourhoods, blindly, neighbourhoods
 from .runs import Runs
@@ -103,7 +103,7 @@ class Starts:
         vectors = self.pooled.repeat(count, 1)
         if problem.structure.gradient and count > 1:
             vectors[1:] = self._scattered(vectors[1:])
-        return self.algorithm.state_after(Point(vectors), Rule())
+        return self.algorithm.state_after(Point(vectors), TEXTBOOK)
 
     def _with_increments_opened(self) -> Tensor:
         """Pooling leaves an increment too small to feel a gradient. Set any such by the data's spread."""

@@ -100,10 +100,8 @@ class InverseWishart(dist.TorchDistribution):
         # Bartlett: A Aᵀ is a standard Wishart draw.
         shape, d = self._extended_shape(torch.Size(sample_shape)), self.event_shape[-1]
         diagonal = dist.Chi2(self.df[..., None] - torch.arange(d)).sample(torch.Size(sample_shape)).sqrt()
-        bartlett, (rows, columns) = (
-            torch.diag_embed(diagonal.to(self.scale.dtype)),
-            torch.tril_indices(d, d, -1),
-        )
+        bartlett = torch.diag_embed(diagonal.to(self.scale.dtype))
+        rows, columns = torch.tril_indices(d, d, -1)
         bartlett[..., rows, columns] = torch.randn(*shape[:-2], len(rows), dtype=self.scale.dtype)
         once = tuple(slice(None if stride else 1) for stride in self.scale.stride()[:-2])
         root = torch.linalg.solve_triangular(
