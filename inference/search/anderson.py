@@ -6,7 +6,6 @@ SQUAREM learns one slow direction and forgets it. This remembers several, as reg
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from .runs import Runs
 
@@ -19,9 +18,10 @@ def anderson(runs: Runs, before: np.ndarray) -> Iterator[None]:
     now, units = runs.now, runs.units(runs.now.state)
     starts, ends = np.vstack([before, now.state]), np.vstack([now.state, now.following])
     for _ in range(MOST_JUMPS):
-        steps = torch.from_numpy((ends - starts) / units).nan_to_num(0, 0, 0)
-        shares = (steps[-1:] @ torch.linalg.pinv(steps.diff(dim=0), rtol=1e-9)).numpy()
-        jump = runs.in_support(ends[-1:] - shares @ np.diff(ends, axis=0))
+        steps = (ends - starts) / units
+        steps[~np.isfinite(steps)] = 0
+        shares = np.linalg.lstsq((steps[1:] - steps[:-1]).T, steps[-1], rcond=1e-9)[0]
+        jump = runs.in_support(ends[-1:] - shares @ (ends[1:] - ends[:-1]))
         if not np.linalg.norm((jump - now.state) / units) > runs.limits.tol / 3:
             return
         objective, following = runs.step_from(jump)

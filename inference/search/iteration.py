@@ -56,7 +56,6 @@ def _by_steps(runs: Runs) -> Iterator[None]:
     most_cells = MOST_COORDINATES if problem.integrals else MOST_QUASI_NEWTON_CELLS
     is_small = not runs.algorithm.is_bayesian and problem.space.size <= most_cells
     is_one_point = now.state.shape == (1, problem.space.size) and problem.ridge is None
-    has_memory = is_one_point and bool(problem.integrals or problem.structure.newton)
     for turn in itertools.count():
         before = now.state
         runs.accept_step(now.following, *runs.step_from(now.following))
@@ -68,7 +67,7 @@ def _by_steps(runs: Runs) -> Iterator[None]:
         if is_slow and is_small and problem.ridge is None and not _trapped(runs).any():
             yield from _quasi_newton(runs)
             continue
-        if turn % 2 and has_memory:
+        if turn % 2 and is_one_point:
             yield from anderson(runs, before)
             continue
         yield from _squarem(runs, before, steps_to_go)

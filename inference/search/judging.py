@@ -15,6 +15,9 @@ from .runs import Runs
 
 SAME_OPTIMUM = 1e-3
 """Objectives this close are taken to be one optimum."""
+STEPS_AHEAD = 8
+BEFORE_SPIKES = 12
+"""After so few steps too few runs are spikes to crowd out the others, so none is graded."""
 VANISHED = 1e-16
 """A variance under this share of its start is lost in rounding."""
 
@@ -43,13 +46,23 @@ def keep_highest(runs: Runs, count: int) -> Runs:
 
 
 def keep_best(runs: Runs, count: int) -> Runs:
-    """Grading takes an E-step, so the lower runs are graded only if too few of the higher are sound."""
+    """By grade, and then by promise. Grading takes an E-step, so it goes no further down than it must."""
     if len(runs) <= count:
         return runs
-    found = grade(higher := keep_highest(runs, 4 + count + count // 2))
-    if len(higher) < len(runs) and (found == Grade.SOUND).sum() < count:
-        higher, found = runs, grade(runs)
-    return higher.keep(ranked(higher, found)[:count])
+    order = _by_promise(runs)
+    if len(runs.times) > BEFORE_SPIKES:
+        found = grade(runs.keep(order[: 4 + count + count // 2]))
+        if len(found) < len(runs) and (found == Grade.SOUND).sum() < count:
+            found = grade(runs)[order]
+        order = order[found.argsort(stable=True)]
+    return runs.keep(order[:count])
+
+
+def _by_promise(runs: Runs) -> Tensor:
+    """The best optimum is often slow to show, so a run is credited with more steps like its last."""
+    objective = runs.objective
+    gain = (objective - torch.from_numpy(runs.objectives[-2:][0])).nan_to_num(0, 0, 0)
+    return (objective + (0 if runs.by_gradient else STEPS_AHEAD) * gain).argsort(descending=True, stable=True)
 
 
 @dataclass

@@ -17,12 +17,12 @@ from .racing import FINAL_STEPS, FINALISTS, Races
 from .runs import Limits, Runs
 from .starts import FEWEST_MOVES, FEWEST_STARTS, Starts, default_moves, default_starts, has_components, work
 
-PILOT_SHARE, AGREEING_SHARE, AGREED = 0.25, 0.25, 0.01
+PILOT_SHARE, AGREEING_SHARE, AGREED = 1 / 3, 0.25, 0.01
 """The pilot is this share of the starts. It agrees if this share of it is within so many nats of its best."""
 PILOT_WORK = 1.5e6
 """It grows while a step takes under so many multiplications, since a small pilot can miss a rare optimum."""
-PILOT_STEPS, DEAR_PILOT_STEPS = (12, 6), (2, 4, 6, 6)
-"""It is looked at after each of these. Where steps are too dear for many starts, it is looked at sooner."""
+FIRST_STEPS, PILOT_STEPS, DEAR_PILOT_STEPS = 6, (6, 6), (2, 4, 6, 6)
+"""It is halved, and then looked at twice. Where steps are too dear for many starts, it is looked at sooner."""
 ENOUGH_AGREEING, ENOUGH_SUPPORT = 12, 3
 """An optimum needs no moves if so many of the pilot agree on it; or with two components, so many reach it."""
 PATIENT_STEPS = 60
@@ -74,6 +74,8 @@ class Search(Races):
         size = count if is_few else max(FEWEST_STARTS, int(wanted * self._scale))
         runs, needed = self.enter(self.starts.fresh(size)), max(2, math.ceil(AGREEING_SHARE * size))
         is_dear = may_stop and count < FEWEST_STARTS
+        if not is_dear:
+            runs = keep_highest(self.advance(runs, FIRST_STEPS), size if is_few else max(2 * needed, FEWEST_STARTS))
         for steps in DEAR_PILOT_STEPS if is_dear else PILOT_STEPS:
             if self._agree(highest := keep_highest(self.advance(runs, steps), needed)):
                 break

@@ -11,7 +11,7 @@ from ..problem import Problem
 from .boundary import beyond_the_sample
 from .degeneracy import Grade
 from .iteration import advance
-from .judging import SAME_OPTIMUM, Outcome, grade, judge, keep_best, keep_highest, ranked
+from .judging import SAME_OPTIMUM, Outcome, grade, judge, keep_best, ranked
 from .runs import Limits, Runs
 
 
@@ -22,7 +22,7 @@ class Round(NamedTuple):
     kept: int
 
 
-ROUNDS = ((6, 0.5), (6, 0.3), (12, 0.1), (24, 0.0))
+ROUNDS = ((6, 0.4), (6, 0.2), (12, 0.07), (18, 0.0))
 """The E-steps of each round, and the share of the starts that goes on from it; at least the finalists do."""
 GRADIENT_ROUNDS = [Round(20, 8), Round(25, 3), Round(65, 3)]
 """In their place, with a numerical M-step."""
@@ -30,8 +30,6 @@ FINALISTS = 6
 FINAL_STEPS = 90
 RACING_TOL, RACING_ERRORS = 1e-4, 0.02
 """A run stops within this tolerance, or so many standard errors. Only the winner goes on to the user's."""
-BEFORE_SPIKES = 6
-"""After so few steps no run has become a spike, so none is graded."""
 PATIENCE, REACH = 10, 3.0
 """A run is dropped if so many times its gain of late, and so many nats more, leave it behind a rival."""
 
@@ -102,7 +100,7 @@ class Races:
                     lead + PATIENCE * gain > -REACH * self.row_weight,
                 )
                 rival.support, runs = rival.support + int(is_back.sum()), runs.keep(has_hope & ~is_back)
-            runs = keep_best(runs, kept) if len(runs.times) > BEFORE_SPIKES else keep_highest(runs, kept)
+            runs = keep_best(runs, kept)
         return runs
 
     def finish(self, runs: Runs, starts: int, rival: Outcome | None = None) -> Outcome:

@@ -14,7 +14,7 @@ from .guesses import Neighbourhoods, blindly, neighbourhoods
 from .runs import Runs
 from .split_merge import blurrings, mergers, relocations
 
-FEWEST_STARTS, MOST_STARTS = 24, 256
+FEWEST_STARTS, MOST_STARTS = 24, 192
 FEWEST_DEAR_STARTS = 4
 """The fewest starts may take so many times the budget, and there are always so many."""
 FEWEST_GRADIENT_STARTS, MOST_GRADIENT_STARTS = 8, 32
@@ -54,7 +54,7 @@ def default_starts(problem: Problem) -> int:
 
 def default_moves(problem: Problem, starts: int) -> int:
     """A numerical step costs little more for a batch than for one, if the rows are few."""
-    affordable = WORK / 20 / work(problem) if problem.structure.gradient else starts // 4
+    affordable = WORK / 20 / work(problem) if problem.structure.gradient else starts // 3
     return int(max(min(FEWEST_MOVES, starts), min(MOST_MOVES, affordable)))
 
 
