@@ -38,14 +38,16 @@ class Counts:
         sums, is_rate = credited.numpy(), space.is_a["rate"].numpy()
         is_counted = space.free.numpy() & (space.is_probability.numpy() | is_rate)
         which, self.cells = ((sums.any(0) | (prior != 0))[:, :-1] & is_counted).nonzero()
-        self.matrix, self.prior = sums[:, which, self.cells], prior[which, self.cells]
-        self.places, self.is_second = which * (space.size + 1) + self.cells, which > 0
-        self.has_seconds, self.is_exposure = which.any(), self.is_second & is_rate[self.cells]
-        self.offset = torch.cat(natural, 2).numpy().ravel()
-        self.offset = self.offset - product(self._logs(point.value.numpy()), self.matrix.T)
+        # From here on the axes are [feature, state, start].
+        self.matrix = sums[:, which, self.cells].reshape(states, len(self.columns), -1).swapaxes(0, 1)
+        self.matrix, self.prior = self.matrix.reshape(len(each), -1), prior[which, self.cells, None]
+        self.places, self.is_second = which * (space.size + 1) + self.cells, which[:, None] > 0
+        self.has_seconds, self.is_exposure = which.any(), self.is_second & is_rate[self.cells, None]
+        self.offset = torch.cat(natural, 2).numpy().T.reshape(-1, 1)
+        self.offset = self.offset - product(self.matrix, self._logs(point.value.numpy().T))
 
     def _logs(self, parameters: np.ndarray) -> np.ndarray:
-        cells = parameters.take(self.cells, 1)
+        cells = parameters.take(self.cells, 0)
         logs = np.log(
             np.maximum(np.where(self.is_second, 1 - cells, cells) if self.has_seconds else cells, 0)
         )
@@ -58,12 +60,10 @@ class Counts:
         """Returns the log prior."""
         logs = self._logs(parameters)
         if uncertainty is not None:
-            logs += uncertainty.log_gap.numpy().reshape(len(logs), -1).take(self.places, 1)
-        natural[..., self.columns] = (product(logs, self.matrix.T) + self.offset).reshape(
-            *natural.shape[:2], -1
-        )
-        return logs @ self.prior
+            logs += uncertainty.log_gap.numpy().reshape(logs.shape[1], -1).T.take(self.places, 0)
+        natural[self.columns] = (product(self.matrix, logs) + self.offset).reshape(-1, *natural.shape[1:])
+        return self.prior[:, 0] @ logs
 
     def credit(self, totals: np.ndarray, sums: np.ndarray) -> None:
-        own = totals.take(self.columns, 2).reshape(len(totals), -1)
-        sums[:, self.places] = product(own, self.matrix) + self.prior
+        own = totals.take(self.columns, 0).reshape(len(self.matrix), -1)
+        sums[self.places] = product(self.matrix.T, own) + self.prior

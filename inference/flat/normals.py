@@ -55,7 +55,7 @@ def _sweep(matrices: np.ndarray) -> np.ndarray:
         matrices -= matrices[j, :, None] * row
         row[j] = -inverse
         matrices[j] = matrices[:, j] = row
-    return -np.log(inverses).sum(0)
+    return -np.add.reduce(np.log(inverses))
 
 
 def _cells_first(x: Tensor) -> np.ndarray:
@@ -80,17 +80,20 @@ class Normals:
         unit[1:, 1:] = scale[:, None] * scale / self.multiplier[..., 0]
         self.origin, self.unit = origin[..., None], unit[..., None]
         self.log_norm = d * LOG_2PI + 2 * np.log(scale).sum(0).T
-        self.columns, self.upper = columns, features.cells.numpy()[1:]
-        self.halves = -features.halves.numpy()[1:, None, None, None]
+        # [feature, state]: the cell of the swept form that gives each natural parameter.
+        upper, numbers = features.cells.numpy()[1:], np.arange(cells.size).reshape(-1, states, positions)
+        self.columns, self.upper = columns, numbers[upper].transpose(2, 0, 1).reshape(-1, states)
+        self.halves = -np.tile(features.halves.numpy()[1:], positions)[:, None, None]
         # Where each sum of u uᵀ is among a start's totals; the first is the state's count.
         triangle = features.triangle.numpy()[..., None, None]
-        own = columns.start - 1 + triangle + len(self.upper) * np.arange(positions)
+        own = columns.start - 1 + triangle + len(upper) * np.arange(positions)
         self.totals = np.where(triangle > 0, own, 0) * states + np.arange(states)[:, None]
         places = np.stack([cells[1:, 1:], cells[1:, 1:] + size + 1]).ravel()
         self.places, uses = np.unique(places, return_counts=True)
         # [place, use]: the credits to each place. Where one has fewer, a credit of 0 stands for the rest.
         self.credited = np.full((len(uses), uses.max()), len(places))
         self.credited[np.arange(uses.max()) < uses[:, None]] = places.argsort(kind="stable")
+        self.credited = self.credited.T.copy()
         self.prior_totals: np.ndarray | None = None
 
     def add_priors(self, rows: PseudoRows, shares: np.ndarray) -> None:
@@ -120,9 +123,8 @@ class Normals:
         if self.prior_totals is not None:
             terms = (form * self.prior_totals).sum((0, 1)) - self.prior_count * log_det
             log_prior = (terms.sum((0, 1)) - self.prior_norm) / 2
-        coefficients = form.reshape(-1, *log_det.shape).take(self.upper, 0) * self.halves
-        natural[..., self.columns] = coefficients.transpose(3, 1, 2, 0).reshape(*natural.shape[:2], -1)
-        natural[..., 0] += (form[0, 0] - log_det - self.log_norm).sum(1).T / 2
+        np.multiply(form.reshape(-1, form.shape[-1]).take(self.upper, 0), self.halves, natural[self.columns])
+        natural[0] += np.add.reduce(form[0, 0] - log_det - self.log_norm, 1) / 2
         return log_prior, is_far
 
     def update(
@@ -133,15 +135,16 @@ class Normals:
         count = raw[0, 0]
         if self.prior_totals is not None:
             raw, count = raw + self.prior_totals, count + self.prior_count
-        weight, mean = raw[0, 0], raw[0, 1:] / np.maximum(raw[0, 0], 1e-300)
-        scatter = raw[1:, 1:] - raw[1:, :1] * mean
+        weight, whole = raw[0, 0], raw[1:, 1:]
+        mean = raw[0, 1:] / np.maximum(weight, 1e-300)
+        scatter = whole - raw[1:, :1] * mean
         moved = self.origin[0, 1:] + self.unit[0, 1:] * mean
         parameters[means] = np.where(weight > 0, moved, parameters.take(means, 0))
-        credits = np.zeros((2 * scatter[..., 0].size + 1, sums.shape[1]))
+        credits = np.zeros((2 * self.cells[1:, 1:].size + 1, sums.shape[1]))
         first, second = credits[:-1].reshape(2, *scatter.shape)
         first[:], second[:] = scatter * self.unit[1:, 1:], count
-        sums[self.places] += credits.take(self.credited.T, 0).sum(0)
-        return weight, ((scatter * FARTHEST - raw[1:, 1:]).diagonal().min(-1) < 0) & (weight > 1e-6)
+        sums[self.places] += np.add.reduce(credits.take(self.credited, 0))
+        return weight, (scatter.diagonal() * FARTHEST < whole.diagonal()) & (weight > 1e-6)[..., None]
 
     def set_roots(self, parameters: np.ndarray, weight: np.ndarray, roots: np.ndarray) -> None:
         """As `Uncertainty.roots`: a mean's covariance is that of a row, over the weight of its rows."""

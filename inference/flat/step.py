@@ -110,22 +110,23 @@ class FlatStep:
 
     def _sums(self, point: Point, rule: Rule) -> Found:
         parameters, spread, losses = point.value.numpy().T.copy(), point.uncertainty, list[np.ndarray]()
-        natural = np.zeros((len(point), self.states, len(self.rows.features)))
-        objective = self.log_base + self.counts.set_natural(parameters.T, spread, natural)
+        starts = parameters.shape[1]
+        natural = np.zeros((len(self.rows.features), self.states, starts))
+        objective = self.log_base + self.counts.set_natural(parameters, spread, natural)
         if rule.blind:
             natural = only_impossible(from_numpy(natural)).numpy()
         for each in () if rule.blind else self.normals:
             log_prior, is_far = each.add_natural(parameters, spread, natural)
-            objective, losses = objective + log_prior, [*losses, is_far]
-        guesses = [x.expand(len(point), -1, -1).numpy() for x in (rule.guesses or {}).values()]
+            objective, losses = objective + log_prior, [*losses, is_far[..., None]]
+        guesses = [x.expand(starts, -1, -1).numpy() for x in (rule.guesses or {}).values()]
         log_likelihood, totals = self.rows(natural, *guesses)
 
-        sums, by_feature = np.zeros((2 * self.size + 2, len(point))), totals.T.reshape(-1, len(point))
-        self.counts.credit(totals, sums.T)
-        updated = [each.update(by_feature, parameters, sums) for each in self.normals]
-        lost = [x.any((0, 1)) for x in (*losses, *(x for _, x in updated)) if np.count_nonzero(x)]
+        sums = np.zeros((2 * self.size + 2, starts))
+        self.counts.credit(totals, sums)
+        updated = [each.update(totals.reshape(-1, starts), parameters, sums) for each in self.normals]
+        lost = [x.any((0, 1, 3)) for x in (*losses, *(x for _, x in updated)) if np.count_nonzero(x)]
         inexact = from_numpy(np.any(lost, 0).nonzero()[0]) if lost else None
-        weights, pairs = [x for x, _ in updated], sums.reshape(2, -1, len(point))
+        weights, pairs = [x for x, _ in updated], sums.reshape(2, -1, starts)
         return Found(objective + log_likelihood, parameters, pairs, weights, inexact)
 
     def maximise(self, found: Found) -> Tensor:

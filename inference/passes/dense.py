@@ -34,23 +34,30 @@ class DenseRows:
     def __call__(
         self, natural: np.ndarray, guesses: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The log likelihood, and the sums [batch, state, feature]. `guesses` add to the log joint."""
-        at_once = max(1, CACHED_CELLS // (natural.shape[1] * len(self.weights)))
+        """The log likelihood, and sums shaped like `natural`: [feature, state, start].
+
+        `guesses` [start, state, row] add to the log joint.
+        """
+        count, states, starts = natural.shape
+        at_once = max(1, CACHED_CELLS // (states * len(self.weights)))
         if (on_one_thread := ON_ONE_THREAD // self.weighted.size) >= FEWEST_AT_ONCE:
             at_once = min(at_once, on_one_thread)
-        log_likelihood, sums = np.empty(len(natural)), np.empty_like(natural)
-        for some in (slice(first, first + at_once) for first in range(0, len(natural), at_once)):
-            logs = product(natural[some].swapaxes(0, 1).copy(), self.features)
-            log_likelihood[some], own = self._sums(
-                logs if guesses is None else logs + guesses[some].swapaxes(0, 1)
-            )
-            sums[some] = own[..., : len(self.features)].swapaxes(0, 1)
-        return log_likelihood, sums * (sums[..., :1] > EMPTY)
+        log_likelihood, sums = np.empty(starts), np.empty_like(natural)
+        for first in range(0, starts, at_once):
+            some = slice(first, first + at_once)
+            logs = product(natural[..., some].transpose(1, 2, 0).copy(), self.features)
+            if guesses is not None:
+                logs += guesses[some].swapaxes(0, 1)
+            log_likelihood[some], own = self._sums(logs)
+            sums[..., some] = own.transpose(2, 0, 1)[:count]
+        if np.fmin.reduce(sums[0], None) <= EMPTY:
+            sums *= sums[0] > EMPTY
+        return log_likelihood, sums
 
     def _sums(self, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From the log joint [state, start, row]."""
         joint = np.exp(logs)
-        log_marginal = np.log(total := joint.sum(0))
+        log_marginal = np.log(total := np.add.reduce(joint))
         if np.fmax.reduce(abs(log_marginal), None) > SAFE_LOG_TOTAL:
             peak = logs.max(0)
             log_marginal = peak + np.log(total := np.exp(logs - peak, out=joint).sum(0))

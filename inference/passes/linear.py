@@ -101,9 +101,9 @@ class LinearPass(ReferencePass):
                 for name, x in (rule.guesses or {}).items()
                 if name in part.latents.sites
             ]
-            tables = torch.cat([sum(logs, bias[..., None]), natural], 2), *guesses
+            table = torch.cat([sum(logs, bias[..., None]), natural], 2).numpy().T
             with np.errstate(all="ignore"):  # a start that has failed holds NaNs
-                total, sums = map(torch.from_numpy, self.dense(*(x.numpy() for x in tables)))
+                total, sums = (torch.from_numpy(x.T) for x in self.dense(table, *(x.numpy() for x in guesses)))
             return Totals(total, [sums[..., :1]] * len(logs), sums[..., 0], sums[..., 1:]), kept
         assert self.stored is not None
         emissions = torch.addmm(bias.view(-1, 1), natural.flatten(0, 1), self.stored).view(*bias.shape, -1)
