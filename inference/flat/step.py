@@ -131,16 +131,16 @@ class FlatStep:
 
     def maximise(self, found: Found) -> Tensor:
         """The rest of EM's M-step."""
-        parameters, (firsts, seconds) = found.parameters.T.copy(), found.sums
-        for update in self.updates:
-            first, second = firsts[update.span].T, seconds[update.span].T
-            with np.errstate(all="ignore"):
-                estimate = update.estimate(first, second)
-            estimate = np.where(np.isfinite(estimate), estimate, parameters[:, update.span])
-            if self.has_priors:
-                estimate[update.has_no_mode(first, second)] = np.nan
-            parameters[:, update.span] = estimate
-        return from_numpy(parameters)
+        parameters, (firsts, seconds) = found.parameters, found.sums
+        with np.errstate(all="ignore"):
+            for update in self.updates:
+                first, second = firsts[update.span], seconds[update.span]
+                estimate = update.estimate(first.T, second.T).T
+                estimate = np.where(np.isfinite(estimate), estimate, parameters[update.span])
+                if self.has_priors:
+                    estimate[update.has_no_mode(first, second)] = np.nan
+                parameters[update.span] = estimate
+        return from_numpy(parameters.T.copy())
 
     def roots(self, found: Found, directions: int) -> Tensor:
         """As `Uncertainty.roots`, for the means at the covariances that `found` now holds."""

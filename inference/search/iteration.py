@@ -34,7 +34,7 @@ def advance(runs: Runs, steps: float = math.inf) -> Runs:
     steps = min(steps, limits.max_iter - now.steps.max(initial=0))
     moves = _by_gradient(runs) if runs.by_gradient else _by_steps(runs)
     with runs.problem.busy(), np.errstate(all="ignore"):  # a run that has failed holds infinities and NaNs
-        while steps > 0 and now.running.any():
+        while steps > 0 and runs.begin_step():
             stepped, steps = ~(now.converged | now.decreased), steps - 1
             next(moves)
             runs.record(stepped)
@@ -56,6 +56,7 @@ def _by_steps(runs: Runs) -> Iterator[None]:
     most_cells = MOST_COORDINATES if problem.integrals else MOST_QUASI_NEWTON_CELLS
     is_small = not runs.algorithm.is_bayesian and problem.space.size <= most_cells
     is_one_point = now.state.shape == (1, problem.space.size) and problem.ridge is None
+    has_memory = is_one_point and bool(problem.integrals or problem.structure.newton)
     for turn in itertools.count():
         before = now.state
         runs.accept_step(now.following, *runs.step_from(now.following))
@@ -67,7 +68,7 @@ def _by_steps(runs: Runs) -> Iterator[None]:
         if is_slow and is_small and problem.ridge is None and not _trapped(runs).any():
             yield from _quasi_newton(runs)
             continue
-        if turn % 2 and is_one_point:
+        if turn % 2 and has_memory:
             yield from anderson(runs, before)
             continue
         yield from _squarem(runs, before, steps_to_go)
@@ -119,12 +120,12 @@ def _squarem(runs: Runs, before: np.ndarray, steps_to_go: np.ndarray) -> Iterato
     first, bend = now.state - before, now.following - 2 * now.state + before
     jump = runs.in_support(before + 2 * length * first + length**2 * bend)
     objective, landing = runs.step_from(jump)
-    is_valid = np.isfinite(objective) & np.isfinite(landing).all(1) & now.alive
+    is_valid = np.isfinite(objective) & np.isfinite(landing).all(1)
     runs.accept(is_valid & (objective >= now.objective), jump, objective, landing)
     yield
     landing = np.where(is_valid[:, None], landing, now.following)
     objective, following = runs.step_from(landing)
-    accepted = np.isfinite(objective) & (objective >= now.objective - _noise(runs)) & now.alive
+    accepted = np.isfinite(objective) & (objective >= now.objective - _noise(runs))
     runs.accept(accepted, landing, objective, following)
     # A jump that took its whole reach and gained may go further next time. One that failed is cut.
     grown = np.where(length < now.reach, now.reach, 4 * now.reach)

@@ -124,15 +124,19 @@ class Runs:
         """Each run's parameters, or the centre of its posterior."""
         return from_numpy(self.now.state[:, : self.problem.space.size])
 
-    @property
-    def moving(self) -> np.ndarray:
-        """A run that has converged rests while the others go on. By gradient, it may yet set out again."""
-        return self.now.alive & ~self.now.decreased if self.by_gradient else self.now.running
+    def begin_step(self) -> bool:
+        """Settle which runs are `moving`, and say whether any is running. A run that has converged rests
+        while the others go on. By gradient, it may yet set out again.
+        """
+        running = self.now.running
+        self.moving = self.now.alive & ~self.now.decreased if self.by_gradient else running
+        return bool(np.count_nonzero(running))
 
     def keep(self, runs: Tensor) -> "Runs":
         """These runs alone, to go on from where they are."""
         kept, places = copy.copy(self), runs.numpy()
-        kept.origin, kept.now = self.origin[runs], Progress(*(x[places] for x in vars(self.now).values()))
+        kept.origin = from_numpy(self.origin.numpy()[places])
+        kept.now = Progress(*(x[places] for x in vars(self.now).values()))
         kept.objectives, kept.times = [x[places] for x in self.objectives], list(self.times)
         kept.stepped, kept.path = [x[places] for x in self.stepped], [x[runs] for x in self.path]
         return kept
@@ -149,10 +153,10 @@ class Runs:
     def step_from(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The algorithm's step from `state`, for the runs that are not at rest."""
         runs = self.moving.nonzero()[0]
-        if len(runs) in (0, len(self)):
+        if len(runs) == len(state):
             return self._step_all(state)
         objective, following = self.now.objective.copy(), self.now.following.copy()
-        objective[runs], following[runs] = self._step_all(state[runs])
+        objective[runs], following[runs] = self._step_all(state.take(runs, 0))
         return objective, following
 
     def in_support(self, jump: np.ndarray) -> np.ndarray:
@@ -163,7 +167,7 @@ class Runs:
     ) -> None:
         """Move these runs to `state`."""
         now, accepted = self.now, accepted & self.moving
-        if accepted.all():
+        if np.count_nonzero(accepted) == len(accepted):
             now.state, now.following, now.objective = state, following, objective
             return
         now.state = np.where(accepted[:, None], state, now.state)
