@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,8 +32,8 @@ class Affine(Argument):
             columns == 1 and cells == slots and bool((self.matrix == torch.eye(slots).to(self.matrix)).all())
         )
 
-    def sources(self, size: int) -> Tensor:
-        return self.cells.where(self.cells < size, 2 * size)
+    def sources(self, size: int) -> np.ndarray:
+        return np.where((cells := self.cells.numpy()) < size, cells, 2 * size)
 
     def minus(self, other: "Affine", size: int) -> "Affine":
         if (other.cells == size).all():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,8 +25,9 @@ class Lookup(Argument):
         logs, spread = super().log(point), point.uncertainty
         return logs if spread is None else logs + spread.log_gap[:, self._is_complement.long(), self.cells]
 
-    def sources(self, size: int) -> Tensor:
-        return (self.cells + size * self._is_complement).where(self.cells < size, 2 * size)
+    def sources(self, size: int) -> np.ndarray:
+        cells = self.cells.numpy()
+        return np.where(cells < size, cells + size * self._is_complement.numpy(), 2 * size)
 
     @cached_property
     def _is_complement(self) -> Tensor:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from torch import Tensor
 
 from ...distributions import safe_log
@@ -34,6 +35,6 @@ class Argument:
         """Whether it has a value for each row, so that no statistics can stand in for the rows."""
         return False
 
-    def sources(self, size: int) -> Tensor | None:
+    def sources(self, size: int) -> np.ndarray | None:
         """[state, ...]: the cell behind each entry; `size` more for one minus a cell; 2 `size` for none."""
         return None

@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
+import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
@@ -23,40 +24,39 @@ ALIGNMENT_ROUNDS = 4
 SAME_LOG_PRIOR = 1e-7
 
 
-def _apply(vectors: Tensor, swap: Tensor) -> Tensor:
+def _apply(vectors: Tensor, swap: np.ndarray) -> Tensor:
     """A swap indexes the cells, followed by one minus each: a coin's sides trade places by p → 1 - p."""
-    return torch.cat([vectors, 1 - vectors], -1)[..., swap]
+    return torch.cat([vectors, 1 - vectors], -1).index_select(-1, torch.from_numpy(swap))
 
 
-def _reordered_states(part: Part, factor: int, latent: str, order: Tensor) -> Tensor:
+def _reordered_states(part: Part, factor: int, latent: str, order: list[int]) -> np.ndarray:
     """Which state of a factor takes the place of each, when the latent's values are put in this order."""
     axes = part.latents.state_axes(factor)
     shape = [part.latents.sites[name].size for name in axes]
-    states = torch.arange(math.prod(shape)).view(shape)
+    states = np.arange(math.prod(shape)).reshape(shape)
     for axis, name in enumerate(axes):
         if name == latent:
-            states = states.index_select(axis, order)
-    return states.flatten()
+            states = states.take(order, axis)
+    return states.ravel()
 
 
-def _swap_from_tables(problem: Problem, part: Part, latent: str, order: Tensor) -> tuple[Tensor, Tensor]:
+def _swap_from_tables(size: int, part: Part, latent: str, order: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """The swap that the factors' tables imply, and which cells they speak for."""
-    size = problem.space.size
-    swap, known = torch.arange(size), torch.zeros(size, dtype=torch.bool)
+    swap, known = np.arange(size), np.zeros(size, bool)
     for number, factor in enumerate(part.factors):
         states = _reordered_states(part, number, latent, order)
         for table in (found for x in factor.arguments.values() if (found := x.sources(size)) is not None):
             both = (table < 2 * size) & (table[states] < 2 * size)
             target, source = table[both], table[states][both]
             # Where the target is one minus a cell, the cell itself takes one minus the source.
-            swap[target % size] = source.where(target < size, (source + size) % (2 * size))
+            swap[target % size] = np.where(target < size, source, (source + size) % (2 * size))
             known[target % size] = True
     return swap, known
 
 
-def _candidate_swaps(problem: Problem, part: Part, latent: str, order: Tensor) -> Tensor:
+def _candidate_swaps(problem: Problem, latent: str, order: list[int]) -> Iterator[np.ndarray]:
     """For the sites that no table speaks for, try each of their axes that is as long as the latent."""
-    swap, known = _swap_from_tables(problem, part, latent, order)
+    swap, known = _swap_from_tables(problem.space.size, problem.part_with(latent), latent, order)
     choices = []
     for name in problem.structure.active:
         site = problem.space.sites[name]
@@ -66,14 +66,13 @@ def _candidate_swaps(problem: Problem, part: Part, latent: str, order: Tensor) -
             if len(axes) > 1:
                 options += [[axis] for axis in axes[1:]] + [axes]
             choices.append([(site, option) for option in options])
-    candidates = []
     for choice in itertools.islice(itertools.product(*choices), MOST_GUESSES):
-        candidates.append(swap.clone())
+        candidate = swap.copy()
         for site, axes in choice:
-            cells = site.view(candidates[-1])
+            cells = candidate[site.cells].reshape(site.shape)
             for axis in axes:
-                cells.copy_(cells.index_select(axis, order))
-    return torch.stack(candidates)
+                cells[:] = cells.take(order, axis)
+        yield candidate
 
 
 @dataclass
@@ -82,7 +81,7 @@ class Symmetry:
 
     latent: str
     classes: list[list[int]]
-    swaps: dict[int, Tensor]  # between each value and the first of its class
+    swaps: dict[int, np.ndarray]  # between each value and the first of its class
 
     @property
     def identity(self) -> list[int]:
@@ -129,7 +128,9 @@ def _is_labelled(potential: Tensor, values: list[int]) -> bool:
     return bool((allowed[values] & ~allowed.all(0)).any())
 
 
-def _swaps_the_tables(problem: Problem, generic: Tensor, moved: Tensor, latent: str, order: Tensor) -> bool:
+def _swaps_the_tables(
+    problem: Problem, generic: Tensor, moved: Tensor, latent: str, order: list[int]
+) -> bool:
     """A proof that needs no rows: the states of every table trade places. False proves nothing."""
     both = Point(torch.stack([generic, moved]))
     for part in problem.data:
@@ -137,8 +138,8 @@ def _swaps_the_tables(problem: Problem, generic: Tensor, moved: Tensor, latent: 
             if factor.requests or len(factor.value) > 1 or len(factor.log_base) > 1:
                 return False
             states = _reordered_states(part, number, latent, order)
-            for before, after in (x(both) for x in factor.arguments.values()):
-                if not ((after - before[states]).abs() <= 1e-12 * after.abs()).all():
+            for before, after in (x(both).numpy() for x in factor.arguments.values()):
+                if not (abs(after - before[states]) <= 1e-12 * abs(after)).all():
                     return False
     return True
 
@@ -153,25 +154,25 @@ def find_symmetries(problem: Problem, vector: Tensor, labels: dict[str, Tensor])
     def near_the_rows() -> tuple[Tensor, Posterior]:
         return (generic := jitter(problem, vector)), problem.answers_at(generic)
 
-    def holds(move: Callable[[Tensor], Tensor], latent: str, order: Tensor) -> bool:
+    def holds(move: Callable[[Tensor], Tensor], latent: str, order: list[int]) -> bool:
         if probed is not None and _swaps_the_tables(problem, probed, move(probed), latent, order):
             return True
         generic, before = near_the_rows()
         if not torch.allclose(space.pin(moved := move(generic)), moved, rtol=1e-12, atol=1e-15):
             return False  # it moves a fixed cell
-        problem.relabel(latent, order)
+        problem.relabel(latent, torch.tensor(order))
         after = problem.answers_at(moved)
-        problem.relabel(latent, order.argsort())
+        problem.relabel(latent, torch.tensor(order).argsort())
         if not torch.allclose(after.log_marginal, before.log_marginal, rtol=1e-8, atol=1e-7):
             return False
         return torch.allclose(after.marginals[latent], before.marginals[latent][:, order], atol=1e-6)
 
-    def candidates(latent: str, a: int, b: int) -> tuple[Tensor, Tensor]:
-        order = torch.arange(problem.latents[latent].size)
+    def candidates(latent: str, a: int, b: int) -> tuple[list[int], Iterator[np.ndarray]]:
+        order = list(range(problem.latents[latent].size))
         order[a], order[b] = b, a
-        return order, _candidate_swaps(problem, problem.part_with(latent), latent, order)
+        return order, _candidate_swaps(problem, latent, order)
 
-    def swap_between(latent: str, a: int, b: int) -> Tensor | None:
+    def swap_between(latent: str, a: int, b: int) -> np.ndarray | None:
         if latent in labels and _is_labelled(labels[latent], [a, b]):
             return None
         order, swaps = candidates(latent, a, b)
@@ -180,14 +181,10 @@ def find_symmetries(problem: Problem, vector: Tensor, labels: dict[str, Tensor])
     def all_alike(latent: str, size: int) -> Symmetry | None:
         """One swap and one rotation make every order, so two tests can stand for many."""
         found = Symmetry(
-            latent, [[*range(size)]], {i: candidates(latent, 0, i)[1][0] for i in range(1, size)}
+            latent, [[*range(size)]], {i: next(candidates(latent, 0, i)[1]) for i in range(1, size)}
         )
         orders = [1, 0, *range(2, size)], [*range(1, size), 0]
-        return (
-            found
-            if all(holds(partial(found.permute, order=x), latent, torch.tensor(x)) for x in orders)
-            else None
-        )
+        return found if all(holds(partial(found.permute, order=x), latent, x) for x in orders) else None
 
     symmetries = []
     for name, latent in problem.latents.items():

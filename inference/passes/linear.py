@@ -103,7 +103,9 @@ class LinearPass(ReferencePass):
             ]
             table = torch.cat([sum(logs, bias[..., None]), natural], 2).numpy().T
             with np.errstate(all="ignore"):  # a start that has failed holds NaNs
-                total, sums = (torch.from_numpy(x.T) for x in self.dense(table, *(x.numpy() for x in guesses)))
+                total, sums = (
+                    torch.from_numpy(x.T) for x in self.dense(table, *(x.numpy() for x in guesses))
+                )
             return Totals(total, [sums[..., :1]] * len(logs), sums[..., 0], sums[..., 1:]), kept
         assert self.stored is not None
         emissions = torch.addmm(bias.view(-1, 1), natural.flatten(0, 1), self.stored).view(*bias.shape, -1)
@@ -146,9 +148,13 @@ class LinearPass(ReferencePass):
         centre, scale, kind, first, second = (torch.from_numpy(array).to(x.device) for array in arrays)
         v = ((x - centre[:, None]) / scale[:, None]).nan_to_num()
         table = v.index_select(0, first)
-        table[kind == PRODUCT] *= v[second[kind == PRODUCT]]
-        table[kind == PRESENT] = (~x[first[kind == PRESENT]].isnan()).to(FLOAT)
-        table[kind == EQUALS] = (x[first[kind == EQUALS]] == second[kind == EQUALS, None]).to(FLOAT)
+        kinds = set(self.feature_map.kind.tolist())
+        if PRODUCT in kinds:
+            table[kind == PRODUCT] *= v[second[kind == PRODUCT]]
+        if PRESENT in kinds:
+            table[kind == PRESENT] = (~x[first[kind == PRESENT]].isnan()).to(FLOAT)
+        if EQUALS in kinds:
+            table[kind == EQUALS] = (x[first[kind == EQUALS]] == second[kind == EQUALS, None]).to(FLOAT)
         return table
 
     @cached_property

@@ -57,7 +57,7 @@ def check_statements(trace: Trace) -> None:
         )
     signature(trace)  # fails if a site's value does not fit its distribution
     for site in trace.statements.values():
-        if not torch.as_tensor(site.scale).eq(1).all():
+        if site.scale.ne(1).any() if isinstance(site.scale, Tensor) else site.scale != 1:
             raise ModelError.of(
                 "'{site}' is under poutine.scale, which means different things to different engines. "
                 "Remove it, and pass {option:sample_weight} to weight the rows.",

@@ -95,7 +95,7 @@ class Neighbourhoods:
         return chosen.clamp_(max=ends.shape[-1] - 1)
 
     def _distinct_rows(self, count: int, size: int) -> Tensor:
-        """[count, size]: random rows, distinct if there are enough. Only the draws with a repeat cost much."""
+        """[count, size]: random rows, distinct if there are enough. Drawing so is slow, and seldom needed."""
         weights = self.weights.sqrt()
         rows = self.draw(weights, count * size).view(count, size)
         (again,) = (rows.sort(1).values.diff() == 0).any(1).nonzero(as_tuple=True)
@@ -134,12 +134,12 @@ class Neighbourhoods:
         some, _ = self._thinned
         x, weights = some.views[0], some.weights
         if self.size > FEW_CLUSTERS:
-            seeds = x[some._seeds(0, count, spread_out=True)]
-            centres = torch.stack([mended(x, weights, each, self.random) for each in seeds])
+            seeds = x[some._seeds(0, count, spread_out=True)].numpy()
+            centres = np.stack([mended(x, weights, each, self.random) for each in seeds])
         else:
-            found = lloyd(x, weights, x[some._seeds(0, count * trials, spread_out=True)])
-            centres = found.centres[found.cost.view(count, trials).argmin(1) + trials * torch.arange(count)]
-        return torch.cdist(centres, self.views[0]).square_()
+            found = lloyd(x, weights, x[some._seeds(0, count * trials, spread_out=True)].numpy())
+            centres = found.centres[found.cost.reshape(count, trials).argmin(1) + trials * np.arange(count)]
+        return torch.cdist(torch.from_numpy(centres), self.views[0]).square_()
 
     def _around(self, view: int, distances: Tensor, is_sharp: bool = False) -> Tensor:
         count = len(distances)

@@ -60,7 +60,7 @@ def through_infinity(problem: Problem, vector: Tensor) -> Tensor:
 
 def runaways(problem: Problem, vector: Tensor) -> list[str]:
     """The cells that could go as far again, with the others following, for nothing; but not come home."""
-    if not len((far := FarOut(problem, vector)).axes):
+    if not problem.integrals or not len((far := FarOut(problem, vector)).axes):
         return []
     information = far.information()
     scale = information.diagonal().abs().rsqrt().nan_to_num(1, 1)

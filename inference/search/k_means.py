@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, from_numpy
 
-from ..core.tensors import normal, ratio
+from ..core.tensors import normal
+from ..passes.dense import product
 
 STEPS, STEPS_WHEN_SPLIT = 8, 4
 MOST_ROUNDS, LEAST_GAIN = 6, 1e-3
@@ -15,30 +16,33 @@ MOST_ROUNDS, LEAST_GAIN = 6, 1e-3
 class Clustering(NamedTuple):
     """For a batch of runs. The centres are the means of the rows that have each label."""
 
-    centres: Tensor  # [run, cluster, column]
-    counts: Tensor
-    labels: Tensor
-    cost: Tensor  # the sum of squares within the clusters, less a constant
+    centres: np.ndarray  # [run, cluster, column]
+    counts: np.ndarray
+    labels: np.ndarray
+    cost: np.ndarray  # the sum of squares within the clusters, less a constant
 
 
-def _sums(x: Tensor, labels: Tensor, clusters: int) -> Tensor:
-    places = (labels + clusters * torch.arange(len(labels))[:, None]).flatten()
-    sums = x.new_zeros(len(labels) * clusters, x.shape[1]).index_add_(0, places, x.repeat(len(labels), 1))
-    return sums.view(len(labels), clusters, -1)
+def _sums(x: Tensor, labels: np.ndarray, clusters: int) -> np.ndarray:
+    """[run, cluster, column], from each run's rows end to end."""
+    places = from_numpy((labels + clusters * np.arange(len(labels))[:, None]).ravel())
+    sums = x.new_zeros(len(labels) * clusters, x.shape[1]).index_add_(0, places, x)
+    return sums.numpy().reshape(len(labels), clusters, -1)
 
 
-def lloyd(x: Tensor, weights: Tensor, centres: Tensor, steps: int = STEPS) -> Clustering:
+def lloyd(x: Tensor, weights: Tensor, centres: np.ndarray, steps: int = STEPS) -> Clustering:
     """Lloyd's algorithm, until no label changes."""
-    x, before = torch.constant_pad_nd(x, (0, 1), 1.0), None
-    weighted = x * weights[:, None]
+    x, labels = torch.constant_pad_nd(x, (0, 1), 1.0), np.zeros(0, int)
+    weighted, rows = (x * weights[:, None]).repeat(len(centres), 1), x.numpy()
     for _ in range(steps):
-        scores = x @ torch.cat([-2 * centres, centres.square().sum(2, True)], 2).mT
-        labels = torch.from_numpy(scores.numpy().argmin(2))  # five times quicker than torch's
-        if before is not None and labels.equal(before):
+        planes = np.concatenate([-2 * centres, np.square(centres).sum(2, keepdims=True)], 2)
+        scores = product(rows, planes.reshape(-1, rows.shape[1]).T).reshape(len(rows), len(centres), -1)
+        before, labels = labels, scores.argmin(2).T
+        if np.array_equal(before, labels):
             break
-        totals, counts = _sums(weighted, labels, centres.shape[1]).tensor_split([-1], 2)
-        centres, before = (totals / counts).where(counts > 0, centres), labels
-    return Clustering(centres, counts[..., 0], labels, -(counts * centres.square()).sum((1, 2)))
+        sums = _sums(weighted, labels, centres.shape[1])
+        counts = sums[..., -1:]
+        centres = np.divide(sums[..., :-1], counts, out=centres.copy(), where=counts > 0)
+    return Clustering(centres, counts[..., 0], labels, -(counts * np.square(centres)).sum((1, 2)))
 
 
 def _merged(centres: np.ndarray, counts: np.ndarray, k: int) -> np.ndarray:
@@ -58,21 +62,19 @@ def _merged(centres: np.ndarray, counts: np.ndarray, k: int) -> np.ndarray:
     return centres[is_left]
 
 
-def mended(x: Tensor, weights: Tensor, centres: Tensor, random: torch.Generator) -> Tensor:
+def mended(x: Tensor, weights: Tensor, centres: np.ndarray, random: torch.Generator) -> np.ndarray:
     """Among many groups, Lloyd's algorithm leaves some centres on two, and some groups with two centres.
     So split every cluster and merge back the closest pairs, for as long as that gains.
     """
-    best, k, total = lloyd(x, weights, centres[None]), len(centres), weights @ x.square().sum(1)
+    best, k, total = lloyd(x, weights, centres[None]), len(centres), float(weights @ x.square().sum(1))
     for _ in range(MOST_ROUNDS):
         # A direction drawn from a cluster's own covariance leans along the line between any two groups in it.
-        residuals = (x - best.centres[0, best.labels[0]]) * normal(random, len(x), 1) * weights[:, None]
-        nudges = 0.1 * ratio(_sums(residuals, best.labels, k), best.counts[..., None])
-        split = lloyd(
-            x, weights, torch.cat([best.centres + nudges, best.centres - nudges], 1), STEPS_WHEN_SPLIT
-        )
-        merged = torch.from_numpy(_merged(split.centres[0].numpy(), split.counts[0].numpy(), k))
-        found = lloyd(x, weights, merged[None], STEPS_WHEN_SPLIT)
-        gain, best = best.cost - found.cost, min(best, found, key=lambda each: float(each.cost))
+        residuals = x - from_numpy(best.centres[0, best.labels[0]])
+        nudges = _sums(residuals * normal(random, len(x), 1) * weights[:, None], best.labels, k)
+        nudges *= 0.1 / np.maximum(best.counts[..., None], 1e-300)
+        split = lloyd(x, weights, np.hstack([best.centres + nudges, best.centres - nudges]), STEPS_WHEN_SPLIT)
+        found = lloyd(x, weights, _merged(split.centres[0], split.counts[0], k)[None], STEPS_WHEN_SPLIT)
+        gain, best = best.cost - found.cost, min(best, found, key=lambda each: each.cost[0])
         if not gain > LEAST_GAIN * (total + best.cost):
             break
     return best.centres[0]

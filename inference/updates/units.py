@@ -9,7 +9,7 @@ from torch import Tensor
 from ..arguments.affine import Affine
 from ..arguments.lookup import Lookup
 from ..core import Coordinates
-from ..core.tensors import FLOAT, generator, normal
+from ..core.tensors import generator, normal
 from ..families.gaussian.factor import gaussians
 from ..problem import Problem
 
@@ -24,26 +24,29 @@ class Units:
 
     def __init__(self, problem: Problem) -> None:
         space, self.size = problem.space, problem.space.size
-        self.left, self.right = torch.full((2, self.size), self.size)
+        (self.left, self.right), cells = np.full((2, self.size), self.size), np.arange(self.size)
         for site in space.having("covariance"):
-            diagonal = site.matrices(torch.arange(self.size)).diagonal(0, -2, -1)
-            site.matrices(self.left).copy_(diagonal[..., None])
-            site.matrices(self.right).copy_(diagonal[..., None, :])
-        self.factor, sites = torch.ones(self.size, dtype=FLOAT), space.having("rate", "other", "location")
+            matrices = cells[site.cells].reshape(-1, site.side, site.side)
+            diagonal = matrices.diagonal(0, 1, 2)
+            self.left[matrices], self.right[matrices] = diagonal[:, :, None], diagonal[:, None]
+        self.factor, sites = np.ones(self.size), space.having("rate", "other", "location")
         for site in sites:
-            self.left[site.cells] = self.right[site.cells] = torch.arange(self.size)[site.cells]
+            self.left[site.cells] = self.right[site.cells] = cells[site.cells]
         for factor in reversed(gaussians(problem.factors, "mean")):
             if covariance := factor.closed_form("covariance"):
                 self._from_noise(factor.closed_form("mean"), covariance)
-        self.is_by_noise = self.right == self.size
+        self.is_by_noise = torch.from_numpy(self.right == self.size)
         """The cells whose unit follows from a standard deviation."""
-        self.floored = [site for site in sites if not self.is_by_noise[site.cells].all()]
+        self.floored = [site for site in sites if (self.right[site.cells] < self.size).any()]
 
     def _from_noise(self, mean: Affine, covariance: Lookup) -> None:
         """A coefficient's unit is the change that moves the mean by one standard deviation."""
-        cells, (steepest, column) = mean.cells, mean.matrix.abs().amax(2).max(2)
-        owner = covariance.cells.diagonal(0, -2, -1).gather(2, column)
-        variance = (covariance.multiplier + covariance.constant).diagonal(0, -2, -1).gather(2, column)
+        cells, slopes = mean.cells.numpy(), abs(mean.matrix.numpy()).max(2)
+        steepest, column = slopes.max(2), slopes.argmax(2)
+        owner, variance = (
+            np.take_along_axis(x.numpy().diagonal(0, -2, -1), column, 2)
+            for x in (covariance.cells, covariance.multiplier + covariance.constant)
+        )
         used = (steepest > 0) & (cells < self.size)
         cells = cells[used]
         self.left[cells], self.right[cells] = owner[used], self.size
@@ -51,18 +54,16 @@ class Units:
 
     def near(self, origins: Tensor) -> Callable[[np.ndarray], np.ndarray]:
         """The units at any vectors. Where nothing else sets one, the sizes of these give it a floor."""
-        floor = torch.zeros(self.size, dtype=FLOAT)
+        least, factor = np.zeros(self.size), np.sqrt(self.factor)
         for site in self.floored:
-            level = origins[:, site.cells].abs().nanmedian(0).values.nan_to_num().mean()
-            floor[site.cells] = (
-                level * (1e-3 if site.link.kind == "rate" else 1) * ~self.is_by_noise[site.cells]
-            )
-        left, right, factor, least = (x.numpy() for x in (self.left, self.right, self.factor.sqrt(), floor))
+            level = float(origins[:, site.cells].abs().nanmedian(0).values.nan_to_num().mean())
+            share = 1e-3 if site.link.kind == "rate" else 1
+            least[site.cells] = level * share * (self.right[site.cells] < self.size)
 
         def units(vectors: np.ndarray) -> np.ndarray:
             x = np.ones((len(vectors), self.size + 1))
             x[:, :-1] = np.sqrt(abs(vectors[:, : self.size]))
-            return np.maximum(factor * x.take(left, 1) * x.take(right, 1) + least, 1e-300)
+            return np.maximum(factor * x.take(self.left, 1) * x.take(self.right, 1) + least, 1e-300)
 
         return units
 
