@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -59,10 +60,15 @@ def keep_best(runs: Runs, count: int) -> Runs:
 
 
 def _by_promise(runs: Runs) -> Tensor:
-    """The best optimum is often slow to show, so a run is credited with more steps like its last."""
-    objective = runs.objective
-    gain = (objective - torch.from_numpy(runs.objectives[-2:][0])).nan_to_num(0, 0, 0)
-    return (objective + (0 if runs.by_gradient else STEPS_AHEAD) * gain).argsort(descending=True, stable=True)
+    """The best optimum is often slow to show. So a run takes the better of two ranks: by its objective, and
+    by that after more steps like its last.
+    """
+    now = runs.now
+    with np.errstate(invalid="ignore"):  # a run that has failed is at minus infinity
+        gain = np.where(now.running & (not runs.by_gradient), now.objective - runs.objectives[-2:][0], 0)
+    heights = np.stack([now.objective, now.objective + STEPS_AHEAD * gain])
+    ranks = np.argsort(-heights, kind="stable").argsort()
+    return torch.from_numpy(np.lexsort([ranks[0], ranks.min(0)]))
 
 
 @dataclass

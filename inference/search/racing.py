@@ -22,7 +22,7 @@ class Round(NamedTuple):
     kept: int
 
 
-ROUNDS = ((6, 0.4), (6, 0.2), (12, 0.07), (18, 0.0))
+ROUNDS = ((6, 0.5), (6, 0.2), (12, 0.07), (18, 0.0))
 """The E-steps of each round, and the share of the starts that goes on from it; at least the finalists do."""
 GRADIENT_ROUNDS = [Round(20, 8), Round(25, 3), Round(65, 3)]
 """In their place, with a numerical M-step."""

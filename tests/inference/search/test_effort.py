@@ -26,7 +26,7 @@ def groups(rows, columns, k):
 def test_clear_groups_take_only_the_pilot(drawn):
     x, labels = groups(300, 3, 3)
     assert adjusted_rand_score(labels, emzoo.fit(GaussianMixture(3), x).predict()) == 1
-    assert sum(drawn) <= starts.MOST_STARTS / 4
+    assert sum(drawn) <= 64
 
 
 def test_too_many_components_take_all_the_starts(drawn):
