@@ -88,34 +88,28 @@ class Neighbourhoods:
         lengths = x.square().sum(1)
         return (-2 * x[seeds] @ x.T).add_(lengths).add_(lengths[seeds, None]).clamp_(min=0)
 
-    def draw(self, weights: Tensor, count: int = 1) -> Tensor:
-        """So many random places along the last axis, by weight."""
+    def draw(self, weights: Tensor, count: int = 1, distinct: bool = False) -> Tensor:
+        """So many random places along the last axis, by weight. If asked, distinct where they can be."""
+        if distinct:
+            return torch.multinomial(
+                weights + 1e-300, count, weights.shape[-1] < count, generator=self.random
+            )
         ends = (weights + 1e-300).cumsum(-1)
         chosen = torch.searchsorted(ends, uniform(self.random, *ends.shape[:-1], count) * ends[..., -1:])
         return chosen.clamp_(max=ends.shape[-1] - 1)
 
-    def _distinct_rows(self, count: int, size: int) -> Tensor:
-        """[count, size]: random rows, distinct if there are enough. Drawing so is slow, and seldom needed."""
-        weights = self.weights.sqrt()
-        rows = self.draw(weights, count * size).view(count, size)
-        (again,) = (rows.sort(1).values.diff() == 0).any(1).nonzero(as_tuple=True)
-        if len(again) and size <= len(weights):
-            rows[again] = torch.multinomial(weights.expand(len(again), -1), size, generator=self.random)
-        return rows
-
     def _seeds(self, view: int, count: int, spread_out: bool) -> Tensor:
-        """[start, value]: random rows, which k-means++ may spread out."""
-        if not spread_out:
-            return self._distinct_rows(count, self.size)
-        weights, each = self.weights.sqrt(), torch.arange(count)
-        seeds = [self.draw(weights, count)]
-        nearest = self.distances(view, seeds[0])
-        for _ in range(1, self.size):  # of a few candidates, the one that brings the rows nearest
-            candidates = self.draw(weights * nearest, 1 + int(math.log(self.size)))
-            trials = self.distances(view, candidates).clamp_(max=nearest[:, None])
-            best = (trials @ weights).argmin(1)
-            seeds, nearest = [*seeds, candidates[each, best]], trials[each, best]
-        return torch.stack(seeds, 1)
+        """[start, value]: random rows."""
+        weights = self.weights.sqrt().expand(count, -1)
+        seeds = self.draw(weights, self.size, distinct=not spread_out)
+        if spread_out:  # k-means++
+            nearest, each = self.distances(view, seeds[:, 0]), torch.arange(count)
+            for k in range(1, self.size):  # of a few candidates, the one that brings the rows nearest
+                candidates = self.draw(weights * nearest, 1 + int(math.log(self.size)))
+                trials = self.distances(view, candidates).clamp_(max=nearest[:, None])
+                best = (trials @ weights[0]).argmin(1)
+                seeds[:, k], nearest = candidates[each, best], trials[each, best]
+        return seeds
 
     @cached_property
     def _thinned(self) -> tuple["Neighbourhoods", Tensor]:
@@ -155,7 +149,9 @@ class Neighbourhoods:
         """A regression's components are lines, so each is seeded with a line through a few random rows."""
         table = self.regressions[0]
         y, design = table[:, :1], torch.nn.functional.pad(table[:, 1:], (1, 0), value=1.0)
-        seeds = self._distinct_rows(count * self.size, design.shape[1] + 1)
+        seeds = self.draw(
+            self.weights.sqrt().expand(count * self.size, -1), design.shape[1] + 1, distinct=True
+        )
         residuals = (y - design @ (torch.linalg.pinv(design[seeds]) @ y[seeds])).view(count, self.size, -1)
         # Each line gets a width of its own, since a narrow one often runs through a broad one.
         closest = (len(y) * (0.1 + 0.5 * uniform(self.random, count, self.size, 1))).long()
