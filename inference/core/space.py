@@ -153,10 +153,10 @@ class Space:
 
     def mask(self, sites: list[Site]) -> Tensor:
         """Which cells belong to these sites."""
-        mask = torch.zeros(self.size, dtype=torch.bool)
+        mask = np.zeros(self.size, bool)
         for site in sites:
             mask[site.cells] = True
-        return mask
+        return torch.from_numpy(mask)
 
     @cached_property
     def is_a(self) -> dict[Kind, Tensor]:
