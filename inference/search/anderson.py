@@ -10,7 +10,6 @@ import numpy as np
 from .runs import Runs
 
 MEMORY, MOST_JUMPS = 10, 40
-ROUNDING = 2e-14
 
 
 def anderson(runs: Runs, before: np.ndarray) -> Iterator[None]:
@@ -24,10 +23,8 @@ def anderson(runs: Runs, before: np.ndarray) -> Iterator[None]:
         jump = runs.in_support(ends[-1:] - shares @ (ends[1:] - ends[:-1]))
         if not np.linalg.norm((jump - now.state) / units) > runs.limits.tol / 3:
             return
-        objective, following = runs.step_from(jump)
-        gains = (objective >= now.objective - ROUNDING * abs(now.objective)) & np.isfinite(objective)
-        runs.accept(gains & np.isfinite(following).all(1), jump, objective, following)
+        has_gained = runs.try_jump(jump)
         yield
-        if not np.array_equal(now.state, jump):
+        if not has_gained:
             return
-        starts, ends = np.vstack([starts[-MEMORY:], jump]), np.vstack([ends[-MEMORY:], following])
+        starts, ends = np.vstack([starts[-MEMORY:], jump]), np.vstack([ends[-MEMORY:], now.following])

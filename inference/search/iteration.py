@@ -13,6 +13,7 @@ from torch import from_numpy
 
 from ..updates.curvature import MOST_COORDINATES
 from ..updates.quasi_newton import Ascent
+from .aitken import aitken, is_worth_a_jacobian
 from .anderson import anderson
 from .boundary import lift, pull_back, trapped
 from .infinity import through_infinity
@@ -57,6 +58,7 @@ def _by_steps(runs: Runs) -> Iterator[None]:
     is_small = not runs.algorithm.is_bayesian and problem.space.size <= most_cells
     is_one_point = now.state.shape == (1, problem.space.size) and problem.ridge is None
     has_memory = is_one_point and bool(problem.integrals or problem.structure.newton)
+    next_jacobian = 0
     for turn in itertools.count():
         before = now.state
         runs.accept_step(now.following, *runs.step_from(now.following))
@@ -64,6 +66,11 @@ def _by_steps(runs: Runs) -> Iterator[None]:
         yield
         if steps_to_go is None or not runs.is_accelerated:
             continue
+        if is_one_point and turn >= next_jacobian and is_worth_a_jacobian(runs):
+            next_jacobian, here = 2 * turn + 1, now.state
+            yield from aitken(runs)
+            if not np.array_equal(now.state, here):
+                continue
         is_slow = turn % 8 == 3 and len(runs) == 1 and now.slowness > SLOW
         if is_slow and is_small and problem.ridge is None and not _trapped(runs).any():
             yield from _quasi_newton(runs)

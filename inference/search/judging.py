@@ -17,8 +17,6 @@ from .runs import Runs
 SAME_OPTIMUM = 1e-3
 """Objectives this close are taken to be one optimum."""
 STEPS_AHEAD = 8
-BEFORE_SPIKES = 12
-"""After so few steps too few runs are spikes to crowd out the others, so none is graded."""
 VANISHED = 1e-16
 """A variance under this share of its start is lost in rounding."""
 
@@ -46,17 +44,19 @@ def keep_highest(runs: Runs, count: int) -> Runs:
     return runs.keep(runs.objective.argsort(descending=True, stable=True)[:count])
 
 
+def keep_promising(runs: Runs, count: int) -> Runs:
+    return runs if len(runs) <= count else runs.keep(_by_promise(runs)[:count])
+
+
 def keep_best(runs: Runs, count: int) -> Runs:
     """By grade, and then by promise. Grading takes an E-step, so it goes no further down than it must."""
     if len(runs) <= count:
         return runs
     order = _by_promise(runs)
-    if len(runs.times) > BEFORE_SPIKES:
-        found = grade(runs.keep(order[: 4 + count + count // 2]))
-        if len(found) < len(runs) and (found == Grade.SOUND).sum() < count:
-            found = grade(runs)[order]
-        order = order[found.argsort(stable=True)]
-    return runs.keep(order[:count])
+    found = grade(runs.keep(order[: 4 + count + count // 2]))
+    if len(found) < len(runs) and (found == Grade.SOUND).sum() < count:
+        found = grade(runs)[order]
+    return runs.keep(order[found.argsort(stable=True)[:count]])
 
 
 def _by_promise(runs: Runs) -> Tensor:

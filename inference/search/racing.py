@@ -11,7 +11,7 @@ from ..problem import Problem
 from .boundary import beyond_the_sample
 from .degeneracy import Grade
 from .iteration import advance
-from .judging import SAME_OPTIMUM, Outcome, grade, judge, keep_best, ranked
+from .judging import SAME_OPTIMUM, Outcome, grade, judge, keep_best, keep_promising, ranked
 from .runs import Limits, Runs
 
 
@@ -30,6 +30,8 @@ FINALISTS = 6
 FINAL_STEPS = 90
 RACING_TOL, RACING_ERRORS = 1e-4, 0.02
 """A run stops within this tolerance, or so many standard errors. Only the winner goes on to the user's."""
+BEFORE_SPIKES = 12
+"""After so few steps too few runs are spikes to crowd out the others, so none is graded."""
 PATIENCE, REACH = 10, 3.0
 """A run is dropped if so many times its gain of late, and so many nats more, leave it behind a rival."""
 
@@ -100,7 +102,7 @@ class Races:
                     lead + PATIENCE * gain > -REACH * self.row_weight,
                 )
                 rival.support, runs = rival.support + int(is_back.sum()), runs.keep(has_hope & ~is_back)
-            runs = keep_best(runs, kept)
+            runs = (keep_best if len(runs.times) > BEFORE_SPIKES else keep_promising)(runs, kept)
         return runs
 
     def finish(self, runs: Runs, starts: int, rival: Outcome | None = None) -> Outcome:

@@ -20,6 +20,7 @@ FIRST_REACH = 4.0
 """The longest jump that SQUAREM may try at first, in plain steps."""
 ROUNDING = 1e-8
 """A fall of less than this share of the objective, or this much a row, is no decrease."""
+LAST_DIGITS = 2e-14
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,13 @@ class Runs:
         now.state = np.where(accepted[:, None], state, now.state)
         now.following = np.where(accepted[:, None], following, now.following)
         now.objective = np.where(accepted, objective, now.objective)
+
+    def try_jump(self, jump: np.ndarray) -> bool:
+        """Move the only run there, unless its objective falls by more than the last digits."""
+        (objective, following), before = self.step_from(jump), self.now.objective
+        gains = (objective >= before - LAST_DIGITS * abs(before)) & np.isfinite(objective + following.sum(1))
+        self.accept(gains, jump, objective, following)
+        return bool(gains)
 
     def accept_step(self, state: np.ndarray, objective: np.ndarray, following: np.ndarray) -> None:
         """Move to where the algorithm's own step led. Unlike a jump it is not turned down for a fall, which

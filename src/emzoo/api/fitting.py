@@ -51,7 +51,7 @@ def fit(
             the model's own: "em", unless maximum likelihood is known to serve it badly.
         init: starting values for some or all sites. There is then one start, whose order is kept.
         fixed: values to hold sites at. A NaN cell stays free.
-        starts: how many starts to search from; by default up to 256, and fewer if the first agree.
+        starts: how many starts to search from; by default up to 192, and fewer if the first agree.
         max_iter: the most E-steps or gradient steps; for "nuts", the draws per chain.
         tol: the estimated distance to the optimum at which to stop, in each parameter's natural unit.
         accelerate: with False, and `tol=0`, exactly `max_iter` textbook iterations run.

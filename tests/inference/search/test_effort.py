@@ -6,7 +6,11 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import emzoo
+from emzoo.inference.em import EM
 from emzoo.inference.search import starts
+from emzoo.inference.search.judging import keep_promising
+from emzoo.inference.search.runs import Limits, Runs
+from emzoo.inputs import prepare
 from emzoo.models import GaussianMixture
 
 
@@ -74,3 +78,13 @@ def test_nothing_is_searched_for_when_every_parameter_is_fixed(drawn):
     assert drawn == [1]
     assert fit.log_likelihood == pytest.approx(np.log(stats.norm.pdf(x, np.arange(60)).mean(1)).sum())
     assert (fit.params["means"] == given["means"]).all()
+
+
+@pytest.mark.parametrize(("has_ended", "kept"), [(False, [-10, -13]), (True, [-10, -11])])
+def test_a_race_keeps_the_highest_and_the_fastest_rising(has_ended, kept):
+    """After eight more steps like its last, the third run would lead; unless it has no more to take."""
+    problem = prepare(GaussianMixture(2), (groups(40, 1, 2)[0],))[1].problem(priors=False)
+    runs = Runs(EM(problem), starts.Starts(EM(problem), seed=0).fresh(4), Limits())
+    runs.now.objective, runs.now.converged[2] = np.array([-10.0, -11, -13, -12]), has_ended
+    runs.objectives = [runs.now.objective - [0, 0, 1, 0.1], runs.now.objective]
+    assert keep_promising(runs, 2).objective.tolist() == kept
