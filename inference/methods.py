@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from ..errors import Message, ModelError
@@ -91,7 +90,7 @@ def fit_vb(task: Task, options: Options) -> Result:
     """`vb`: the mean-field posterior, with its mean as the estimate."""
     problem = task.problem(priors=True, seed=options.seed)
     check_conjugate(problem.structure, "vb")
-    problem.structure.poles = torch.tensor(False)  # a posterior needs no mode
+    problem.structure.allow_poles()
     if problem.variational:
         optimiser: Optimiser = VariationalOptimiser(task, problem, options)
     else:

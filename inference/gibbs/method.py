@@ -65,7 +65,8 @@ def fit_gibbs(task: Task, options: Options) -> Result:
     """`gibbs`: aligned draws, with R-hat and the effective sample sizes."""
     problem, chains = task.problem(True, options.seed, whole=True), options.chains or CHAINS
     _check(problem)
-    has_mode, problem.structure.poles = not problem.structure.poles.any(), torch.tensor(False)
+    has_mode = not problem.structure.poles.any()
+    problem.structure.allow_poles()
     if is_compiled(sum(part.rows for part in problem.data) >= COMPILED_ROWS):
         problem = dataclasses.replace(problem, compiled=True)
     optimiser = _optimiser(task, problem, options.but(max_iter=None, tol=ROUGH), has_mode)

@@ -83,6 +83,10 @@ class Structure:
         sums = self.pseudo_statistics
         return torch.tensor(False) if sums is None else (sums < 0) & ~padded(self.space.is_a["covariance"])
 
+    def allow_poles(self) -> None:
+        """For a method that seeks the posterior, which needs no mode."""
+        self.poles = torch.tensor(False)
+
     @cached_property
     def compute(self) -> Evaluator:
         return Evaluator(self.runner, self.space, self.typical)

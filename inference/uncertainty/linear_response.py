@@ -74,7 +74,7 @@ def _stretched(estimate: Estimate) -> Tensor:
         )
     estimate.check_size("Linear response")
     problem = estimate.problem
-    problem.structure.poles = torch.tensor(False)  # a posterior needs no mode
+    problem.structure.allow_poles()
     vb = (StepwiseBayes if problem.structure.gradient else VariationalBayes)(problem)
     state = advance(Runs(vb, vb.state_at(estimate.vector[None]), SETTLING)).state
     coordinates = Coordinates(problem.space, state[0, : problem.space.size], problem.structure.active)
