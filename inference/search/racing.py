@@ -40,10 +40,18 @@ SAMPLE_FINALISTS = 10
 SAMPLE_FINAL_STEPS = 15
 MOST_REFEREED, MOST_REFEREED_SLOWLY = 8, 3
 """How many finalists meet all the rows: with the linear pass, and with only the reference pass."""
-REFEREE_ROUNDS = (Round(3, 3), Round(9, 2))
+REFEREE_ROUNDS = (Round(3, 3), Round(3, 3), Round(3, 3), Round(3, 2))
 REFEREE_FINAL_STEPS = 30
 HOPELESS_LAG = 20
 """After the last round on all the rows, a run so many nats behind is dropped."""
+MET = 0.02
+"""Runs on all the rows that come so close in height have met, as optima of a sample often do."""
+
+
+def _are_new(heights: Tensor, known: float, margin: float) -> Tensor:
+    """Whether each lies more than the margin from the one before, and from a known one."""
+    is_repeat = heights.diff(prepend=heights.new_full((1,), math.inf)).abs() <= margin
+    return ~(is_repeat | ((heights - known).abs() < margin))
 
 
 class Races:
@@ -125,12 +133,10 @@ class Races:
         if rival is None and not objective[0].isfinite():
             return order[:1]
         known = rival.on_sample if rival else -math.inf
-        is_distinct = objective.diff(prepend=objective[:1] + math.inf).abs() > weight / 10
-        is_known = (objective - known).abs() < weight / 10
         margin = weight * (10 + self.sample.space.size / 20)
         is_close = objective > max(float(objective[0]), known) - margin
         most = MOST_REFEREED if self.sample.passes[0].is_linear else MOST_REFEREED_SLOWLY
-        return order[is_distinct & ~is_known & is_close][:most]
+        return order[_are_new(objective, known, weight / 10) & is_close][:most]
 
     def _referee(self, runs: Runs, starts: int, rival: Outcome | None) -> Outcome:
         """A sample can flatter a fit, so all the rows choose among those that it cannot tell apart."""
@@ -145,12 +151,14 @@ class Races:
         whole.origin = runs.origin
         if rival or len(whole) > 1:
             to_beat = rival.objective if rival else -math.inf
-            for (steps, kept), lag in zip(REFEREE_ROUNDS, (self.row_weight, HOPELESS_LAG), strict=True):
-                lead = max(float(advance(whole, steps).objective.max()), to_beat)
-                in_reach = (whole.objective >= lead - lag).nonzero()[:, 0]
-                if rival and not len(in_reach):
+            lags = [self.row_weight] * (len(REFEREE_ROUNDS) - 1) + [HOPELESS_LAG]
+            for (steps, kept), lag in zip(REFEREE_ROUNDS, lags, strict=True):
+                heights, order = advance(whole, steps).objective.sort(descending=True, stable=True)
+                is_in_reach = heights >= max(float(heights[0]), to_beat) - lag
+                goes_on = order[is_in_reach & _are_new(heights, to_beat, MET)]
+                if rival and not len(goes_on):
                     return rival
-                whole = keep_best(whole.keep(in_reach), kept)
+                whole = keep_best(whole.keep(goes_on), kept)
         outcome = self.judge(advance(whole, REFEREE_FINAL_STEPS), starts)
         is_winner = (runs.origin == outcome.run.origin).all(1)
         on_sample = float(runs.objective.where(is_winner, -math.inf).max())
