@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import numpy as np
 import torch
@@ -26,7 +26,15 @@ SAME_LOG_PRIOR = 1e-7
 
 def _apply(vectors: Tensor, swap: np.ndarray) -> Tensor:
     """A swap indexes the cells, followed by one minus each: a coin's sides trade places by p → 1 - p."""
-    return torch.cat([vectors, 1 - vectors], -1).index_select(-1, torch.from_numpy(swap))
+    is_turned, cells = map(torch.from_numpy, np.divmod(swap, len(swap)))
+    moved = vectors[..., cells]
+    return moved.where(is_turned == 0, 1 - moved) if is_turned.any() else moved
+
+
+def _then(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The one swap that does both."""
+    size = len(first)
+    return np.concatenate([first, (first + size) % (2 * size)])[second]
 
 
 def _reordered_states(part: Part, factor: int, latent: str, order: list[int]) -> np.ndarray:
@@ -90,7 +98,7 @@ class Symmetry:
 
     def permute(self, vectors: Tensor, order: list[int]) -> Tensor:
         """Parameters whose component i is the old component order[i]."""
-        held = self.identity  # the old component that is now in each place
+        held, swaps = self.identity, []  # the old component that is now in each place, and how it got there
         for first, *others in self.classes:
             for value in others:
                 if held[value] == order[value]:
@@ -98,9 +106,9 @@ class Symmetry:
                 # Every swap involves the first place, so a component goes by way of it.
                 for place in (held.index(order[value]), value):
                     if place != first:
-                        vectors = _apply(vectors, self.swaps[place])
+                        swaps.append(self.swaps[place])
                         held[first], held[place] = held[place], held[first]
-        return vectors
+        return _apply(vectors, reduce(_then, swaps)) if swaps else vectors
 
     def sorting(self, keys: Tensor) -> list[int]:
         """The order in which each class has rising keys."""

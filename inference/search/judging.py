@@ -17,6 +17,7 @@ from .runs import Runs
 SAME_OPTIMUM = 1e-3
 """Objectives this close are taken to be one optimum."""
 STEPS_AHEAD = 8
+"""A run's promise is its objective after so many more gains like its last."""
 VANISHED = 1e-16
 """A variance under this share of its start is lost in rounding."""
 
@@ -60,9 +61,7 @@ def keep_best(runs: Runs, count: int) -> Runs:
 
 
 def _by_promise(runs: Runs) -> Tensor:
-    """The best optimum is often slow to show. So a run takes the better of two ranks: by its objective, and
-    by that after more steps like its last.
-    """
+    """The best optimum is often slow to show, so a run ranks by its height or its promise: the better."""
     now = runs.now
     with np.errstate(invalid="ignore"):  # a run that has failed is at minus infinity
         gain = np.where(now.running & (not runs.by_gradient), now.objective - runs.objectives[-2:][0], 0)

@@ -22,7 +22,8 @@ PILOT_SHARE, AGREEING_SHARE, AGREED = 1 / 3, 0.25, 0.01
 PILOT_WORK = 1.5e6
 """It grows while a step takes under so many multiplications, since a small pilot can miss a rare optimum."""
 FIRST_STEPS, PILOT_STEPS, DEAR_PILOT_STEPS = 6, (6, 6), (2, 4, 6, 6)
-"""It is halved, then looked at twice. Where steps are too dear for many starts, it is looked at sooner."""
+"""After the first steps a large one is halved. It is looked at after each of the others: sooner where steps
+are too dear for many starts."""
 ENOUGH_AGREEING, ENOUGH_SUPPORT = 12, 3
 """An optimum needs no moves if so many of the pilot agree on it; or with two components, so many reach it."""
 PATIENT_STEPS = 60
@@ -75,9 +76,9 @@ class Search(Races):
         runs, needed = self.enter(self.starts.fresh(size)), max(2, math.ceil(AGREEING_SHARE * size))
         is_dear = may_stop and count < FEWEST_STARTS
         if not is_dear:
-            runs = keep_highest(
-                self.advance(runs, FIRST_STEPS), size if is_few else max(2 * needed, FEWEST_STARTS)
-            )
+            self.advance(runs, FIRST_STEPS)
+        if size >= 2 * FEWEST_STARTS:
+            runs = keep_highest(runs, size // 2)
         for steps in DEAR_PILOT_STEPS if is_dear else PILOT_STEPS:
             if self._agree(highest := keep_highest(self.advance(runs, steps), needed)):
                 break

@@ -151,7 +151,7 @@ class Races:
         whole.origin = runs.origin
         if rival or len(whole) > 1:
             to_beat = rival.objective if rival else -math.inf
-            lags = [self.row_weight] * (len(REFEREE_ROUNDS) - 1) + [HOPELESS_LAG]
+            lags = self.row_weight, *[max(self.row_weight, HOPELESS_LAG)] * 2, HOPELESS_LAG
             for (steps, kept), lag in zip(REFEREE_ROUNDS, lags, strict=True):
                 heights, order = advance(whole, steps).objective.sort(descending=True, stable=True)
                 is_in_reach = heights >= max(float(heights[0]), to_beat) - lag
