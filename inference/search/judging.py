@@ -41,6 +41,12 @@ def ranked(runs: Runs, grade: Tensor) -> Tensor:
     return order[grade[order].argsort(stable=True)]
 
 
+def are_new(heights: Tensor, known: float, margin: float) -> Tensor:
+    """Whether each lies more than the margin from the one before, and from a known one."""
+    is_repeat = heights.diff(prepend=heights.new_full((1,), math.inf)).abs() <= margin
+    return ~(is_repeat | ((heights - known).abs() < margin))
+
+
 def keep_highest(runs: Runs, count: int) -> Runs:
     return runs.keep(runs.objective.argsort(descending=True, stable=True)[:count])
 

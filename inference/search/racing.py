@@ -11,7 +11,7 @@ from ..problem import Problem
 from .boundary import beyond_the_sample
 from .degeneracy import Grade
 from .iteration import advance
-from .judging import SAME_OPTIMUM, Outcome, grade, judge, keep_best, keep_promising, ranked
+from .judging import SAME_OPTIMUM, Outcome, are_new, grade, judge, keep_best, keep_promising, ranked
 from .runs import Limits, Runs
 
 
@@ -46,12 +46,6 @@ HOPELESS_LAG = 20
 """After the last round on all the rows, a run so many nats behind is dropped."""
 MET = 0.02
 """Runs on all the rows that come so close in height have met, as optima of a sample often do."""
-
-
-def _are_new(heights: Tensor, known: float, margin: float) -> Tensor:
-    """Whether each lies more than the margin from the one before, and from a known one."""
-    is_repeat = heights.diff(prepend=heights.new_full((1,), math.inf)).abs() <= margin
-    return ~(is_repeat | ((heights - known).abs() < margin))
 
 
 class Races:
@@ -136,7 +130,7 @@ class Races:
         margin = weight * (10 + self.sample.space.size / 20)
         is_close = objective > max(float(objective[0]), known) - margin
         most = MOST_REFEREED if self.sample.passes[0].is_linear else MOST_REFEREED_SLOWLY
-        return order[_are_new(objective, known, weight / 10) & is_close][:most]
+        return order[are_new(objective, known, weight / 10) & is_close][:most]
 
     def _referee(self, runs: Runs, starts: int, rival: Outcome | None) -> Outcome:
         """A sample can flatter a fit, so all the rows choose among those that it cannot tell apart."""
@@ -155,7 +149,7 @@ class Races:
             for (steps, kept), lag in zip(REFEREE_ROUNDS, lags, strict=True):
                 heights, order = advance(whole, steps).objective.sort(descending=True, stable=True)
                 is_in_reach = heights >= max(float(heights[0]), to_beat) - lag
-                goes_on = order[is_in_reach & _are_new(heights, to_beat, MET)]
+                goes_on = order[is_in_reach & are_new(heights, to_beat, MET)]
                 if rival and not len(goes_on):
                     return rival
                 whole = keep_best(whole.keep(goes_on), kept)

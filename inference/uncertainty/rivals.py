@@ -14,7 +14,7 @@ from ..order.rotation import Rotations
 from ..problem import Problem
 from ..search.degeneracy import Grade
 from ..search.iteration import advance
-from ..search.judging import grade
+from ..search.judging import are_new, grade
 from ..search.runs import Limits, Runs
 from ..search.starts import Starts, has_components
 from .surface import Surface
@@ -27,8 +27,7 @@ SAME_TOP = 0.02
 def _distinct(gains: Tensor, reach: float) -> Tensor:
     """The places of the highest few that are within reach of 0, and are neither 0 nor one another."""
     gains, order = gains.sort(descending=True)
-    is_new = gains.diff(prepend=gains.new_full((1,), math.inf)).abs() > SAME_TOP
-    return order[is_new & (gains.abs() > SAME_TOP) & (gains.abs() < reach)][:MOST_RIVALS]
+    return order[are_new(gains, 0.0, SAME_TOP) & (gains.abs() < reach)][:MOST_RIVALS]
 
 
 def _labelled_like(starts: Starts, vectors: Tensor, reference: Tensor) -> Tensor:
