@@ -5,13 +5,12 @@ so the best sound optimum passes them over, and spends that component on nothing
 import dataclasses
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ...distributions import IMPOSSIBLE
 from ...errors import DataError
-from ..core.tensors import FLOAT, fingerprints
+from ..core.tensors import FLOAT, distinct, fingerprints
 from ..em import EM
 from ..problem import Problem
 from ..search.iteration import advance
@@ -30,12 +29,11 @@ def _stack(problem: Problem) -> Tensor | None:
     tables = [f.value[0].transpose(0, 1).flatten(1) for f in continuous]
     if not tables:
         return None
-    keys = fingerprints(column for table in tables for column in table.T).numpy()
-    codes = np.unique(keys, return_inverse=True)[1]
-    counts = np.bincount(codes, part.unit_weights.numpy())
-    if counts.max() < LEAST_SHARE * counts.sum() or counts.max() < FEWEST_ROWS * np.quantile(counts, 0.9):
+    codes = distinct(fingerprints(column for table in tables for column in table.T))[1]
+    counts = codes.bincount(part.weights).to(FLOAT)
+    if counts.max() < max(FEWEST_ROWS * counts.quantile(0.9), LEAST_SHARE * counts.sum()):
         return None
-    return torch.from_numpy(codes == counts.argmax())
+    return codes == counts.argmax()
 
 
 def check_stacks(problem: Problem, vector: Tensor, n_params: int, seed: int) -> None:

@@ -22,9 +22,9 @@ class Conjugate:
 
     def __init__(self, problem: Problem, sites: list[Site]) -> None:
         self.problem, self.sites, self.has_priors = problem, sites, problem.has_priors
-        (cells,) = (problem.space.mask(sites) & problem.space.free).numpy().nonzero()
-        self.cells, is_run = torch.from_numpy(cells), len(cells) and cells[-1] - cells[0] + 1 == len(cells)
-        self.span = slice(int(cells[0]), int(cells[-1]) + 1) if is_run else self.cells
+        self.cells = (problem.space.mask(sites) & problem.space.free).nonzero()[:, 0]
+        is_run = len(self.cells) and self.cells[-1] - self.cells[0] + 1 == len(self.cells)
+        self.span = slice(int(self.cells[0]), int(self.cells[-1]) + 1) if is_run else self.cells
         """The same cells, as an index that needs no copy where they lie side by side."""
 
     def __call__(self, parameters: Tensor, expected: Expected) -> Tensor:
