@@ -40,10 +40,8 @@ class Counts:
         which, self.cells = ((sums.any(0) | (prior != 0))[:, :-1] & is_counted).nonzero()
         # From here on the axes are [feature, state, start].
         by_state = sums[:, which, self.cells].reshape(states, len(self.columns), -1)
-        self.matrix, self.prior = (
-            by_state.swapaxes(0, 1).reshape(len(each), -1),
-            prior[which, self.cells, None],
-        )
+        self.matrix = by_state.swapaxes(0, 1).reshape(len(each), -1)
+        self.prior = prior[which, self.cells, None]
         self.places, self.is_second = which * (space.size + 1) + self.cells, which[:, None] > 0
         self.has_seconds, self.is_exposure = which.any(), self.is_second & is_rate[self.cells, None]
         self.offset = torch.cat(natural, 2).numpy().T.reshape(-1, 1)

@@ -90,10 +90,9 @@ class Normals:
         self.totals = np.where(triangle > 0, own, 0) * states + np.arange(states)[:, None]
         places = np.stack([cells[1:, 1:], cells[1:, 1:] + size + 1]).ravel()
         self.places, uses = np.unique(places, return_counts=True)
-        # [place, use]: the credits to each place. Where one has fewer, a credit of 0 stands for the rest.
-        self.credited = np.full((len(uses), uses.max()), len(places))
-        self.credited[np.arange(uses.max()) < uses[:, None]] = places.argsort(kind="stable")
-        self.credited = self.credited.T.copy()
+        # [use, place]: the credits to each place. Where one has fewer, a credit of 0 stands for the rest.
+        self.credited = np.full((uses.max(), len(uses)), len(places))
+        self.credited.T[np.arange(uses.max()) < uses[:, None]] = places.argsort(kind="stable")
         self.prior_totals: np.ndarray | None = None
 
     def add_priors(self, rows: PseudoRows, shares: np.ndarray) -> None:

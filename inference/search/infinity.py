@@ -20,8 +20,7 @@ class FarOut:
 
     def __init__(self, problem: Problem, vector: Tensor) -> None:
         self.problem, self.vector = problem, vector
-        names = problem.structure.gradient if problem.integrals else ()
-        self.coordinates = coordinates = Coordinates(problem.space, vector, names)
+        self.coordinates = coordinates = Coordinates(problem.space, vector, problem.structure.gradient)
         self.u, self.home = coordinates.locate(torch.stack([vector, problem.structure.typical]))
         is_far = coordinates.has_units & ((self.u - self.home).abs() > FAR)
         self.axes = is_far.nonzero()[: MOST_TRIED if coordinates.size <= MOST_COORDINATES else 0, 0]
@@ -40,7 +39,8 @@ class FarOut:
 
 def through_infinity(problem: Problem, vector: Tensor) -> Tensor:
     """In a (z - b), the sign of a changes only as b passes through infinity. So flip both, and keep a b."""
-    if not problem.structure.loadings or not len((far := FarOut(problem, vector)).axes):
+    has_products = problem.integrals and problem.structure.loadings
+    if not has_products or not len((far := FarOut(problem, vector)).axes):
         return vector
     information, u, eye = far.information(), far.u, torch.eye(len(far.u), dtype=FLOAT)
     scale = information.diagonal().abs().rsqrt()
