@@ -179,14 +179,18 @@ def own_autograd() -> Iterator[None]:
         yield
 
 
+def weighted_gradient(y: Tensor, weights: Tensor, *inputs: Tensor, **options: Any) -> tuple[Tensor, ...]:
+    """Of a weighted sum of y. Given the weights as `grad_outputs`, torch would wait to import SymPy."""
+    with torch.enable_grad():
+        return torch.autograd.grad((y * weights).sum(), inputs, retain_graph=True, **options)
+
+
 def derivative(y: Tensor, x: Tensor) -> Callable[[Tensor], Tensor]:
     """The derivative of y along any direction in x, by differentiating the backward pass."""
     with torch.enable_grad():
         weights = torch.zeros_like(y, requires_grad=True)
-        (gradient,) = torch.autograd.grad(y + 0 * x.sum(), x, weights, create_graph=True)
-    return lambda direction: torch.autograd.grad(gradient, weights, direction, retain_graph=True)[
-        0
-    ].nan_to_num(0, 0, 0)
+        (gradient,) = weighted_gradient(y + 0 * x.sum(), weights, x, create_graph=True)
+    return lambda direction: weighted_gradient(gradient, direction, weights)[0].nan_to_num(0, 0, 0)
 
 
 def gumbel(like: Tensor) -> Tensor:

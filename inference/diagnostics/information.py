@@ -296,8 +296,11 @@ class Information:
             return {name: site.view(flat) for name, site in self.space.sites.items()}
 
         found, flat = by_site(errors), self.space.flatten(self.space.restore(self.vector))
-        for name in derive(by_site(flat)):
-            jacobian = torch.func.jacrev(lambda x, name=name: derive(by_site(x))[name])(flat)
+        for name, value in derive(by_site(flat)).items():
+            # `torch.func.jacrev` would wait to import torch's compiler, and `vectorize` waits for SymPy.
+            jacobian = torch.autograd.functional.jacobian(
+                lambda x, name=name: derive(by_site(x))[name], flat, vectorize=value.numel() > JACOBIAN_BATCH
+            )
             is_unknown = ((jacobian != 0) & errors.isnan()).any(-1)
             found[name] = (jacobian @ spread).norm(dim=-1).masked_fill(is_unknown, math.nan)  # delta method
         return found

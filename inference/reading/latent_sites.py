@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ...errors import ModelError
 from ..core import Values, count_rows, slice_rows
-from ..core.tensors import FLOAT, derivative, generator, normal, uniform
+from ..core.tensors import FLOAT, derivative, generator, normal, uniform, weighted_gradient
 from ..families.support import is_real, unwrap
 from .conditional.incidence import cell_shape, signals
 from .conditional.runs import Runs, find_choices, loops
@@ -135,7 +135,7 @@ class Rule:
     def _scores(y: Tensor, leaves: Values, names: list[str], seed: int) -> Tensor:
         """The gradient of a randomly weighted sum of the signals."""
         inputs, weights = [leaves[name] for name in names], uniform(generator(seed), len(y))
-        found = torch.autograd.grad(y, inputs, weights, retain_graph=True, materialize_grads=True)
+        found = weighted_gradient(y, weights, *inputs, materialize_grads=True)
         return torch.cat([x.flatten() for x in found]).nan_to_num()
 
     def _is_scaled(self, names: list[str]) -> bool:

@@ -58,6 +58,21 @@ sys.exit("torch" in sys.modules)
     assert all(word in done.stdout for word in ("compare", "skip-rows", "exercise-9.3"))
 
 
+@pytest.mark.slow
+def test_fits_with_integrals_and_derived_values_load_neither_sympy_nor_torchs_compiler():
+    script = """
+import contextlib, sys
+from emzoo.cli import main
+for line in ("item-response lsat6", "mixed sleepstudy --formula reaction~days --group subject"):
+    with contextlib.suppress(SystemExit):
+        main(["fit", *line.split()])
+sys.exit(" ".join({"sympy", "torch._dynamo"} & sys.modules.keys()) or 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+    assert all(word in done.stdout for word in ("ItemResponse", "MixedModel"))
+
+
 def test_the_listings_are_whole(run):
     options = {each["name"]: each["options"] for each in run("models --json").json}
     assert (set(options), options["hmm"]) == (
