@@ -14,7 +14,7 @@ from races import csv_file
 from timing import BY_CPU, measured, python, timed
 
 import emzoo
-from emzoo.models import GaussianMixture, RegressionMixture
+from emzoo.models import GaussianMixture, ItemResponse, RegressionMixture
 
 Cost = tuple[float, ...]
 
@@ -48,6 +48,11 @@ def svi() -> Cost:
 
 def wide_summary() -> Cost:
     return measured(emzoo.fit(GaussianMixture(10, "diag"), samples.frames(1800, 64, 10), starts=1).summary)
+
+
+def exam(people: int, items: int) -> Cost:
+    x = samples.exam(people, items)
+    return warm(lambda: emzoo.fit(ItemResponse(), x).summary(), 1)
 
 
 _PREDICT = """

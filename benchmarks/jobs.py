@@ -72,6 +72,7 @@ COSTS = {
     "busy": ("the same, beside a busy process", lambda _: costs.small_fit(1)),
     "svi": ("`svi` on the 15 rows of `exercise-9.3`", lambda _: costs.svi()),
     "summary": ("`summary()`, 1,800 × 64, k = 10, diag", lambda _: costs.wide_summary()),
+    "exam": ("`ItemResponse` and its summary, 2,000 people, 40 items", lambda _: costs.exam(2000, 40)),
     "predict": ("`emzoo predict` on a CSV of 1,000,000 × 5, whole process", costs.predict_command),
     "array": ("default fit, 4,000,000 × 10, k = 10", lambda folder: costs.long_fit(folder, None)),
     "map": ("the same, from a memory map", lambda folder: costs.long_fit(folder, "r")),

@@ -55,6 +55,13 @@ def regimes(steps: int, k: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     return x, start | {"means": np.linspace(-1, 2 * k, k)[:, None], "covariances": np.full((k, 1, 1), 4.0)}
 
 
+def exam(people: int, items: int) -> np.ndarray:
+    """Right and wrong answers, with a tenth missing."""
+    random = np.random.default_rng(0)
+    logits = random.uniform(0.6, 2, items) * (random.normal(size=(people, 1)) - random.normal(size=items))
+    return np.where(random.random(logits.shape) < 0.1, np.nan, logits > random.logistic(size=logits.shape))
+
+
 def answers(rows: int, items: int, categories: int, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Draws from latent classes, and unrelated probabilities [class, item, category] to start from."""
     random = np.random.default_rng(0)

@@ -69,6 +69,10 @@ class ByNodes(Integral):
         logs, is_spare = torch.stack(found, 1), self.cells == len(self.places)
         return logs - ((nodes.square() + LOG_2PI) * is_spare).sum(-1) / 2 if is_spare.any() else logs
 
+    def by_cell(self, x: Tensor) -> Tensor:
+        """From [..., block, slot]."""
+        return torch.nn.functional.pad(x.flatten(-2), (0, 1), value=torch.nan)[..., self.places]
+
     def integrator(self, point: Point, blind: bool) -> Integrator:
         return partial(self._integrate, partial(self.log_joint, point.value), len(point))
 
@@ -86,16 +90,13 @@ class ByNodes(Integral):
         def statistics(weights: Tensor) -> tuple[list[Any], Any]:
             return [], (found.nodes, found.weights * weights[:, :, None, self.block_units])
 
-        def by_cell(x: Tensor) -> Tensor:
-            return torch.nn.functional.pad(x.flatten(-2), (0, 1), value=torch.nan)[..., self.places]
-
         def moments() -> tuple[Tensor, Tensor]:
             if found.moments:
                 mean, variance = found.moments()
-                return by_cell(mean), by_cell(variance)
+                return self.by_cell(mean), self.by_cell(variance)
             values, weights = (
-                self.constrain(by_cell(found.nodes)),
-                by_cell(found.weights[..., None].expand_as(found.nodes)),
+                self.constrain(self.by_cell(found.nodes)),
+                self.by_cell(found.weights[..., None].expand_as(found.nodes)),
             )
             mean = (values * weights).sum(2, keepdim=True)
             return mean[:, :, 0], ((values - mean).square() * weights).sum(2)

@@ -1,5 +1,6 @@
 """Choose the kind of `Integral` for a program, and build it."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -16,12 +17,15 @@ from ...integrals.conjugate import SHAPES, Conjugate
 from ...integrals.linear_gaussian import LinearGaussian
 from ...integrals.precision import plan_precision
 from ...integrals.quadrature import NODES, Quadrature
+from ...integrals.shared_grid import SharedGrid
 from ...integrals.sites import Site
 from ...kernels.choice import is_compiled
 from ..evaluator import Batched
+from ..probes import FAILURES
 from .incidence import NONE, Incidence, Met, cell_logs, signals
 from .linear import Linear
 from .runs import Runs, Sites
+from .tabulation import tabulated
 
 FEWEST_COMPILED_CELLS = 20_000
 MOST_PAIRS = 2**25
@@ -242,16 +246,19 @@ def _by_nodes(
     }
     common |= {"log_joints": functions, "constrain": runs.constrain}
     domains = {domain_of(x.support) for x in runs.variables.values()}
+    points = typical, space.store(found.generic)
     for shape in (shape for shape in SHAPES if width == 1 and domains == {shape.domain}):
         conjugate = Conjugate(**common, numbers=3 * common["rows"], shape=shape)
-        if all(
-            conjugate.holds(partial(conjugate.log_joint, x[None]))
-            for x in (typical, space.store(found.generic))
-        ):
+        if all(conjugate.holds(partial(conjugate.log_joint, x[None])) for x in points):
             return conjugate
     widest = cells[counts.argmax()]
-    return Quadrature(
-        **common,
-        numbers=NODES[width][0] ** width * common["rows"],
-        factorisation=padded(factorisation)[widest],
-    )
+    common |= {
+        "numbers": NODES[width][0] ** width * common["rows"],
+        "factorisation": padded(factorisation)[widest],
+    }
+    if fields := tabulated(runs, found.sites, _meeting(found), space, typical):
+        shared = SharedGrid(**common | fields)
+        with suppress(*FAILURES):  # the program may insist on its number of rows
+            if all(map(shared.holds, points)):
+                return shared
+    return Quadrature(**common)
