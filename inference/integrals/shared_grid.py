@@ -5,7 +5,7 @@ block's log joint is a sum of such cells, and the M-step needs only each cell's 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -50,13 +50,14 @@ class SharedGrid(Quadrature):
     table: Callable[[Tensor, Tensor], Tensor]
     """From parameters and nodes [batch, node] to log densities [batch, node, answer]."""
     answers: Tensor  # [answer, block]: 1 where the block gave it
-    grids: tuple[tuple[int, float], ...] = GRIDS
-    """Those that are worth trying."""
+    is_shared: bool = True
+    _first: int = field(default=0, init=False)
+    """The grid to try next. It moves back only with room to spare, so that nearby points share one."""
 
     @property
     def algorithm(self) -> str:
         shared = "by quadrature on one grid for all units (not exact: nodes are added until it settles)"
-        return shared if self.grids else super().algorithm
+        return shared if self.is_shared else super().algorithm
 
     def _nodes(self, vectors: Tensor, count: int, reach: float) -> Tensor:
         prior = self.prior(vectors)
@@ -66,7 +67,8 @@ class SharedGrid(Quadrature):
         """Whether the table gives the program's own log joint. It does not if a row has a covariate, say."""
         nodes = self._nodes(vector[None], 3, 1.3)
         own = self.log_joint(vector[None], nodes.view(1, 1, -1, 1, 1).expand(1, 1, -1, *self.cells.shape))
-        return (self.table(vector[None], nodes) @ self.answers).allclose(own[:, 0], 1e-11, 0)
+        turns = torch.arange(GRIDS[0][0]) % 3  # other rows stand for each node of a table, so all are tried
+        return (self.table(vector[None], nodes[:, turns]) @ self.answers).allclose(own[:, 0, turns], 1e-11, 0)
 
     def _posterior(self, vectors: Tensor, count: int, reach: float) -> _Posterior:
         nodes = self._nodes(vectors.detach(), count, reach)
@@ -78,16 +80,18 @@ class SharedGrid(Quadrature):
         totals, spacing = densities.sum(1, keepdim=True), nodes[:, 1, None, None] - nodes[:, 0, None, None]
         return _Posterior(nodes, densities / totals, top + (totals * spacing).log())
 
-    def _fine(self, vectors: Tensor, doubt: float) -> _Posterior | None:
-        """On the coarsest grid that leaves no more doubt, or else on the finest. None if that one misses."""
-        for grid in self.grids:
-            found = self._posterior(vectors, *grid)
-            if found.doubt.max() < doubt or grid == GRIDS[-1] and not found.is_missed:
+    def _fine(self, vectors: Tensor) -> _Posterior | None:
+        """On a grid that is fine, or else on the finest. None if that one misses a posterior."""
+        for level in range(self._first, len(GRIDS)) if self.is_shared else ():
+            found = self._posterior(vectors, *GRIDS[level])
+            doubt = float(found.doubt.detach().max())
+            self._first = max(0, level - (doubt < FINE**3))
+            if doubt < FINE or (level + 1 == len(GRIDS) and not found.is_missed):
                 return found
         return None
 
     def integrator(self, point: Point, blind: bool) -> Integrator:
-        if (found := self._fine(point.value, FINE)) is None:
+        if (found := self._fine(point.value)) is None:
             return super().integrator(point, blind)
         nodes, shares, log_integral = found
 
@@ -109,16 +113,15 @@ class SharedGrid(Quadrature):
         return (self.table(point.value, nodes).where(counts != 0, 0) * counts).sum((1, 2))
 
     def thinned(self, statistics: Expectations) -> Expectations | None:
-        return None if _are_counts(statistics) else super().thinned(statistics)
+        return statistics if _are_counts(statistics) else super().thinned(statistics)
 
     def refine(self, point: Point, weights: Tensor | None) -> bool:
-        """Start from a grid with room to spare, so that differences around this point all use the same."""
-        if self.grids and not self.holds(point.value[0]):
-            self.grids = ()
-            return super().refine(point, weights) or True
-        if (found := self._fine(point.value, FINE / 2)) is None:
+        if self.is_shared and not self.holds(point.value[0]):
+            self.is_shared = False
+            super().refine(point, weights)
+            return True
+        if (found := self._fine(point.value)) is None:
             return super().refine(point, weights)
-        self.grids = tuple(grid for grid in GRIDS if grid[0] >= found.nodes.shape[1])
         errors = found.doubt[0].square()
         self._error = float(errors.sum() if weights is None else errors @ weights[self.block_units])
         return False

@@ -127,3 +127,17 @@ def test_a_program_that_insists_on_its_number_of_rows_takes_the_adaptive_nodes()
     x, _, easiness = exam(8)
     true = logsumexp(log_joint(x, np.ones(ITEMS), easiness), 1).sum()
     assert emzoo.fit(program, x, fixed={"easiness": easiness}).log_likelihood == pytest.approx(true, abs=1e-4)
+
+
+def test_a_program_that_blanks_the_logit_of_a_missing_answer():
+    def program(x, is_seen):
+        easiness = pyro.param("easiness", torch.zeros(ITEMS))
+        with pyro.plate("people", len(x)):
+            logits = (pyro.sample("ability", dist.Normal(0.0, 1.0))[:, None] + easiness) * is_seen
+            pyro.sample("x", dist.Bernoulli(logits=logits).mask(is_seen > 0).to_event(1), obs=x)
+
+    x, _, easiness = exam(9)
+    x[60:80:3, 4] = np.nan
+    fit = emzoo.fit(program, np.nan_to_num(x), 1.0 * ~np.isnan(x), fixed={"easiness": easiness})
+    true = logsumexp(log_joint(x, np.ones(ITEMS), easiness), 1).sum()
+    assert fit.log_likelihood == pytest.approx(true, abs=1e-4)
