@@ -17,6 +17,8 @@ from .quadrature import Quadrature
 
 GRIDS = ((71, 7.0), (141, 8.4), (281, 9.8), (561, 11.2))
 """So many nodes, out to so many of the prior's standard deviations. Each pass takes one that is fine."""
+NODES_A_RUN = GRIDS[0][0]
+"""One run of the program gives so many nodes of a table, each from rows of its own."""
 FINE = 1e-3
 """For a block's `doubt`. Its error is then about the square of this."""
 
@@ -67,7 +69,7 @@ class SharedGrid(Quadrature):
         """Whether the table gives the program's own log joint. It does not if a row has a covariate, say."""
         nodes = self._nodes(vector[None], 3, 1.3)
         own = self.log_joint(vector[None], nodes.view(1, 1, -1, 1, 1).expand(1, 1, -1, *self.cells.shape))
-        turns = torch.arange(GRIDS[0][0]) % 3  # other rows stand for each node of a table, so all are tried
+        turns = torch.arange(NODES_A_RUN) % 3  # so that every row of a run is tried
         return (self.table(vector[None], nodes[:, turns]) @ self.answers).allclose(own[:, 0, turns], 1e-11, 0)
 
     def _posterior(self, vectors: Tensor, count: int, reach: float) -> _Posterior:

@@ -63,6 +63,10 @@ class Axes:
             x = torch.cat([first if unobserved is None else torch.full_like(first, unobserved), x], steps)
         return x.reshape(math.prod(full[0]), math.prod(full[1]), -1, *event)
 
+    def table(self, x: Tensor) -> Tensor:
+        """[position, row] in full, of one number for each cell of a site that has no states."""
+        return self.arrange(x, 0).expand(self.counts)[0]
+
 
 @dataclass
 class Term:

@@ -151,10 +151,7 @@ def _log_joint(
         0, blocks, found.runs.log_jacobian(u) * is_met
     )
     for met in _meeting(found).values():
-        logs = [
-            axes.arrange(cell_logs(sites[n], n in complete), 0).expand(axes.counts)[0].sum(0)
-            for n, axes in met.axes.items()
-        ]
+        logs = [axes.table(cell_logs(sites[n], n in complete)).sum(0) for n, axes in met.axes.items()]
         total = total.index_add(0, met.blocks, torch.cat(logs))
     return {"logs": total}
 

@@ -8,12 +8,12 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from ...core import Space
+from ...core import Space, slice_rows
 from ...core.tensors import FLOAT
 from ...families.densities import hide, log_density
 from ...families.support import is_discrete, unwrap
 from ...integrals.quadrature import MOST_DENSITIES
-from ...integrals.shared_grid import GRIDS
+from ...integrals.shared_grid import NODES_A_RUN
 from ..evaluator import Batched
 from ..statements import Statement
 from ..terms import Axes
@@ -23,12 +23,6 @@ from .runs import Runs, Sites
 FEWEST_ITEMS, FEWEST_BLOCKS = 8, 30
 """With fewer, the adaptive nodes cost no more."""
 MOST_VALUES = 12
-NODES_A_RUN = GRIDS[0][0]
-
-
-def _arranged(axes: Axes, x: Tensor) -> Tensor:
-    """[position, block]"""
-    return axes.arrange(x, 0).expand(axes.counts)[0]
 
 
 def _given(site: Statement, axes: Axes) -> Tensor | None:
@@ -36,7 +30,7 @@ def _given(site: Statement, axes: Axes) -> Tensor | None:
     base, _, mask = unwrap(site.distribution, site.mask)
     if not is_discrete(base) or base.event_shape or mask is False:
         return None
-    x = _arranged(axes, hide(site.value, mask, 0).to(FLOAT))
+    x = axes.table(hide(site.value, mask, 0).to(FLOAT))
     return x if torch.isin(x.nan_to_num(), torch.arange(MOST_VALUES)).all() else None
 
 
@@ -54,10 +48,7 @@ class _Table:
         variable = replace(
             variable, shapes={self.latent: short(variable.shape, variable.shape.index(runs.size))}
         )
-        args = [
-            x[rows % len(x)] if isinstance(x, Tensor) and x.shape[:1] == (runs.size,) else x
-            for x in runs.args
-        ]
+        args = slice_rows(runs.args, rows % runs.size, runs.size)
         self.runs = replace(runs, args=args, variables={self.latent: variable})
         self.prior = Batched(self._prior, typical, space.is_valid)
         inputs = torch.cat([typical, torch.zeros(NODES_A_RUN)])
@@ -77,7 +68,7 @@ class _Table:
             shape = [size if axis in axes.rows else 1 for axis, size in enumerate(axes.shape)]
             value = torch.arange(self.values).repeat(len(nodes)).view(shape).to(sites[name].value.dtype)
             logs = log_density(unwrap(sites[name].distribution)[0], value, complete=True)
-            columns.append(_arranged(axes, logs).T.reshape(len(nodes), -1))
+            columns.append(axes.table(logs).T.reshape(len(nodes), -1))
         return {"logs": torch.cat(columns, 1)}
 
     def __call__(self, vectors: Tensor, nodes: Tensor) -> Tensor:
